@@ -1,0 +1,1 @@
+"""Precision, chunking, distributions and errors: what every other layer stands on."""

@@ -1,0 +1,57 @@
+"""Loops over chunks inside one compiled program, so that working memory stays bounded."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jbayes._foundation.trees import Array
+
+T = TypeVar("T")
+
+
+def reduce_chunks(add: Callable[..., T], total: T, weight: Array, *arrays: Array, chunk: int) -> T:
+    """Fold `add(total, weight, *arrays)` over runs of `chunk` rows.
+
+    The last run steps back to stay in bounds, and the rows that it repeats get zero weight.
+    """
+    rows = len(weight)
+    if rows <= chunk:
+        return add(total, weight, *arrays)
+
+    @jax.checkpoint
+    def step(total: T, first: Array) -> tuple[T, None]:
+        start = jnp.minimum(first, rows - chunk)
+        part, *rest = (jax.lax.dynamic_slice_in_dim(a, start, chunk) for a in (weight, *arrays))
+        return add(total, jnp.where(start + jnp.arange(chunk) >= first, part, 0), *rest), None
+
+    return jax.lax.scan(step, total, jnp.arange(0, rows, chunk))[0]
+
+
+def map_chunks(
+    function: Callable[[tuple[Array, ...]], tuple[Array, ...]],
+    axes: Sequence[Array],
+    *,
+    chunk: Sequence[int],
+    outputs: int,
+) -> tuple[Array, ...]:
+    """Assemble `outputs` arrays over the product of `axes` from tiles of shape `chunk`."""
+    shape = tuple(len(axis) for axis in axes)
+    chunk = tuple(map(min, chunk, shape))
+    if chunk == shape:
+        return function(tuple(axes))
+    counts = [-(-length // size) for length, size in zip(shape, chunk, strict=True)]
+
+    @jax.checkpoint
+    def step(results: tuple[Array, ...], number: Array) -> tuple[tuple[Array, ...], None]:
+        # Dynamic slices clamp their start, so the last tile overlaps its neighbour.
+        starts = [
+            i * size for i, size in zip(jnp.unravel_index(number, counts), chunk, strict=True)
+        ]
+        tiles = function(tuple(map(jax.lax.dynamic_slice_in_dim, axes, starts, chunk)))
+        pairs = zip(results, tiles, strict=True)
+        return tuple(jax.lax.dynamic_update_slice(r, t, starts) for r, t in pairs), None
+
+    return jax.lax.scan(step, (jnp.zeros(shape),) * outputs, jnp.arange(math.prod(counts)))[0]

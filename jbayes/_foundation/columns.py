@@ -1,0 +1,51 @@
+"""The columns of the input, by position and by name."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+
+
+class Columns(NamedTuple):
+    """How many columns X has, and their names if it came as a frame."""
+
+    width: int
+    names: tuple[Hashable, ...] | None = None
+
+    def find(self, column: Hashable) -> int:
+        """The position of a column given by position or name."""
+        if isinstance(column, int | np.integer):
+            if not -self.width <= column < self.width:
+                raise InputError(
+                    f"The basis reads column {column}, but X has only {self.width}, counted "
+                    "from 0. Pass column= to say which it should read."
+                )
+            return int(column) % self.width
+        if self.names is None or column not in self.names:
+            known = "no names" if self.names is None else f"columns {list(self.names)}"
+            raise InputError(f"The basis reads column {column!r}, but X has {known}.")
+        return self.names.index(column)
+
+    def select(self, columns: tuple[Hashable, ...] | None) -> tuple[int, ...]:
+        """The positions of several columns, or of all."""
+        return tuple(range(self.width) if columns is None else map(self.find, columns))
+
+    def key(self, index: int) -> Hashable:
+        """What a user would call a column: its name if that is text, or else its position."""
+        name = self.names[index] if self.names else None
+        return name if isinstance(name, str) else index
+
+
+def as_selection(columns: Any) -> tuple[Hashable, ...] | None:
+    """One or several positions or names as a tuple. None, for all columns, stays None."""
+    if columns is None:
+        return None
+    several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    selection = tuple(
+        c.item() if isinstance(c, np.generic) else c for c in (columns if several else [columns])
+    )
+    if not selection:
+        raise InputError("columns is empty; name at least one, or leave it out for all.")
+    return selection

@@ -1,0 +1,132 @@
+"""Checked conversion of the numbers that describe a model."""
+
+import datetime
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.trees import Array, is_traced
+
+_UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def _read_cell(cell: Any) -> float:
+    """One element of an object or text array as a number."""
+    if isinstance(cell, str | bytes):
+        raise TypeError
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return np.nan
+    if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
+        return (cell - _UTC_EPOCH).total_seconds()
+    if isinstance(cell, datetime.date | np.datetime64):
+        return float(_seconds(np.asarray(np.datetime64(cell))))
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    return float(cell)
+
+
+def _seconds(times: np.ndarray) -> np.ndarray:
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "s")
+    return np.asarray(times / np.timedelta64(1, "s"))
+
+
+def _read_cells(cells: np.ndarray, name: str) -> np.ndarray:
+    numbers = np.empty(cells.shape)
+    for index, cell in np.ndenumerate(cells):
+        try:
+            numbers[index] = _read_cell(cell)
+        except (TypeError, ValueError):
+            place = f" in row {index[0]}" if index else ""
+            shown = cell.item() if isinstance(cell, np.generic) else cell
+            raise InputError(
+                f"{name} has {shown!r}{place}, which is not a real number; convert it to one."
+            ) from None
+    return numbers
+
+
+def as_numeric(value: Any, name: str) -> Array:
+    """`value` as an array of real numbers, uncopied and in its own dtype where it already is one.
+
+    Masked and missing entries become NaN. Dates become seconds since 1970 (UTC), and durations
+    seconds. JAX arrays on an accelerator stay there.
+    """
+    if isinstance(value, jax.Array) and not jnp.iscomplexobj(value):
+        if is_traced(value) or any(device.platform != "cpu" for device in value.devices()):
+            return value
+    elif isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
+    elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
+        value = value.values  # pandas gives zoned times as UTC here, and as objects otherwise
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not rectangular; give each row the same length.") from error
+    if array.dtype.kind in "biuf":
+        return array.view()
+    if array.dtype.kind in "mM":
+        return _seconds(array)
+    if array.dtype.kind == "c":
+        raise InputError(f"{name} is complex; pass its real part or its modulus.")
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(float)
+    return _read_cells(np.asarray(value, dtype=object), name)
+
+
+def as_float(value: Any, name: str) -> Array:
+    """`value` as float64, in memory that later changes to `value` do not reach."""
+    array = as_numeric(value, name)
+    if isinstance(array, np.ndarray):
+        return array.astype(np.float64)
+    return array.astype(float) if is_traced(array) else np.array(array, dtype=np.float64)
+
+
+def require(holds: Array, message: str) -> None:
+    """Raise unless a condition holds everywhere. Under a trace there is no value to check."""
+    if not is_traced(holds) and not holds.all():
+        raise InputError(message)
+
+
+def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
+    """`value` as finite float64 numbers, with at most `rank` axes."""
+    array = as_float(value, name)
+    if rank is not None and array.ndim > rank:
+        wanted = ("a single number", "a number or a vector", "at most a matrix")[rank]
+        raise InputError(f"{name} has shape {array.shape} but must be {wanted}.")
+    require(abs(array) < np.inf, f"{name} has NaN or infinity; it must be finite.")
+    return array
+
+
+def as_positive(value: Any, name: str, *, rank: int, or_zero: bool = False) -> Array:
+    """`value` as finite float64 numbers above zero, with at most `rank` axes."""
+    array = as_finite(value, name, rank=rank)
+    if not is_traced(array):
+        needed = "zero or positive" if or_zero else "positive"
+        smallest = array.min(initial=np.inf)
+        require(array >= 0 if or_zero else array > 0, f"{name} must be {needed}, not {smallest:g}.")
+    return array
+
+
+def as_count(value: Any, name: str, *, least: int) -> int:
+    """`value` as a whole number that is at least `least`."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {value!r}.") from None
+    if count < least:
+        raise InputError(f"{name} must be at least {least}, not {count}.")
+    return count
+
+
+def as_interval(low: Any, high: Any) -> tuple[Array, Array]:
+    """The two ends of an interval that is not empty."""
+    low, high = as_finite(low, "low", rank=0), as_finite(high, "high", rank=0)
+    if not is_traced(low, high):
+        require(low < high, f"low must be below high, but they are {low:g} and {high:g}.")
+    return low, high

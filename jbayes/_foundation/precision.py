@@ -1,0 +1,56 @@
+"""The boundary inside which everything is float64, whatever the caller's JAX settings."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from jbayes._foundation.errors import PrecisionError
+from jbayes._foundation.trees import is_traced
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+# The relative error that a fast route may commit before a slower one takes over.
+TOLERANCE = 1e-6
+
+_NEEDS_X64 = (
+    "jbayes computes in float64, but this call is inside a jit, vmap or grad that rounds to "
+    'float32. Run jax.config.update("jax_enable_x64", True) at the start of your program.'
+)
+
+
+def _to_host(leaf: Any) -> Any:
+    if isinstance(leaf, jax.core.Tracer):
+        raise PrecisionError(_NEEDS_X64)
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+
+
+def _to_device(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic):
+        # JAX remembers the float32 copy of an array that a float32 jit closed over; a view is new.
+        return jax.device_put(np.asarray(leaf).view(), may_alias=True)
+    return leaf
+
+
+def for_caller(tree: T) -> T:
+    """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
+    return jax.tree.map(_to_device if jax.enable_x64.value else _to_host, tree)
+
+
+def in_float64(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a public call with x64 on, and hand back arrays that the caller can safely use."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not jax.enable_x64.value and is_traced(args, kwargs):
+            raise PrecisionError(_NEEDS_X64)
+        with jax.enable_x64(True):
+            result = function(*args, **kwargs)
+        return for_caller(result)
+
+    return call

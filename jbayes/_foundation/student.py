@@ -1,0 +1,90 @@
+"""The Student-t distribution."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import special
+
+from jbayes._foundation.distributions import Distribution
+from jbayes._foundation.precision import for_caller
+from jbayes._foundation.trees import Array, namespace
+
+# Above this, series in 1/df are exact to rounding, while the beta function loses digits.
+_LARGE = 1e4
+_NEWTON_STEPS = 12
+
+
+def _log_normaliser(df: Array) -> Array:
+    exact = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - 0.5 * jnp.log(math.pi * df)
+    series = -0.5 * math.log(2 * math.pi) - 1 / (4 * df) + 1 / (24 * df**3)
+    return jnp.where(df > _LARGE, series, exact)
+
+
+def _log_density(t: Array, df: Array) -> Array:
+    return _log_normaliser(df) - (df + 1) / 2 * jnp.log1p(t * t / df)
+
+
+def _beyond(t: Array, df: Array) -> Array:
+    """P(T > |t|)."""
+    square, small = t * t, jnp.minimum(df, _LARGE)
+    # Near the centre the complement is the one that keeps its digits.
+    near = square < 1
+    a, b = jnp.where(near, 0.5, small / 2), jnp.where(near, small / 2, 0.5)
+    beta = special.betainc(a, b, jnp.where(near, square, small) / (small + square))
+    # Hill (1970), algorithm 395: a normalising transformation.
+    y, c = (df - 0.5) * jnp.log1p(jnp.minimum(square, df) / df), 48 * (df - 0.5) ** 2
+    fraction = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + c)
+    normal = special.erfc(((fraction + y + 3) / c + 1) * jnp.sqrt(y / 2))
+    return 0.5 * jnp.where(df > _LARGE, normal, jnp.where(near, 1 - beta, beta))
+
+
+@jax.jit
+def _quantile(p: Array, df: Array) -> Array:
+    p, df = jnp.broadcast_arrays(p, df)
+    tail = jnp.minimum(p, 1 - p)
+    target = jnp.where((tail > 0) & (tail < 0.5), tail, 0.25)
+
+    def refine(log_t: Array, _: None) -> tuple[Array, None]:
+        # Newton's method in log t against log P, where heavy tails are straight lines.
+        t = jnp.exp(log_t)
+        log_beyond = jnp.log(_beyond(t, df))
+        slope = jnp.exp(log_t + _log_density(t, df) - log_beyond)
+        return log_t + (log_beyond - jnp.log(target)) / slope, None
+
+    start = jnp.sqrt(df * jnp.expm1(special.ndtri(target) ** 2 / (df + 0.5)))
+    t = jnp.exp(jax.lax.scan(refine, jnp.log(start), length=_NEWTON_STEPS)[0])
+    return jnp.sign(p - 0.5) * jnp.where(tail > 0, t, jnp.inf)
+
+
+class StudentT(Distribution):
+    """Student-t distributions with `df` degrees of freedom, centred on `mean`."""
+
+    df: Array
+
+    @property
+    def scale(self) -> Array:
+        """The scale of each element: what a classical analysis calls its standard error."""
+        return for_caller(self._scale_squared) ** 0.5
+
+    @property
+    def variance(self) -> Array:
+        """scale² · df / (df - 2), which is infinite unless df > 2."""
+        return self._widen(self._scale_squared)
+
+    def _widen(self, square: Array) -> Array:
+        square, df = for_caller((square, self.df))
+        xp = namespace(square, df)
+        df = df[(None,) * (square.ndim - df.ndim)]
+        finite = square * df / xp.where(df > 2, df - 2, 1)
+        return xp.where((df > 2) | (square == 0), finite, xp.copysign(xp.inf, square))
+
+    def _upper_tail(self, z: Array) -> Array:
+        beyond = _beyond(*jnp.broadcast_arrays(z, self.df))
+        return jnp.where(z > 0, beyond, 1 - beyond)
+
+    def _log_density(self, z: Array) -> Array:
+        return _log_density(*jnp.broadcast_arrays(z, self.df))
+
+    def _lower_quantile(self, p: Array) -> Array:
+        return _quantile(p, self.df)

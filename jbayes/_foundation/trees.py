@@ -1,0 +1,53 @@
+"""Questions about pytrees, and edits to them, that eager and traced code share."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+T = TypeVar("T")
+
+# A NumPy array, a JAX array or a tracer. Set-up code keeps to NumPy, which compiles nothing.
+Array = Any
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf belongs to a `jit`, `vmap` or `grad` in progress."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def replace(module: T, **changes: Any) -> T:
+    """A copy of an immutable module with some fields changed, static ones included."""
+    module = copy.copy(module)
+    for name, value in changes.items():
+        object.__setattr__(module, name, value)
+    return module
+
+
+@jax.custom_batching.custom_vmap
+def _in_every_lane(flag: Array) -> Array:
+    return flag
+
+
+@_in_every_lane.def_vmap
+def _merge_lanes(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return _in_every_lane(jnp.all(flag)), False
+
+
+def unless(trusted: Array, result: T, fallback: Callable[[], T]) -> T:
+    """`result` where it is trusted, and otherwise what the slower `fallback` computes.
+
+    Eagerly, an unused fallback is never compiled. Under `vmap` a batched `cond` would always run
+    both branches, so the whole batch takes the fallback when any member needs it, and only then.
+    """
+    if not is_traced(trusted):
+        return result if trusted else fallback()
+    return jax.lax.cond(_in_every_lane(trusted), lambda: result, fallback)

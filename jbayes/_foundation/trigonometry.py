@@ -1,0 +1,41 @@
+"""Sines of many multiples of one angle, at the speed of arithmetic.
+
+XLA's float64 sine is scalar code on some CPU releases. With the angle in half turns the range
+reduction is exact, and what remains is a polynomial that vectorises.
+"""
+
+import math
+
+import jax.numpy as jnp
+
+from jbayes._foundation.trees import Array
+
+# Taylor coefficients of sin(πr) / r in r². The first one left out is below 2e-18 for |r| ≤ ½.
+_SERIES = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
+
+
+def _near_zero(r: Array) -> Array:
+    square = r * r
+    fourth = square * square
+    # Two interleaved Horner chains halve the latency, which is what limits a CPU here.
+    even, odd = _SERIES[10], _SERIES[9]
+    for coefficient in _SERIES[8:0:-2]:
+        even = even * fourth + coefficient
+    for coefficient in _SERIES[7::-2]:
+        odd = odd * fourth + coefficient
+    return r * (_SERIES[0] + square * (odd + square * even))
+
+
+def _within_a_turn(t: Array) -> Array:
+    return t - 2 * jnp.floor(0.5 * t + 0.5)
+
+
+def sin_pi(t: Array) -> Array:
+    """sin(πt)."""
+    r = _within_a_turn(t)
+    return _near_zero(jnp.where(r > 0.5, 1 - r, jnp.where(r < -0.5, -1 - r, r)))
+
+
+def cos_pi(t: Array) -> Array:
+    """cos(πt)."""
+    return _near_zero(0.5 - jnp.abs(_within_a_turn(t)))

@@ -1,0 +1,90 @@
+"""A basis with its priors and its noise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.trees import Array
+from jbayes.basis._base import Basis, spans
+from jbayes.prior._base import Prior
+
+
+class Part(NamedTuple):
+    """A prior, the features that it covers, and their place among the weights."""
+
+    prior: Prior
+    term: Basis
+    place: slice
+
+
+class Model(NamedTuple):
+    """Everything but the data. Any hyperparameter may be a `Learn`, until a search fills it in."""
+
+    basis: Basis
+    priors: tuple[Prior, ...]  # one for each term, or one for them all
+    noise: Any  # the variance; None where it is integrated out
+
+    @property
+    def parts(self) -> list[Part]:
+        terms = self.basis.terms if len(self.priors) > 1 else (self.basis,)
+        return [
+            Part(prior, *placed) for prior, placed in zip(self.priors, spans(terms), strict=True)
+        ]
+
+    def directions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which rotated weights are flat, and which have a proper prior.
+
+        The rest are held at zero: they are unpenalised polynomials that another term supplies.
+        """
+        flat = np.concatenate([prior.flat(term) for prior, term, _ in self.parts])
+        proper = ~flat
+        present = {
+            monomial
+            for prior, whole, place in self.parts
+            if flat[place].all()
+            for term in whole.terms
+            for monomial in term.monomials() or ()
+        }
+        for prior, term, place in self.parts:
+            for index, monomial in prior.null_space(term).items():
+                flat[place.start + index] = monomial not in present
+                present.add(monomial)
+        return flat, proper
+
+    def log_variance(self) -> Array:
+        """The log prior variance of each rotated weight that has a proper prior."""
+        return jnp.concatenate([prior.log_variance(term) for prior, term, _ in self.parts])
+
+    def remainder(self) -> Array:
+        """The prior variance of detail too fine for the basis."""
+        found = (prior.remainder(term) for prior, term, _ in self.parts)
+        return sum((value for value in found if value is not None), start=jnp.zeros(()))
+
+    def weight_mean(self) -> Array:
+        means = [(prior.weight_mean(term), term.size) for prior, term, _ in self.parts]
+        return jnp.concatenate([jnp.zeros(size) if mean is None else mean for mean, size in means])
+
+    @property
+    def is_rotated(self) -> bool:
+        return any(prior.rotation(term) is not None for prior, term, _ in self.parts)
+
+    def rotate(self, array: Array, *, back: bool = False, squared: bool = False) -> Array:
+        """array · U, or array · Uᵀ if `back`, or array · (U ∘ U) if `squared`.
+
+        Entries of the last axis beyond the weights are left alone.
+        """
+        for prior, term, place in self.parts:
+            if (factors := prior.rotation(term)) is not None:
+                factors = [f.T if back else f**2 if squared else f for f in factors]
+                array = array.at[..., place].set(_times_kronecker(array[..., place], factors))
+        return array
+
+
+def _times_kronecker(array: Array, factors: Sequence[Array]) -> Array:
+    tensor = array.reshape(math.prod(array.shape[:-1]), *(len(factor) for factor in factors))
+    for factor in factors:
+        tensor = jnp.tensordot(tensor, factor, axes=(1, 0))
+    return tensor.reshape(array.shape)

@@ -1,0 +1,1 @@
+"""Searches over hyperparameters, for any model that can score them."""

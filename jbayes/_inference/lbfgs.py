@@ -1,0 +1,121 @@
+"""Minimisation by L-BFGS, as one compiled loop.
+
+Optax supplies the direction. The line search is ours: it runs inside the same loop, one evaluation
+to a step, so the objective is compiled once and a batch under `vmap` has no inner loop to wait on.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from jbayes._foundation.trees import Array
+
+# From a point to the value, the gradient, and a positive definite guess at the Hessian.
+Objective = Callable[[Array], tuple[Array, Array, Array]]
+
+_MOST_EVALUATIONS = 400
+_MOST_TRIALS = 16
+# No coordinate moves further than this in a first trial. They are logarithms.
+_LONGEST_STEP = 3.0
+# A line search that rounding has stalled still counts as converged this close to the optimum.
+_CLOSE_ENOUGH = 1e-3
+
+
+class Minimum(NamedTuple):
+    """Where a search ended."""
+
+    point: Array
+    converged: Array
+    evaluations: Array
+
+
+class _Base(NamedTuple):
+    """The best point so far, and the line that leaves it."""
+
+    point: Array
+    value: Array
+    direction: Array
+    slope: Array
+    memory: Any
+    whitened: Array  # the point in the coordinates that L-BFGS sees
+
+
+class _Bracket(NamedTuple):
+    """Step lengths along the line: one to try, one known too short, and one known too long."""
+
+    step: Array
+    short: Array
+    long: Array
+    trials: Array
+
+
+class _State(NamedTuple):
+    base: _Base
+    bracket: _Bracket
+    frame: Array  # the columns are steps along which the guessed Hessian is the identity
+    evaluations: Array
+
+
+def _select(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def _narrow(bracket: _Bracket, base: _Base, value: Array, too_long: Array) -> _Bracket:
+    step = bracket.step
+    short, long = jnp.where(too_long, bracket.short, step), jnp.where(too_long, step, bracket.long)
+    vertex = -0.5 * base.slope * step**2 / (value - base.value - base.slope * step)
+    inside = jnp.clip(jnp.nan_to_num(vertex), 0.9 * short + 0.1 * long, 0.4 * short + 0.6 * long)
+    following = jnp.where(too_long, inside, jnp.minimum(4 * step, 0.5 * (short + long)))
+    return _Bracket(following, short, long, bracket.trials + 1)
+
+
+def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: Array) -> Minimum:
+    """Descend until the next step is expected to gain less than `tolerance`.
+
+    A step must meet Wolfe's conditions. Values that differ by less than `rounding` cannot be told
+    apart, and slopes alone then decide (Hager and Zhang, 2005).
+    """
+    import optax
+
+    size = len(start)
+    lbfgs = optax.scale_by_lbfgs(memory_size=10)
+    zero, count = jnp.zeros(()), jnp.zeros((), jnp.int32)
+
+    def advance(state: _State) -> _State:
+        base, bracket, first = state.base, state.bracket, state.evaluations == 0
+        shift = bracket.step * base.direction
+        point = base.point + state.frame @ shift
+        value, gradient, curvature = objective(point)
+        whitening = solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(size), lower=True).T
+        frame = jnp.where(first, whitening, state.frame)
+        gradient = gradient @ frame
+        slope = gradient @ base.direction
+        decreased = value <= base.value + 1e-4 * bracket.step * base.slope
+        level = (value <= base.value + rounding) & (slope <= -0.8 * base.slope)
+        too_long = ~((decreased | level) & jnp.isfinite(slope))
+        accepted = first | (~too_long & (slope >= 0.9 * base.slope))
+
+        descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
+        direction = -jnp.where(first, gradient, descent)
+        moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
+        step = jnp.minimum(1, _LONGEST_STEP / jnp.abs(frame @ direction).max())
+        base, bracket = _select(
+            accepted,
+            (moved, _Bracket(step, zero, zero + jnp.inf, count)),
+            (base, _narrow(bracket, base, value, too_long)),
+        )
+        return _State(base, bracket, frame, state.evaluations + 1)
+
+    def unfinished(state: _State) -> Array:
+        hopeful = (state.bracket.trials < _MOST_TRIALS) & (state.evaluations < _MOST_EVALUATIONS)
+        return (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
+
+    origin = jnp.zeros(size)
+    base = _Base(start, zero, origin, zero, lbfgs.init(origin), origin)
+    state = _State(base, _Bracket(zero, zero, zero, count), jnp.eye(size), count)
+    state = jax.lax.while_loop(unfinished, advance, state)
+    near = jnp.abs(state.base.slope) <= 2 * jnp.maximum(tolerance, _CLOSE_ENOUGH)
+    return Minimum(state.base.point, near & jnp.isfinite(state.base.value), state.evaluations)

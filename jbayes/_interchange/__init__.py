@@ -1,0 +1,1 @@
+"""Data coming in and results going out, as plain arrays and names."""

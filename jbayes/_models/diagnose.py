@@ -1,0 +1,147 @@
+"""Plain words for fits that cannot work, or did not. Under a trace, `converged` says it instead."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Iterable
+
+import equinox
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
+from jbayes._foundation.precision import EPSILON
+from jbayes._foundation.trees import Array, is_traced
+from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
+from jbayes._gaussian.evidence import pose
+from jbayes._gaussian.gather import Rows
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.predict import mean_at
+from jbayes._gaussian.summary import Summary
+from jbayes._inference.parameters import unknowns
+from jbayes.basis._base import Basis, spans
+from jbayes.basis._sites import Sites
+from jbayes.prior._spectral import Spectral, sines
+
+_MOST_NAMED = 8
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line of the user's code that led here."""
+    ours = tuple(os.path.dirname(path) for path in (os.path.dirname(__file__), equinox.__file__))
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(ours):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require_finite_features(values: Array, name: str) -> None:
+    """Refuse results that the basis has made NaN or infinite, naming the first place."""
+    if not is_traced(values) and len(bad := np.argwhere(~np.isfinite(values))):
+        place = f"row {bad[0, 0]}" if values.ndim == 1 else f"cell {tuple(bad[0].tolist())}"
+        raise InputError(
+            f"The basis gives NaN or overflows at {place} of {name}; keep the inputs where its "
+            "functions are defined, or rescale them."
+        )
+
+
+def check_features(summary: Summary, rows: Rows) -> None:
+    """Refuse rows whose features or squares are not finite."""
+    if is_traced(summary.magnitude) or np.isfinite(summary.magnitude).all():
+        return
+    require_finite_features(
+        mean_at(summary.basis, np.ones(summary.basis.size), Sites((rows.X,))), "X"
+    )
+    raise InputError("The squares of y or of the features overflow float64; rescale the data.")
+
+
+def require_spread(low: Array, high: Array, indices: Iterable[int], columns: Columns) -> None:
+    """Refuse a column that never varies."""
+    for index in indices:
+        if low[index] == high[index]:
+            raise InputError(
+                f"Column {columns.key(index)!r} of X is constant, {low[index]:g} in every observed "
+                "row, so its effect cannot be estimated. Drop it, or add rows in which it differs."
+            )
+
+
+def require_observations(count: Array) -> None:
+    if count <= 0:
+        raise InputError("There are no observations: every y is missing or has zero sample_weight.")
+
+
+def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
+    """Refuse data that cannot inform the model."""
+    if is_traced(summary, spec):
+        return
+    count, low, high = float(summary.count), np.asarray(summary.low), np.asarray(summary.high)
+    require_observations(count)
+    flat = spec.directions()[0]
+    for prior, term, _ in spec.parts:
+        if prior.has_shape and unknowns(prior):
+            require_spread(low, high, term.reads, columns)
+        for sine in sines(term) if isinstance(prior, Spectral) else ():
+            if low[sine.index] < sine.low or high[sine.index] > sine.high:
+                raise InputError(
+                    f"Column {columns.key(sine.index)!r} of X runs from {low[sine.index]:g} to "
+                    f"{high[sine.index]:g}, outside the Sine box [{sine.low:g}, {sine.high:g}], "
+                    "where the basis is zero. Widen the box."
+                )
+    if count <= flat.sum() and (spec.noise is None or unknowns(spec)):
+        raise SingularError(
+            f"With {count:g} observation(s) and {flat.sum()} flat weight(s) nothing is left to "
+            "learn the noise from, so the posterior is improper. Add rows, or fix noise_variance "
+            "and the prior."
+        )
+
+
+def _feature_name(basis: Basis, index: int) -> str:
+    term, place = next(found for found in spans(basis.terms) if index < found[1].stop)
+    return f"{index} ({type(term).__name__}{f' {index - place.start}' if term.size > 1 else ''})"
+
+
+def check_determined(
+    belief: Belief, spec: Model, columns: Columns, with_root: Callable[[], Summary]
+) -> None:
+    """Refuse flat features that the data cannot tell apart, and name them."""
+    if is_traced(belief.determined) or belief.determined:
+        return
+    problem, flat = pose(with_root(), spec), np.flatnonzero(spec.directions()[0])
+    lengths = np.sqrt(natural_magnitude(spec, problem.magnitude))[flat]
+    _, singular, right = np.linalg.svd(
+        np.asarray(problem.root)[:, flat] / np.where(lengths > 0, lengths, 1)
+    )
+    rank = np.count_nonzero(singular > 10 * len(flat) * EPSILON / DEPENDENT)
+    involved = flat[(np.abs(right[rank:]) > 1e-3).any(axis=0)]
+    if not len(involved):
+        raise SingularError(
+            "The evidence is not finite; check the scale of the prior and the noise."
+        )
+    terms = [t for t, place in spans(spec.basis.terms) if np.isin(involved, np.r_[place]).any()]
+    require_spread(belief.low, belief.high, [index for t in terms for index in t.reads], columns)
+    names = ", ".join(_feature_name(spec.basis, index) for index in involved[:_MOST_NAMED])
+    more = f" and {len(involved) - _MOST_NAMED} more" if len(involved) > _MOST_NAMED else ""
+    raise SingularError(
+        f"On these rows, features {names}{more} are linearly dependent or vanish, so without a "
+        "prior their weights have no stable answer. Remove some, or use jb.fit with a proper "
+        "prior such as jb.prior.Isotropic()."
+    )
+
+
+def require_digits(accurate: Array) -> None:
+    """Refuse statistics that cannot give an accurate answer."""
+    if not is_traced(accurate) and not accurate:
+        raise PrecisionError(
+            "These statistics hold only ΦᵀΦ, which loses too many digits under this prior and "
+            "noise. Summarise every batch with exact=True, or pass the rows to jb.fit."
+        )
+
+
+def check_converged(belief: Belief) -> None:
+    """Warn of a search that stopped short."""
+    if not is_traced(belief.converged) and not np.all(belief.converged):
+        warn(
+            "The search for hyperparameters stopped before it reached an optimum, and "
+            "post.converged is False. Fix some of them, or give starts or bounds with jb.Learn.",
+            ConvergenceWarning,
+        )

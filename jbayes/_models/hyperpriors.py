@@ -1,0 +1,26 @@
+"""The default model's weak hyperpriors. Densities are up to a constant."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jbayes._foundation.trees import Array
+
+
+class LogNormal(NamedTuple):
+    """A value whose logarithm is normal around log(median)."""
+
+    median: Array
+    spread: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.5 * (jnp.log(value / self.median) / self.spread) ** 2 - jnp.log(value)
+
+
+class HalfNormalRoot(NamedTuple):
+    """A variance whose square root is half-normal, and whose mean is `mean`."""
+
+    mean: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.5 * (value / self.mean + jnp.log(value))

@@ -1,0 +1,63 @@
+"""Least squares, for comparison with the Bayesian fit."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jbayes._foundation.distributions import Normal
+from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.trees import Array, namespace
+from jbayes._interchange.observations import read_observations
+from jbayes._models.estimate import from_rows
+from jbayes._models.fit import outputs
+from jbayes._models.posterior import Posterior
+from jbayes._models.specify import bind, specify
+from jbayes.basis import Basis
+from jbayes.prior import Flat
+
+
+class MaximumLikelihood(eqx.Module):
+    """Point estimates, with no uncertainty about the weights."""
+
+    _posterior: Posterior
+
+    @property
+    def weights(self) -> Array:
+        """The weights that minimise the residual sum of squares."""
+        return self._posterior.weights.mean
+
+    @property
+    def noise_variance(self) -> Array:
+        """The residual sum of squares divided by n."""
+        return for_caller(self._posterior._each(lambda belief: belief.mean_square))
+
+    @property
+    def converged(self) -> Array:
+        """Whether the weights are determined. Outside `jit` and `vmap`, failure raises."""
+        return self._posterior.converged
+
+    def predict(self, where: Any) -> Normal:
+        """The distribution of a new observation, whose variance is the same everywhere."""
+        mean = self._posterior.predict_mean(where)
+        return Normal(mean, namespace(mean).broadcast_to(self.noise_variance, mean.shape))
+
+
+@in_float64
+def maximum_likelihood(
+    X: Any, y: Any, basis: Basis, *, sample_weight: Any = None
+) -> MaximumLikelihood:
+    """The least-squares weights (ΦᵀΦ)⁻¹Φᵀy, and the noise variance RSS / n.
+
+    Raises `SingularError`, naming the features, where the rows give no stable answer.
+
+    Example:
+        >>> line = jb.basis.Constant() + jb.basis.Linear()
+        >>> jb.maximum_likelihood([0, 1, 2], [1, 3, 5], line).weights.round(6).tolist()
+        [1.0, 2.0]
+    """
+    data = read_observations(X, y, sample_weight)
+    # Any noise gives these weights. The least one makes the accuracy guard protect the RSS.
+    spec = specify(bind(basis, data.columns), Flat(), np.float64(1e-100))
+    beliefs = tuple(from_rows(rows, spec, data.columns) for rows in outputs(data))
+    return MaximumLikelihood(Posterior(beliefs, data.columns, data.y.ndim == 2, False))

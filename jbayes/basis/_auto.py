@@ -1,0 +1,70 @@
+"""The placeholder for a surface that `fit` sizes from the data."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, NoReturn
+
+import equinox as eqx
+
+from jbayes._foundation.columns import Columns, as_selection
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_finite, require
+from jbayes._foundation.trees import Array, replace
+from jbayes.basis._base import Basis
+
+
+class Auto(Basis):
+    """A smooth surface over 1 to 3 columns that chooses its own box and size.
+
+    `fit` turns it into a product of `Sine` bases under a `Matern` prior, and enlarges that until
+    it matches the exact Gaussian process at the lengthscales learned. `post.basis` is the result.
+
+    Args:
+        columns: Positions or names. Left out, every column.
+        bounds: The region to model, as (low, high) or one such pair for each column. Left out,
+            the data's range. Give it to extrapolate far, or to add rows from further out later.
+    """
+
+    default_prior: ClassVar[str] = "Matern"
+
+    columns: tuple[Hashable, ...] | None = eqx.field(static=True)
+    bounds: Array | None
+    indices: tuple[int, ...] = eqx.field(static=True, repr=False)
+
+    def __init__(self, columns: Any = None, bounds: Any = None) -> None:
+        self.columns, self.indices = as_selection(columns), ()
+        if bounds is not None:
+            bounds = as_finite(bounds, "bounds", rank=2)
+            if bounds.shape[-1:] != (2,):
+                raise InputError(f"bounds has shape {bounds.shape}; give (low, high) pairs.")
+            bounds = bounds.reshape(-1, 2)
+            require(bounds[:, 0] < bounds[:, 1], "Each pair in bounds must have low below high.")
+        self.bounds = bounds
+
+    @property
+    def size(self) -> int:
+        _unsized()
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return self.indices
+
+    def bind(self, columns: Columns, position: int = 0) -> Basis:
+        indices = columns.select(self.columns)
+        if len(set(indices)) < len(indices):
+            raise InputError(f"Auto has a column twice in {self.columns}; name each once.")
+        if self.bounds is not None and len(self.bounds) not in (1, len(indices)):
+            raise InputError(
+                f"bounds has {len(self.bounds)} pairs but Auto reads {len(indices)} columns; "
+                "give one (low, high) pair for each."
+            )
+        return replace(self, indices=indices)
+
+    def features(self, X: Array) -> Array:
+        _unsized()
+
+
+def _unsized() -> NoReturn:
+    raise InputError(
+        "Auto has no features until jb.fit has sized it, and can only be a whole term of a sum. "
+        "Use an explicit basis here, such as post.basis from a fit to some of the rows."
+    )

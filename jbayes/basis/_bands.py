@@ -1,0 +1,49 @@
+"""Values of many functions at many points, and the small bases that their products lie in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jbayes._foundation.trees import Array
+
+
+class Band(NamedTuple):
+    """`size` functions at n points, of which only a run of `len(values)` is non-zero at each.
+
+    Functions run down and points across, so that arithmetic vectorises over the points.
+    """
+
+    values: Array  # (width, n)
+    size: int
+    start: Array | None = None  # (n,): where each run starts; None if it is all the functions
+
+    @classmethod
+    def full(cls, values: Array) -> "Band":
+        return cls(values, len(values))
+
+    def dense(self) -> Array:
+        """All the functions, (size, n)."""
+        if self.start is None:
+            return self.values
+        offset = jnp.arange(self.size, dtype=self.start.dtype)[:, None] - self.start[None, :]
+        return sum(jnp.where(offset == k, row[None, :], 0) for k, row in enumerate(self.values))
+
+
+def khatri_rao(matrices: Sequence[Array]) -> Array:
+    """The tensor product at each point of (mᵢ, n) matrices, last factor fastest."""
+    product, *rest = matrices
+    for matrix in rest:
+        product = (product[:, None, :] * matrix[None, :, :]).reshape(-1, matrix.shape[1])
+    return product
+
+
+class Products(NamedTuple):
+    """The non-zero entries of C in φᵢ(x) φⱼ(x) = Σₚ C[i, j, p] ψₚ(x)."""
+
+    left: Array  # i
+    right: Array  # j
+    index: Array  # p
+    coefficient: Array
+    # How far the identity is from exact, in units of rounding error.
+    slack: Array = 1.0

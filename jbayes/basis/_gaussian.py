@@ -1,0 +1,99 @@
+"""Gaussian bumps."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_finite, as_positive
+from jbayes._foundation.precision import EPSILON
+from jbayes._foundation.trees import Array, is_traced
+from jbayes.basis._bands import Band, Products
+from jbayes.basis._base import OneColumn
+
+# Centres count as evenly spaced within this share of a width: np.linspace rounds, too.
+_EVEN = 1e-11
+
+
+class Gaussian(OneColumn):
+    """Bumps exp(-(x - c)² / 2w²) over one column. Multiply them for more columns.
+
+    Evenly spaced centres of one width take the fast routes, since the product of two such bumps
+    is a bump at their midpoint.
+
+    Args:
+        centres: The centre c of each bump.
+        width: The standard deviation w: one number, or one for each centre.
+        normalized: Whether each bump is a normal density, in place of having height 1.
+        column: A position or name.
+
+    Example:
+        >>> jb.basis.Gaussian([0.0, 1.0], width=1.0)([0.0]).round(3).tolist()
+        [[1.0, 0.607]]
+    """
+
+    centres: Array
+    width: Array
+    normalized: bool = eqx.field(static=True)
+    even: bool = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self, centres: Any, width: Any, normalized: bool = False, *, column: Hashable | None = None
+    ) -> None:
+        self._choose(column)
+        self.centres = as_finite(centres, "centres", rank=1).reshape(-1)
+        self.width = as_positive(width, "width", rank=1)
+        self.normalized = bool(normalized)
+        if self.size == 0 or self.width.shape not in ((), (self.size,)):
+            raise InputError(
+                f"Gaussian has {self.size} centres and {self.width.size} widths; it needs at "
+                "least one centre, and one width for all or one for each."
+            )
+        self.even = self.width.ndim == 0 and not is_traced(self.centres) and self._is_even()
+
+    def _is_even(self) -> bool:
+        scale = np.ptp(self.centres) / self.size if is_traced(self.width) else self.width
+        return bool(np.abs(self._unevenness()).max() <= _EVEN * scale)
+
+    def _offsets(self, count: int) -> Array:
+        """`count` even steps from the first centre to the last, measured from the first."""
+        return (self.centres[-1] - self.centres[0]) * np.linspace(0, 1, count)
+
+    def _unevenness(self) -> Array:
+        return (self.centres - self.centres[0]) - self._offsets(self.size)
+
+    def _height(self) -> Array:
+        return 1 / (math.sqrt(2 * math.pi) * self.width) if self.normalized else jnp.ones(())
+
+    @property
+    def size(self) -> int:
+        return self.centres.shape[-1]
+
+    @property
+    def is_level(self) -> bool:
+        return True
+
+    def features(self, X: Array) -> Array:
+        z = (X[None, :, self.index] - self.centres[:, None]) / self.width.reshape(-1, 1)
+        return self._height().reshape(-1, 1) * jnp.exp(-0.5 * z * z)
+
+    @property
+    def product_size(self) -> int | None:
+        return 2 * self.size - 1 if self.even else None
+
+    def products(self) -> Products:
+        i, j = jnp.indices((self.size, self.size), dtype=jnp.int32).reshape(2, -1)
+        apart = (self.centres[i] - self.centres[j]) / self.width
+        # Rounding of a centre or of x, magnified by the slope of the bump.
+        misplaced = jnp.abs(self._unevenness()).max() / EPSILON + jnp.ptp(self.centres) / 8
+        coefficient = self._height() ** 2 * jnp.exp(-0.25 * apart**2)
+        return Products(i, j, i + j, coefficient, 1 + misplaced / self.width)
+
+    def product_band(self, X: Array) -> Band:
+        x = X[None, :, self.index] - self.centres[0]
+        z = (x - self._offsets(2 * self.size - 1)[:, None]) / self.width
+        return Band.full(jnp.exp(-z * z))

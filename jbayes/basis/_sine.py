@@ -1,0 +1,76 @@
+"""The Laplacian eigenfunctions of an interval."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.numbers import as_count, as_interval
+from jbayes._foundation.trees import Array
+from jbayes._foundation.trigonometry import cos_pi, sin_pi
+from jbayes.basis._bands import Band, Products
+from jbayes.basis._base import OneColumn
+
+
+class Sine(OneColumn):
+    """√(2/L) sin(jπ(x - low)/L) for j = 1 … size, with L = high - low; zero outside the box.
+
+    Under a `Matern` or `SquaredExponential` prior these make a Gaussian process. Leave about two
+    lengthscales between the data and each end of the box, or let `Auto` choose box and size.
+
+    Args:
+        low: The start of the box.
+        high: The end of the box.
+        size: The number of functions. The shortest wavelength is 2L/size.
+        column: A position or name.
+    """
+
+    default_prior: ClassVar[str] = "Matern"
+
+    low: Array
+    high: Array
+    count: int = eqx.field(static=True)
+
+    def __init__(self, low: Any, high: Any, size: int, *, column: Hashable | None = None) -> None:
+        self._choose(column)
+        self.low, self.high = as_interval(low, high)
+        self.count = as_count(size, "size", least=1)
+
+    @property
+    def size(self) -> int:
+        return self.count
+
+    @property
+    def spacing(self) -> Array:
+        """The step between angular frequencies, which is also the lowest."""
+        return np.pi / (self.high - self.low)
+
+    def _phase(self, X: Array) -> tuple[Array, Array]:
+        """The position within the box from 0 to 1, and 1/L inside it or 0 outside; each (1, n)."""
+        length = self.high - self.low
+        u = (X[None, :, self.index] - self.low) / length
+        outside = (u <= 0) | (u >= 1)
+        return jnp.where(outside, 0, u), jnp.where(outside, 0, 1 / length)
+
+    def features(self, X: Array) -> Array:
+        height = jnp.sqrt(2 / (self.high - self.low))
+        return height * sin_pi(np.arange(1.0, self.size + 1)[:, None] * self._phase(X)[0])
+
+    @property
+    def product_size(self) -> int:
+        return 2 * self.size + 1
+
+    def products(self) -> Products:
+        # 2 sin a sin b = cos(a - b) - cos(a + b)
+        summed, i, j = jnp.indices((2, self.size, self.size), dtype=jnp.int32).reshape(3, -1)
+        index = jnp.where(summed == 1, i + j + 2, jnp.abs(i - j))
+        return Products(i, j, index, (1 - 2 * summed).astype(float))
+
+    def product_band(self, X: Array) -> Band:
+        u, density = self._phase(X)
+        return Band.full(density * cos_pi(np.arange(2.0 * self.size + 1)[:, None] * u))
+
+    def envelope(self, X: Array) -> Band:
+        return Band.full(2 * self._phase(X)[1])

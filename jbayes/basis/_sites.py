@@ -1,0 +1,164 @@
+"""Sums of tensor products of functions, at scattered points or on a grid."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.trees import Array
+from jbayes.basis._bands import Band, khatri_rao
+from jbayes.basis._base import Basis
+
+# How many multiply-adds of a matrix product one gathered or scattered element costs.
+_GATHER_COST = 16
+
+
+class Factor(NamedTuple):
+    """Functions that vary along one axis of the sites."""
+
+    axis: int
+    band: Band
+
+
+class Form(NamedTuple):
+    """The function Σ tensor[p, q, …] fₚ(x) g_q(x) …, with one factor for each axis of tensor."""
+
+    tensor: Array
+    factors: Sequence[Factor]
+
+
+class Sites(NamedTuple):
+    """Where functions are evaluated.
+
+    Scattered points are one (n, d) axis with no `layout`. A grid has a vector for each axis, and
+    `layout` gives the column that each supplies.
+    """
+
+    axes: tuple[Array, ...]
+    layout: tuple[int, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis) for axis in self.axes)
+
+    def points(self) -> Array:
+        """Every site as a row, last axis fastest."""
+        if self.layout is None:
+            return self.axes[0]
+        mesh = jnp.meshgrid(*self.axes, indexing="ij")
+        return jnp.stack([mesh[axis].ravel() for axis in np.argsort(self.layout)], axis=1)
+
+    def column(self, index: int) -> Array:
+        """One coordinate of every site, in a shape that broadcasts to the sites'."""
+        if self.layout is None:
+            return self.axes[0][:, index]
+        return self.axes[self.layout.index(index)].reshape(
+            [-1 if c == index else 1 for c in self.layout]
+        )
+
+    def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
+        """Apply a method of a basis, which on a grid must read at most one column."""
+        if self.layout is None:
+            return Factor(0, method(self.axes[0]))
+        axis = self.layout.index(basis.reads[0]) if basis.reads else 0
+        values = self.axes[axis]
+        return Factor(
+            axis, method(jnp.broadcast_to(values[:, None], (len(values), len(self.axes))))
+        )
+
+    def features(self, term: Basis) -> list[Factor]:
+        """The features of each factor of a term."""
+        return [self.evaluate(factor, factor.band) for factor in term.factors]
+
+    def total(self, forms: Sequence[Form]) -> Array:
+        """The sum of some forms at every site."""
+        if self.layout is None:
+            return sum(_at_points(tensor, [f.band for f in factors]) for tensor, factors in forms)
+        coefficients, functions = self.along_lines(forms)
+        return coefficients @ functions
+
+    def along_lines(self, forms: Sequence[Form]) -> tuple[Array, Array]:
+        """The sum of forms on each line of a grid, as a combination of k functions.
+
+        Returns coefficients (…, *shape[:-1], k) and functions (k, shape[-1]). Axes of the tensors
+        that come before those of their factors are carried through.
+        """
+        coefficients, functions = [], []
+        for tensor, factors in forms:
+            batch = tensor.ndim - len(factors)
+            order = sorted(range(len(factors)), key=lambda k: factors[k].axis)
+            matrices = [
+                khatri_rao(
+                    [f.band.dense() for f in factors if f.axis == axis] or [jnp.ones((1, n))]
+                )
+                for axis, n in enumerate(self.shape)
+            ]
+            result = tensor.transpose(*range(batch), *(batch + k for k in order))
+            result = result.reshape(*tensor.shape[:batch], *map(len, matrices))
+            for matrix in matrices[:-1]:
+                result = jnp.tensordot(result, matrix, axes=(batch, 0))
+            coefficients.append(jnp.moveaxis(result, batch, -1))
+            functions.append(matrices[-1])
+        return jnp.concatenate(coefficients, axis=-1), jnp.concatenate(functions)
+
+
+def column_sums(matrix: Array) -> Array:
+    """The sum down each column.
+
+    As a product it fuses with what computes `matrix`; XLA's CPU reduction is three times slower.
+    """
+    return jnp.ones(len(matrix)) @ matrix
+
+
+def _is_local(bands: Sequence[Band]) -> bool:
+    """Whether it is cheaper to visit only the functions that are not zero."""
+    widths, sizes = (len(band.values) for band in bands), (band.size for band in bands)
+    return _GATHER_COST * math.prod(widths) < math.prod(sizes)
+
+
+def _starts(bands: Sequence[Band]) -> list[Array]:
+    anywhere = jnp.zeros(bands[0].values.shape[1], jnp.int32)
+    return [anywhere if band.start is None else band.start for band in bands]
+
+
+def _halves(bands: Sequence[Band]) -> tuple[Array, Array]:
+    """The tensor product of the bands as two matrices, as near in size as possible."""
+    sizes = [band.size for band in bands]
+    cut = min(range(len(bands)), key=lambda k: math.prod(sizes[:k]) + math.prod(sizes[k:]))
+    matrices = [band.dense() for band in bands]
+    return khatri_rao(matrices[:cut] or [jnp.ones_like(matrices[0][:1])]), khatri_rao(
+        matrices[cut:]
+    )
+
+
+def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
+    if not _is_local(bands):
+        left, right = _halves(bands)
+        return column_sums(left * (tensor.reshape(len(left), -1) @ right))
+    strides = [math.prod(tensor.shape[k + 1 :]) for k in range(tensor.ndim)]
+    corner = sum(start * stride for start, stride in zip(_starts(bands), strides, strict=True))
+    steps = [np.arange(len(b.values)) * stride for b, stride in zip(bands, strides, strict=True)]
+    window = functools.reduce(np.add.outer, steps).astype(np.int32).reshape(-1, 1)
+    entries = tensor.ravel().at[window + corner[None, :]]
+    near = entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return column_sums(near * khatri_rao([band.values for band in bands]))
+
+
+def accumulate(tensor: Array, bands: Sequence[Band], weight: Array) -> Array:
+    """Add Σᵢ weightᵢ fₚ(xᵢ) g_q(xᵢ) … to tensor[p, q, …]: the transpose of evaluating a form."""
+    if not _is_local(bands):
+        left, right = _halves(bands)
+        return tensor + ((left * weight[None, :]) @ right.T).reshape(tensor.shape)
+    updates = khatri_rao([weight[None, :], *(band.values for band in bands)]).T
+    axes = tuple(range(len(bands)))
+    return jax.lax.scatter_add(
+        tensor,
+        jnp.stack(_starts(bands), axis=1),
+        updates.reshape(-1, *(len(band.values) for band in bands)),
+        jax.lax.ScatterDimensionNumbers(tuple(k + 1 for k in axes), (), axes),
+        mode="promise_in_bounds",
+    )

@@ -1,0 +1,158 @@
+"""Stationary Gaussian processes, as priors over the weights of sines."""
+
+import abc
+import functools
+import math
+from typing import Any, ClassVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special
+
+from jbayes._foundation.learn import as_hyperparameter
+from jbayes._foundation.numbers import as_positive
+from jbayes._foundation.trees import Array
+from jbayes.basis._auto import Auto
+from jbayes.basis._base import Basis, shape_of
+from jbayes.basis._sine import Sine
+from jbayes.basis._sites import Form, Sites
+from jbayes.prior._base import Prior, along, per_axis, require_one_per_axis
+
+
+def sines(term: Basis) -> tuple[Sine, ...]:
+    """The factors of a term that a spectral prior has accepted."""
+    return cast(tuple[Sine, ...], term.factors)
+
+
+class Spectral(Prior):
+    """A prior that gives each sine the spectral density of a kernel at its frequency.
+
+    Two corrections keep the uncertainty honest. The kernel's variance above the top frequency is
+    counted as noise in the fit and added to the latent variance. Beyond the data, the variance
+    that the box's edge suppresses is restored, so that far away it is the prior's.
+    """
+
+    spans_terms: ClassVar[bool] = False
+    amplitude: ClassVar[tuple[str, int]] = ("variance", 1)
+    has_shape: ClassVar[bool] = True
+
+    lengthscale: Any
+    variance: Any
+
+    @abc.abstractmethod
+    def log_density(self, square: Array, dimensions: int) -> Array:
+        """The log spectral density at |ω|² = `square`, for unit variance and lengthscales."""
+
+    @abc.abstractmethod
+    def mixture(self) -> tuple[Array, Array]:
+        """Nodes g and weights that write the spectrum as a mixture of normals of precision g."""
+
+    def objection(self, term: Basis) -> str | None:
+        if isinstance(term, Auto):
+            return None
+        if all(isinstance(f, Sine) for f in term.factors) and len(term.reads) == len(term.factors):
+            return None
+        return f"{type(self).__name__} needs Auto, or Sine factors over different columns"
+
+    def check(self, term: Basis) -> None:
+        require_one_per_axis(self.lengthscale, "lengthscale", len(term.reads))
+
+    def _lengthscales(self, term: Basis) -> Array:
+        return jnp.broadcast_to(self.lengthscale, (len(term.factors),))
+
+    def log_variance(self, term: Basis) -> Array:
+        lengths, rank = self._lengthscales(term), len(term.factors)
+        square = sum(
+            along(np.arange(1.0, sine.size + 1) * (sine.spacing * lengths[k]), k, rank) ** 2
+            for k, sine in enumerate(sines(term))
+        )
+        scale = jnp.log(self.variance) + jnp.log(lengths).sum()
+        return scale + self.log_density(square, rank).ravel()
+
+    def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
+        shortest = jnp.stack([3 / (sine.size * sine.spacing) for sine in sines(term)])
+        longest = jnp.maximum(jnp.stack([extent[sine.index] for sine in sines(term)]), shortest)
+        lengths = longest * (shortest / longest) ** roughness
+        return {"lengthscale": per_axis(lengths), "variance": jnp.ones(())}
+
+    def mass_above(self, cutoffs: Array) -> Array:
+        """The share of the variance outside the box |ωₐℓₐ| < cutoffs[a]."""
+        nodes, weights = self.mixture()
+        beyond = special.erfc(cutoffs[:, None] * jnp.sqrt(nodes / 2)[None, :])
+        return weights @ functools.reduce(lambda a, b: a + b - a * b, beyond)
+
+    def remainder(self, term: Basis) -> Array:
+        top = jnp.stack([(sine.size + 0.5) * sine.spacing for sine in sines(term)])
+        return self.variance * self.mass_above(top * self._lengthscales(term))
+
+    def shortfall(self, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
+        depths = [_depth(sine, sites.column(sine.index), low, high) for sine in sines(term)]
+
+        def restored() -> Array:
+            squares = [
+                factor._replace(band=factor.band._replace(values=factor.band.values**2))
+                for factor in sites.features(term)
+            ]
+            variances = jnp.exp(self.log_variance(term)).reshape(shape_of(term))
+            lacking = self.variance - self.remainder(term) - sites.total([Form(variances, squares)])
+            return functools.reduce(jnp.maximum, depths) ** 4 * jnp.maximum(lacking, 0)
+
+        beyond = functools.reduce(jnp.logical_or, [(depth > 0).any() for depth in depths])
+        return jax.lax.cond(beyond, restored, lambda: jnp.zeros(sites.shape))
+
+
+def _depth(sine: Sine, x: Array, low: Array, high: Array) -> Array:
+    """0 within the data's range, rising to 1 at the edge of the box and staying there."""
+    first, last = low[sine.index], high[sine.index]
+    distance = jnp.maximum(jnp.maximum(first - x, x - last), 0)
+    margin = jnp.where(x < first, first - sine.low, sine.high - last)
+    return distance / jnp.where(distance > 0, jnp.maximum(margin, distance), 1)
+
+
+class Matern(Spectral):
+    """The Matérn process, whose functions have ⌈ν⌉ - 1 derivatives.
+
+    Args:
+        nu: The smoothness ν, always held fixed.
+        lengthscale: One for all axes, or one for each. Left out, one for each is learned.
+        variance: The variance of the function at a point. Left out, it is learned.
+    """
+
+    nu: Array
+
+    def __init__(self, nu: Any = 2.5, lengthscale: Any = None, variance: Any = None) -> None:
+        self.nu = as_positive(nu, "nu", rank=0)
+        self.lengthscale = as_hyperparameter(lengthscale, "lengthscale", rank=1)
+        self.variance = as_hyperparameter(variance, "variance")
+
+    def log_density(self, square: Array, dimensions: int) -> Array:
+        # Rasmussen and Williams (2006), equation 4.15, in angular frequency.
+        half = dimensions / 2
+        gammas = special.gammaln(self.nu + half) - special.gammaln(self.nu)
+        constant = gammas + half * jnp.log(2 * math.pi / self.nu)
+        return constant - (self.nu + half) * jnp.log1p(square / (2 * self.nu))
+
+    def mixture(self) -> tuple[Array, Array]:
+        # The spectrum is Student-t, so g is Gamma(ν, ν): the trapezoid rule in log g.
+        log_nodes = np.linspace(-50, 6, 128) / jnp.sqrt(jnp.maximum(self.nu, 1))
+        return jnp.exp(log_nodes), jax.nn.softmax(self.nu * (log_nodes - jnp.exp(log_nodes)))
+
+
+class SquaredExponential(Spectral):
+    """The process with kernel variance · exp(-r²/2ℓ²), whose functions are infinitely smooth.
+
+    Args:
+        lengthscale: ℓ: one for all axes, or one for each. Left out, one for each is learned.
+        variance: The variance of the function at a point. Left out, it is learned.
+    """
+
+    def __init__(self, lengthscale: Any = None, variance: Any = None) -> None:
+        self.lengthscale = as_hyperparameter(lengthscale, "lengthscale", rank=1)
+        self.variance = as_hyperparameter(variance, "variance")
+
+    def log_density(self, square: Array, dimensions: int) -> Array:
+        return 0.5 * (dimensions * math.log(2 * math.pi) - square)
+
+    def mixture(self) -> tuple[Array, Array]:
+        return jnp.ones(1), jnp.ones(1)
