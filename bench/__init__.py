@@ -1,0 +1,1 @@
+"""Benchmarks of jbayes beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,61 @@
+"""Settings and fixtures for all tests. They run with x64 off, as most users' programs do."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+os.environ["TQDM_DISABLE"] = "1"
+os.environ["MPLBACKEND"] = "agg"
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+DATA = Path(os.environ.get("JBAYES_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which are not part of the project."""
+    if not DATA.is_dir():
+        reason = f"no data sets at {DATA}; set JBAYES_DATA"
+        (pytest.fail if os.environ.get("JBAYES_REQUIRE_DATA") else pytest.skip)(reason)
+    return DATA
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64():
+    """Turns x64 on, as a user must for jit, vmap and grad."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that yields the names of the functions compiled inside it."""
+
+    @contextlib.contextmanager
+    def record():
+        names = []
+
+        def listen(event, duration, **details):
+            if event.endswith("backend_compile_duration"):
+                names.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return record
