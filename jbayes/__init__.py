@@ -1,5 +1,8 @@
 """Bayesian basis regression on JAX, with exact predictive variance on very dense grids."""
 
+import importlib as _importlib
+import typing as _typing
+
 from jbayes import basis, prior
 from jbayes._foundation.distributions import Distribution
 from jbayes._foundation.errors import (
@@ -36,3 +39,12 @@ __all__ = [
     "prior",
     "summarize",
 ]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    # These load on first use, so that regression alone starts quickly.
+    if name in ("conjugate", "gwas", "hierarchical"):
+        return _importlib.import_module(f"jbayes.{name}")
+    if name == "sample":
+        return _importlib.import_module("jbayes._sampling").sample
+    raise AttributeError(f"module 'jbayes' has no attribute {name!r}")

@@ -113,18 +113,13 @@ def reduce(problem: Problem, model: Model) -> Reduced:
     """Project the flat features out of the others."""
     flat, proper = (np.flatnonzero(mask) for mask in model.directions())
     kept = np.append(proper, model.basis.size)
-    gram, root = (
-        problem.gram[kept][:, kept],
-        None if problem.root is None else problem.root[:, kept],
-    )
-    if problem.root is None and len(flat):
-        lower = jnp.linalg.cholesky(problem.gram[flat][:, flat])
-        shared = solve_triangular(lower, problem.gram[flat][:, kept], lower=True)
-        gram = gram - shared.T @ shared
-    elif problem.root is not None and len(flat):
-        span = jnp.linalg.qr(problem.root[:, flat])[0]
-        root = root - span @ (span.T @ root)
-    return Reduced(gram, root)
+    gram = problem.gram[kept][:, kept]
+    if problem.root is not None:
+        span, root = jnp.linalg.qr(problem.root[:, flat])[0], problem.root[:, kept]
+        return Reduced(gram, root - span @ (span.T @ root))
+    lower = jnp.linalg.cholesky(problem.gram[flat][:, flat])
+    shared = solve_triangular(lower, problem.gram[flat][:, kept], lower=True)
+    return Reduced(gram - shared.T @ shared, None)
 
 
 class Slope(NamedTuple):

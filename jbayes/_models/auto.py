@@ -95,7 +95,7 @@ def _judge(
     residuals = sample.y - np.asarray(mean_at(belief.model.basis, belief.mean, Sites((sample.X,))))
     unexplained = float(np.average(residuals**2, weights=sample.weight))
     noise = float(belief.model.noise)
-    latent = max(noise, unexplained) * float(belief.effective_size) / sample.count
+    latent = max(noise, unexplained) * float(belief.effective_size) / sample.total
     precision, verdicts = Precision(noise, latent, _NEGLIGIBLE * spread), {}
     for number, plan in plans.items():
         need = sizing.assess(plan, cast(Spectral, belief.model.priors[number]), sample, precision)

@@ -18,7 +18,7 @@ class Sample(NamedTuple):
     weight: np.ndarray
     X: np.ndarray
     y: np.ndarray
-    count: float  # the total weight of all the rows that these stand for
+    total: float  # the total weight of all the rows that these stand for
 
     @classmethod
     def of(cls, rows: Rows, observed: np.ndarray) -> "Sample":
@@ -51,7 +51,7 @@ def crowding(sample: Sample, points: np.ndarray) -> float:
     """The weight of the other rows in a typical row's unit cell."""
     weight = sample.weight
     others = _pair_sum(_cells(points), weight) - weight @ np.minimum(weight, 1)
-    return others * sample.count / weight.sum() ** 2
+    return others * sample.total / weight.sum() ** 2
 
 
 def pattern_scale(points: np.ndarray, residuals: np.ndarray, coarsest: float) -> float | None:

@@ -100,6 +100,7 @@ def _scan(
         return window, (scores[best], [value[best] for value in values])
 
     reach = math.log(1e30 if reduced.root is not None else 1e14)
+    window: Array
     if amplitude:
         window = jnp.array([math.log(1e-6), reach])
     elif noise:

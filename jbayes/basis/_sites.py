@@ -140,7 +140,9 @@ def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
         left, right = _halves(bands)
         return column_sums(left * (tensor.reshape(len(left), -1) @ right))
     strides = [math.prod(tensor.shape[k + 1 :]) for k in range(tensor.ndim)]
-    corner = sum(start * stride for start, stride in zip(_starts(bands), strides, strict=True))
+    corner: Array = sum(
+        start * stride for start, stride in zip(_starts(bands), strides, strict=True)
+    )
     steps = [np.arange(len(b.values)) * stride for b, stride in zip(bands, strides, strict=True)]
     window = functools.reduce(np.add.outer, steps).astype(np.int32).reshape(-1, 1)
     entries = tensor.ravel().at[window + corner[None, :]]
