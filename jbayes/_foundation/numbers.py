@@ -61,7 +61,7 @@ def as_numeric(value: Any, name: str) -> Array:
     elif isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
     elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        value = value.values  # pandas gives zoned times as UTC here, and as objects otherwise
+        value = value.to_numpy(dtype=value.dtype.base)  # zoned pandas times, as UTC
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:

@@ -17,7 +17,7 @@ from jbayes.basis._base import spans
 from jbayes.basis._sites import column_sums
 
 # How many rounding errors the entries of a Gram matrix and of its factor are allowed to collect.
-_SAFETY = 4
+_SAFETY = 8
 # Flat features count as dependent when even QR would leave fewer than three digits.
 DEPENDENT = 1e-3
 

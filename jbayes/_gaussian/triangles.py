@@ -41,7 +41,8 @@ def invert(lower: Array, *, exact: bool) -> Array:
     """
     size, half = len(lower), len(lower) // 2
     if exact or size <= _DIRECT_INVERSE:
-        return solve_triangular(lower, jnp.eye(size), lower=True)
+        # Solving XL = I, and not LX = I, is what makes X accurate as a map of vectors.
+        return jax.lax.linalg.triangular_solve(lower, jnp.eye(size), left_side=False, lower=True)
     top, bottom = invert(lower[:half, :half], exact=False), invert(lower[half:, half:], exact=False)
     corner = -bottom @ (lower[half:, :half] @ top)
     return jnp.block([[top, jnp.zeros((half, size - half))], [corner, bottom]])

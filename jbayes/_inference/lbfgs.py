@@ -20,8 +20,10 @@ _MOST_EVALUATIONS = 400
 _MOST_TRIALS = 16
 # No coordinate moves further than this in a first trial. They are logarithms.
 _LONGEST_STEP = 3.0
-# A line search that rounding has stalled still counts as converged this close to the optimum.
+# A search that rounding has stalled still counts as converged this close to the optimum.
 _CLOSE_ENOUGH = 1e-3
+# Once the expected gain is below this, so many evaluations without lowering it mean a stall.
+_NEARLY_THERE, _MOST_IDLE = 1e-7, 4
 
 
 class Minimum(NamedTuple):
@@ -57,6 +59,8 @@ class _State(NamedTuple):
     bracket: _Bracket
     frame: Array  # the columns are steps along which the guessed Hessian is the identity
     evaluations: Array
+    least_gain: Array
+    idle: Array
 
 
 def _select(condition: Array, yes: Any, no: Any) -> Any:
@@ -98,7 +102,8 @@ def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: 
         too_long = ~((decreased | level) & jnp.isfinite(slope))
         accepted = first | (~too_long & (slope >= 0.9 * base.slope))
 
-        descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
+        with jax.numpy_dtype_promotion("standard"):  # optax mixes widths of integers
+            descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
         direction = -jnp.where(first, gradient, descent)
         moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
         step = jnp.minimum(1, _LONGEST_STEP / jnp.abs(frame @ direction).max())
@@ -107,15 +112,21 @@ def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: 
             (moved, _Bracket(step, zero, zero + jnp.inf, count)),
             (base, _narrow(bracket, base, value, too_long)),
         )
-        return _State(base, bracket, frame, state.evaluations + 1)
+        gain = -base.slope / 2
+        idle = jnp.where((gain >= state.least_gain) & (gain < _NEARLY_THERE), state.idle + 1, 0)
+        least_gain = jnp.minimum(gain, state.least_gain)
+        return _State(base, bracket, frame, state.evaluations + 1, least_gain, idle)
 
     def unfinished(state: _State) -> Array:
         hopeful = (state.bracket.trials < _MOST_TRIALS) & (state.evaluations < _MOST_EVALUATIONS)
+        hopeful &= state.idle < _MOST_IDLE
         return (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
 
     origin = jnp.zeros(size)
     base = _Base(start, zero, origin, zero, lbfgs.init(origin), origin)
-    state = _State(base, _Bracket(zero, zero, zero, count), jnp.eye(size), count)
+    state = _State(
+        base, _Bracket(zero, zero, zero, count), jnp.eye(size), count, zero + jnp.inf, count
+    )
     state = jax.lax.while_loop(unfinished, advance, state)
     near = jnp.abs(state.base.slope) <= 2 * jnp.maximum(tolerance, _CLOSE_ENOUGH)
     return Minimum(state.base.point, near & jnp.isfinite(state.base.value), state.evaluations)

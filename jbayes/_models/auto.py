@@ -107,23 +107,23 @@ def _judge(
             )
         if scale is not None:
             top = np.maximum(2 * np.pi / (scale * extent), 1.5 * plan.top)
-            lengthscale = np.minimum(need.lengthscale, 4 * scale * extent)
+            lengthscale = np.minimum(need.lengthscale, 1.5 * scale * extent)
             need = Need(lengthscale, np.maximum(top, need.top), need.error)
         verdicts[number] = _Verdict(need, scale is not None)
     return verdicts
 
 
-def _restart(spec: Model, belief: Belief, verdicts: dict[int, _Verdict]) -> Model:
+def _restart(spec: Model, belief: Belief, verdicts: dict[int, _Verdict], spread: float) -> Model:
     """`spec`, with each search starting from what the last fit learned."""
     priors, noise = list(belief.model.priors), np.asarray(belief.model.noise)
     for number, (need, patterned) in verdicts.items():
         if patterned:
-            variance = np.maximum(np.asarray(cast(Spectral, priors[number]).variance), noise)
+            variance = np.asarray(spread)
             priors[number] = replace(
                 priors[number], lengthscale=need.lengthscale, variance=variance
             )
     # A noise that has collapsed towards zero would feel no slope to bring it back.
-    noise = np.maximum(noise, 0.01 * np.asarray(belief.mean_square))
+    noise = np.maximum(noise, 0.1 * np.asarray(belief.mean_square))
     free = spec.priors, spec.noise
     values = values_of(free, (tuple(priors), noise))
     starts = [
@@ -215,7 +215,7 @@ def fit_auto(rows: Rows, basis: Basis, prior: Any, noise_variance: Any, columns:
             plans |= changes
             # At an unchanged first size, a fresh scan reuses the compiled search.
             if resized or any(node.initial is not None for node in unknowns(spec)):
-                spec = _restart(spec, belief, verdicts)
+                spec = _restart(spec, belief, verdicts, spread)
             spec = spec._replace(basis=sized())
     _warn_if_unresolved(plans, verdicts)
     return belief

@@ -15,7 +15,7 @@ from jbayes._gaussian.gather import Rows, gather, root_is_cheap
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
 from jbayes._models import diagnose
-from jbayes._models.solve import SETTLED, solve
+from jbayes._models.solve import solve
 from jbayes.basis._base import Basis, constant_term, side_by_side
 from jbayes.basis._polynomial import Linear
 from jbayes.prior import Flat
@@ -24,6 +24,8 @@ from jbayes.prior import Flat
 _SAMPLE = 4096
 # Up to this size QR costs too little to try the Gram matrix first.
 _ALWAYS_EXACT = 48
+# Up to this size a search can afford to polish its optimum to rounding error.
+_CHEAP_STEPS = 256
 
 
 def middle(rows: Rows, basis: Basis) -> tuple[Array | None, Array]:
@@ -63,12 +65,14 @@ def estimate(
     regather: Callable[[], Summary] | None,
     *,
     tolerance: float = TOLERANCE,
-    settled: float = SETTLED,
+    settled: float | None = None,
 ) -> Belief:
     """The posterior: from the Gram matrix, and again from its root if that lost digits.
 
     `regather` rereads the rows for a root, if the summary has none and the rows are at hand.
+    The search stops when it expects to gain less than `settled` in log evidence.
     """
+    settled = settled or (1e-14 if spec.basis.size <= _CHEAP_STEPS else 1e-8)
     diagnose.check_data(summary, spec, columns)
     with_root = functools.cache(regather) if regather and summary.root is None else lambda: summary
 

@@ -24,10 +24,12 @@ _FIRST_SIZE = {1: 64, 2: 24, 3: 8}
 MOST_FUNCTIONS = 4096
 # Room between the data and the box's edge, in lengthscales: what is asked for, and what will do.
 _MARGIN, _LEAST_MARGIN = 2.0, 1.5
+# A lengthscale beyond this many times the data's range gains nothing from more room.
+_LONGEST = 3.0
 # Top frequencies to consider, times the lengthscale.
 _CUTOFFS = np.geomspace(5, 5000, 50)
 # The squared error in the mean that truncation may cause, as a share of the latent variance.
-_TRUNCATION = 3e-4
+_TRUNCATION = 1e-3
 
 
 class Region(NamedTuple):
@@ -125,10 +127,14 @@ def assess(plan: Plan, prior: Spectral, sample: Sample, precision: Precision) ->
     return Need(lengthscale, _CUTOFFS[enough] / lengthscale, error(present))
 
 
+def _reach(plan: Plan, need: Need) -> np.ndarray:
+    return np.minimum(need.lengthscale, _LONGEST * plan.region.extent)
+
+
 def is_met(plan: Plan, need: Need) -> bool:
-    return bool(
-        (plan.top >= need.top).all() and (plan.margin >= _LEAST_MARGIN * need.lengthscale).all()
-    )
+    """Whether a plan has enough frequencies and enough room."""
+    roomy = plan.margin >= _LEAST_MARGIN * _reach(plan, need)
+    return bool((plan.top >= need.top).all() and roomy.all())
 
 
 def _round_sizes(wanted: np.ndarray, most: int) -> tuple[int, ...]:
@@ -141,15 +147,10 @@ def _round_sizes(wanted: np.ndarray, most: int) -> tuple[int, ...]:
 
 def revise(plan: Plan, need: Need, most: int) -> tuple[Plan, bool]:
     """The next plan, and whether the limit of `most` functions keeps it short of the need."""
-    extent, margin = plan.region.extent, _MARGIN * need.lengthscale
-    wanted = need.top * (extent + 2 * margin) / np.pi
-    if (wanted <= plan.sizes).all():
-        return plan._replace(margin=margin), False
-    sizes = _round_sizes(1.1 * wanted, most)
-    if (wanted <= sizes).all():
-        return Plan(plan.region, margin, sizes), False
-    # Short of functions, detail within the data matters more than room beyond it.
-    margin = np.minimum(need.lengthscale, np.sqrt(0.25 * extent * need.lengthscale))
-    return Plan(
-        plan.region, margin, _round_sizes(need.top * (extent + 2 * margin) / np.pi, most)
-    ), True
+    extent, reach = plan.region.extent, _reach(plan, need)
+    wanted = need.top * (extent + 2 * _MARGIN * reach) / np.pi
+    sizes = plan.sizes if (wanted <= plan.sizes).all() else _round_sizes(1.1 * wanted, most)
+    # Short of functions, give up room before detail; but the edge of the box must stay clear.
+    affordable = (np.pi * np.array(sizes) / need.top - extent) / 2
+    revised = Plan(plan.region, np.clip(0.99 * affordable, reach, _MARGIN * reach), sizes)
+    return revised, not is_met(revised, need)

@@ -17,8 +17,6 @@ from jbayes._inference.lbfgs import minimise
 from jbayes._inference.parameters import Shapes, Space, fill, log_hyperprior, unknowns
 from jbayes._models.start import starting_values
 
-# The search stops when it expects to gain less than this in log evidence.
-SETTLED = 1e-9
 # The least curvature assumed in any logarithm, which keeps first steps moderate.
 _LEAST_CURVATURE = 0.5
 

@@ -66,7 +66,8 @@ class Sine(OneColumn):
         # 2 sin a sin b = cos(a - b) - cos(a + b)
         summed, i, j = jnp.indices((2, self.size, self.size), dtype=jnp.int32).reshape(3, -1)
         index = jnp.where(summed == 1, i + j + 2, jnp.abs(i - j))
-        return Products(i, j, index, (1 - 2 * summed).astype(float))
+        # The rounding of a phase grows with its frequency.
+        return Products(i, j, index, (1 - 2 * summed).astype(float), 1 + self.size / 100)
 
     def product_band(self, X: Array) -> Band:
         u, density = self._phase(X)
