@@ -1,0 +1,12 @@
+"""Optional packages, imported on use."""
+
+import importlib
+from typing import Any
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say which of jbayes's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f'This needs {module}: pip install "jbayes[{extra}]".') from error

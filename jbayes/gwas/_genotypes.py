@@ -1,0 +1,175 @@
+"""A packed matrix of people by SNPs."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_numeric
+from jbayes._foundation.trees import Array
+from jbayes.gwas._packing import CALLS, DOSAGES, Format, block_size, in_parallel, pieces, scan
+from jbayes.gwas._variants import Variants, as_text, require_length
+
+# What scikit-allel, PLINK and bed-reader write for a missing call where there is no NaN.
+_MISSING_CODES = (-1, -9, -127)
+# Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
+_ROUNDING = 0.01
+
+
+def _sum_copies(form: Format, words: Array) -> Array:
+    """The number observed, and the sums and sums of squares of the first and second copy."""
+    totals = [0.0] * 5
+    for field in range(form.fields):
+        codes = ((words >> field * form.bits) & form.missing).astype(jnp.int32)
+        seen = codes != form.missing
+        copies = jnp.where(seen, codes, 0).astype(float) / form.one
+        first, second = jnp.minimum(copies, 1), jnp.maximum(copies - 1, 0)
+        parts = (seen.astype(float), first, second, first**2, second**2)
+        totals = [total + part for total, part in zip(totals, parts, strict=True)]
+    return jnp.stack([total @ jnp.ones(words.shape[1]) for total in totals], axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Genotypes:
+    """Genotypes of n people at p SNPs, at 2 bits for a call or 16 for an imputed dosage.
+
+    Make one with `read_plink`, `simulate` or `Genotypes.from_array`.
+
+    Attributes:
+        variants: the `name`, `chromosome`, `position`, `allele` and `other_allele` of each SNP.
+        samples: each person's ID, or None.
+        phenotype: the trait in the .fam file (0 for a control, 1 for a case, NaN if missing).
+    """
+
+    words: np.ndarray
+    form: Format
+    people: int
+    sums: np.ndarray  # (p, 5), from `_sum_copies`
+    variants: Variants
+    samples: np.ndarray | None = None
+    phenotype: np.ndarray | None = None
+
+    @classmethod
+    def from_array(
+        cls,
+        array: Any,
+        *,
+        name: Any = None,
+        chromosome: Any = None,
+        position: Any = None,
+        allele: Any = None,
+        other_allele: Any = None,
+        samples: Any = None,
+    ) -> "Genotypes":
+        """Pack an (n, p) array or frame of calls (0, 1, 2) or dosages, with NaN for missing.
+
+        A frame's column names and labelled index name the SNPs and the people.
+        """
+        values = np.asarray(as_numeric(array, "genotypes"))
+        if values.ndim != 2 or 0 in values.shape:
+            raise InputError(f"genotypes has shape {values.shape}, but must be (people, SNPs).")
+        people, snps = values.shape
+        if name is None and all(isinstance(c, str) for c in getattr(array, "columns", [None])):
+            name = list(array.columns)
+        labels = {"chromosome": chromosome, "allele": allele, "other_allele": other_allele}
+        variants = Variants.of(snps, name=name, position=position, **labels)
+        samples = row_labels(array) if samples is None else as_text(samples)
+        if samples is not None:
+            require_length(samples, "samples", people, "people")
+        form = _format_for(values)
+        return assemble(lambda run: _encode(values, run, form), form, people, variants, samples)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of people and of SNPs."""
+        return self.people, len(self.variants)
+
+    def __repr__(self) -> str:
+        kind = "calls" if self.form == CALLS else "dosages"
+        return f"Genotypes({self.people:,} people, {len(self.variants):,} SNPs, {kind})"
+
+    def codes(self, snps: Any) -> np.ndarray:
+        """The stored codes of some SNPs, with shape (snps, people)."""
+        return self.form.unpack(self.words[snps])[:, : self.people]
+
+    def read(self, snps: Any) -> np.ndarray:
+        """Copies of the counted allele at some SNPs, as (people, snps), with NaN for missing."""
+        codes = self.codes(_positions(snps, len(self.variants), "snps"))
+        return np.where(codes == self.form.missing, np.nan, codes / self.form.one).T
+
+    def subset(self, *, people: Any = slice(None), snps: Any = slice(None)) -> "Genotypes":
+        """A copy with only some people and SNPs, each given by indices, a mask or a slice."""
+        rows = _positions(people, self.people, "people")
+        columns = _positions(snps, len(self.variants), "snps")
+        if not (len(rows) and len(columns)):
+            raise InputError("The subset is empty; keep at least one person and one SNP.")
+        return assemble(
+            lambda run: self.codes(columns[run]).take(rows, axis=1),
+            self.form,
+            len(rows),
+            self.variants[columns],
+            *(None if known is None else known[rows] for known in (self.samples, self.phenotype)),
+        )
+
+
+def assemble(
+    encode: Callable[[slice], np.ndarray],
+    form: Format,
+    people: int,
+    variants: Variants,
+    samples: np.ndarray | None = None,
+    phenotype: np.ndarray | None = None,
+) -> Genotypes:
+    """Genotypes from a function that gives the codes of a run of SNPs, as (snps, people)."""
+    words = form.allocate(len(variants), people)
+    runs = pieces(len(variants), people)
+    in_parallel(lambda run: form.pack(encode(run), words[run]), runs, "packing genotypes")
+    sums = scan(_sum_copies, (form,), (), (words,), block_size(*words.shape))
+    return Genotypes(words, form, people, sums, variants, samples, phenotype)
+
+
+def as_genotypes(genotypes: Any) -> Genotypes:
+    """`genotypes`, packed if it is not already."""
+    return genotypes if isinstance(genotypes, Genotypes) else Genotypes.from_array(genotypes)
+
+
+def row_labels(table: Any) -> np.ndarray | None:
+    """The index of a pandas object, unless it only numbers the rows."""
+    index = getattr(table, "index", None)
+    if not hasattr(index, "get_level_values"):
+        return None
+    labels = table.index.get_level_values(-1)  # (family, person) pairs end with the person
+    return None if labels.name is None and labels.dtype.kind in "iu" else as_text(labels)
+
+
+def _positions(chosen: Any, count: int, name: str) -> np.ndarray:
+    if not isinstance(chosen, slice) and np.size(chosen) == 0:
+        return np.arange(0)
+    try:
+        return np.arange(count)[chosen if isinstance(chosen, slice) else np.ravel(chosen)]
+    except IndexError as error:
+        raise InputError(f"{name} must pick among {count} by index or mask: {error}.") from None
+
+
+def _format_for(values: np.ndarray) -> Format:
+    if values.dtype.kind == "f":
+        for run in pieces(*values.shape[::-1]):
+            if (np.floor(values[:, run]) < values[:, run]).any():
+                return DOSAGES
+    return CALLS
+
+
+def _encode(values: np.ndarray, run: slice, form: Format) -> np.ndarray:
+    copies = values[:, run].T.astype(np.float32, order="C")
+    outside = abs(copies - 1) > 1 + _ROUNDING
+    if outside.any() and (wrong := outside & ~np.isin(copies, _MISSING_CODES)).any():
+        snp, person = np.argwhere(wrong)[0]
+        raise InputError(
+            f"genotypes has {copies[snp, person]:g} in row {person}, column {run.start + snp}; "
+            "it must count alleles, from 0 to 2, with NaN for a missing call."
+        )
+    codes = np.rint(copies.clip(0, 2) * form.one)
+    return np.where(outside | np.isnan(copies), form.missing, codes).astype(np.uint16)

@@ -1,0 +1,120 @@
+"""Genotypes as fields of 32-bit words, a row of words for each SNP, and passes over those rows.
+
+Field k of word w holds person k × words + w, so one shift and one mask decode a run of consecutive
+people. A field of all ones is a missing value, and so is the padding after the last person.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbayes._foundation.blocks import _aligned, _in_threads, bucket
+from jbayes._foundation.device import on_cpu
+from jbayes._foundation.trees import Array
+
+# Rows are whole cache lines, so JAX adopts any run of them without a copy.
+_LINE = 16
+# Words in a block, which one thread takes, and in a chunk, which stays in that core's cache.
+_BLOCK, _CHUNK = 1 << 20, 1 << 13
+_THREADS = 8
+
+
+class Format(NamedTuple):
+    """The width of a field, and the code that stands for one copy of the allele."""
+
+    bits: int
+    one: int
+
+    @property
+    def fields(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def missing(self) -> int:
+        return (1 << self.bits) - 1
+
+    def allocate(self, snps: int, people: int) -> np.ndarray:
+        """Rows for that many SNPs and people, not yet filled."""
+        words = -(-people // (self.fields * _LINE)) * _LINE
+        return _aligned((snps, words // 2)).view(np.uint32)
+
+    def pack(self, codes: np.ndarray, rows: np.ndarray) -> None:
+        """Fill `rows` with `codes`, of shape (snps, people)."""
+        snps, words = rows.shape
+        padded = np.full((snps, self.fields * words), self.missing, dtype=codes.dtype)
+        padded[:, : codes.shape[1]] = codes
+        rows[...] = 0
+        for field, part in enumerate(np.split(padded, self.fields, axis=1)):
+            rows |= part.astype(np.uint32) << field * self.bits
+
+    def unpack(self, rows: Array) -> Array:
+        """The codes in `rows`, padding included, with shape (snps, fields × words)."""
+        shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[None, :, None]
+        codes = (rows[:, None, :] >> shifts) & self.missing
+        return codes.reshape(len(rows), self.fields * rows.shape[1]).astype(np.int32)
+
+    def spread(self, values: np.ndarray, words: int) -> np.ndarray:
+        """Values for each person, along the first axis, with zeros for the padding."""
+        padded = np.zeros((self.fields * words, *values.shape[1:]), values.dtype)
+        padded[: len(values)] = values
+        return padded
+
+
+CALLS = Format(bits=2, one=1)
+DOSAGES = Format(bits=16, one=1 << 14)
+
+
+def _power_of_two_within(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def pieces(snps: int, people: int) -> list[slice]:
+    """Runs of SNPs that are short enough to be decoded on the host."""
+    size = max(1, _BLOCK // people)
+    return [slice(start, min(start + size, snps)) for start in range(0, snps, size)]
+
+
+def block_size(snps: int, words: int) -> int:
+    """The number of SNPs in each block of a pass."""
+    return bucket(snps, _power_of_two_within(_BLOCK // words))
+
+
+def in_parallel(function: Callable[[Any], Any], items: Any, task: str) -> list[Any]:
+    """`map` on several threads, with a progress bar if it takes long."""
+    if len(items) == 1:
+        with jax.enable_x64(True):
+            return [function(items[0])]
+    return list(_in_threads(function, items, task, _THREADS))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _by_chunk(kernel: Callable[..., Array], static: tuple, shared: tuple, rows: tuple) -> Array:
+    snps, words = rows[0].shape
+    chunk = min(snps, _power_of_two_within(_CHUNK // words)) if on_cpu() else snps
+    chunks = tuple(row.reshape(-1, chunk, *row.shape[1:]) for row in rows)
+    found = jax.lax.map(lambda parts: kernel(*static, *shared, *parts), chunks)
+    return found.reshape(snps, *found.shape[2:])
+
+
+def scan(
+    kernel: Callable[..., Array], static: tuple, shared: tuple, rows: tuple, size: int
+) -> np.ndarray:
+    """`kernel(*static, *shared, *rows)` over all SNPs, `size` at a time. Words lead `rows`."""
+
+    def run(start: int) -> np.ndarray:
+        block = tuple(row[start : start + size] for row in rows)
+        held = len(block[0])
+        if held < size:
+            block = tuple(_extend(part, size) for part in block)
+        return np.asarray(_by_chunk(kernel, static, shared, block))[:held]
+
+    return np.concatenate(in_parallel(run, range(0, max(len(rows[0]), 1), size), "scanning SNPs"))
+
+
+def _extend(part: np.ndarray, size: int) -> np.ndarray:
+    whole = np.zeros((size, *part.shape[1:]), part.dtype)
+    whole[: len(part)] = part
+    return whole

@@ -1,0 +1,158 @@
+"""The search for a mode: start from zero, and admit a term only when its score beats its rate.
+
+That rule is what fixes the error rate. Under a heavy-tailed prior the global mode holds far more
+false positives, so no step here may bypass it: no warm starts, no swaps, no jumps.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes.gwas._climb import TIE, Active, Point, climb
+from jbayes.gwas._null import COLLINEAR, Basis, Null
+from jbayes.gwas._packing import pieces
+from jbayes.gwas._priors import SparsePrior
+from jbayes.gwas._rates import Rates
+from jbayes.gwas._terms import Terms
+
+# The most candidates decoded at a time, and the most numbers that they may fill.
+_BATCH, _BATCH_FLOATS = 256, 1 << 24
+_MOST_ROUNDS = 1000
+
+
+class Candidates(NamedTuple):
+    """Decoded terms that may enter. Those of one `group` are codings of one SNP."""
+
+    term: np.ndarray
+    group: np.ndarray
+    rate: np.ndarray
+    column: np.ndarray
+
+    def join(self, other: "Candidates") -> "Candidates":
+        return Candidates(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Problem(NamedTuple):
+    """All that the runs share."""
+
+    terms: Terms
+    null: Null
+    rates: Rates
+    prior: SparsePrior
+    scores: np.ndarray  # at the null
+
+
+class Search:
+    """One run. `order` ranks the SNPs for entry; without it the strongest goes first.
+
+    Terms from `codings × snps` on are interactions, each in a group of its own.
+    """
+
+    def __init__(
+        self, problem: Problem, order: np.ndarray | None, tick: Callable[[], None]
+    ) -> None:
+        self._terms, self._null, self._rates, self._prior, self._scores = problem
+        self._order, self._tick = order, tick
+        self._scanned = self._null.residual
+        self._batch = max(1, min(_BATCH, _BATCH_FLOATS // len(self._scanned)))
+        self.point = self._null.point
+        self.pairs = np.empty((0, 2), dtype=int)
+        self.pair_moments = np.empty((0, 2))
+
+    def run(self, pairs: Candidates | None = None) -> None:
+        """Admit terms until a pass over all SNPs finds no more."""
+        for _ in range(_MOST_ROUNDS):
+            terms = self._violators()
+            found = Candidates(
+                terms, terms % self._terms.snps, self._rates(terms), self._terms.columns(terms)
+            )
+            if not self._absorb(found if pairs is None else found.join(pairs)):
+                return
+        self.point = self.point._replace(converged=False)
+
+    def add_interactions(self) -> None:
+        """Go on from a mode, with the products of its terms as further candidates."""
+        active, likelihood = self.point.active, self._null.likelihood
+        columns = active.sign[:, None] * active.column
+        if len(columns) < 2:
+            return
+        # Judged against a full fit of the main effects, what shrinkage left of them cannot count.
+        basis = Basis.of(np.concatenate([likelihood.basis[1:], columns]).T).rows
+        null = Null(likelihood._replace(basis=basis))
+        pairs = np.array(list(itertools.combinations(np.argsort(active.term), 2)))
+        found = []
+        for run in pieces(len(pairs), columns.shape[1]):
+            product = columns[pairs[run, 0]] * columns[pairs[run, 1]]
+            moments = np.stack([product.mean(1), np.sqrt(product.var(1) + COLLINEAR**2)], axis=1)
+            product = (product - moments[:, :1]) / moments[:, 1:]
+            rate = self._rates.of_columns(null, product)
+            kept = abs(product @ null.residual) > rate
+            found.append((active.term[pairs[run][kept]], moments[kept], rate[kept], product[kept]))
+        self.pairs, self.pair_moments, rate, product = map(np.concatenate, zip(*found, strict=True))
+        terms = self._scores.size + np.arange(len(rate))
+        self.run(Candidates(terms, terms, rate, product))
+
+    @property
+    def _residual(self) -> np.ndarray:
+        return self._null.likelihood.y - self.point.mean
+
+    @property
+    def _taken(self) -> np.ndarray:
+        """The groups that have a term in the model."""
+        terms = self.point.active.term
+        return np.where(terms < self._scores.size, terms % self._terms.snps, terms)
+
+    def _suspects(self) -> tuple[np.ndarray, np.ndarray]:
+        """The terms whose scores are above the floor, and the magnitudes of those scores."""
+        residual, floor = self._residual, self._rates.floor
+        # No score has moved further than this since the last pass (Cauchy–Schwarz).
+        drift = len(residual) ** 0.5 * np.linalg.norm(residual - self._scanned)
+        snps = np.flatnonzero((abs(self._scores) > floor - drift).any(axis=0))
+        if 8 * len(snps) > self._terms.snps and drift > 0:
+            self._scores, self._scanned, drift = self._terms.scores(residual), residual, 0
+            snps = np.flatnonzero((abs(self._scores) > floor).any(axis=0))
+        snps = snps[~np.isin(snps, self._taken)]
+        sizes = abs(self._terms.scores(residual, snps) if drift else self._scores[:, snps])
+        codings, places = np.nonzero(sizes > floor[:, snps])
+        return codings * self._terms.snps + snps[places], sizes[codings, places]
+
+    def _violators(self) -> np.ndarray:
+        """The next batch of terms that pass the entry rule."""
+        terms, sizes = self._suspects()
+        first = self._ranking(terms % self._terms.snps, sizes / self._rates.floor.ravel()[terms])
+        for start in range(0, len(terms), self._batch):
+            batch = first[start : start + self._batch]
+            passed = sizes[batch] > (1 + TIE) * self._rates(terms[batch])
+            if passed.any():
+                return terms[batch[passed]]
+        return terms[:0]
+
+    def _ranking(self, groups: np.ndarray, strength: np.ndarray) -> np.ndarray:
+        # Rounding sends duplicate SNPs, and codings that coincide, to the earlier one.
+        keys = [-np.round(strength, 9)]
+        if self._order is not None:
+            keys.append(self._order[groups % len(self._order)])
+        return np.lexsort(keys)
+
+    def _absorb(self, candidates: Candidates) -> bool:
+        """Admit candidates until none passes. Returns whether any did."""
+        for admitted in range(_MOST_ROUNDS):
+            score = candidates.column @ self._residual
+            strength = abs(score) / candidates.rate
+            able = np.flatnonzero((strength > 1 + TIE) & ~np.isin(candidates.group, self._taken))
+            if not able.size:
+                return admitted > 0
+            able = able[self._ranking(candidates.group[able], strength[able])]
+            best_coding = np.sort(np.unique(candidates.group[able], return_index=True)[1])
+            # Under a concave penalty, proxies that entered together would all stay.
+            chosen = able[best_coding] if self._prior.convex else able[:1]
+            sign = np.sign(score[chosen])
+            term, _, rate, column = (field[chosen] for field in candidates)
+            active = self.point.active.join(
+                Active(term, sign, rate, 0 * rate, sign[:, None] * column)
+            )
+            self.point = climb(self._null.likelihood, self._prior, self.point.nuisance, active)
+            self._tick()
+        return True
