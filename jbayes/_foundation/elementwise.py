@@ -1,0 +1,43 @@
+"""Formulas written once for NumPy and for JAX."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.trees import Array, is_traced
+
+# Below this many elements NumPy has finished before XLA has compiled.
+_WORTH_COMPILING = 200_000
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Broadcast the arguments of a formula, and compile it only for large or traced ones."""
+    compiled = jax.jit(lambda *arrays: function(*jnp.broadcast_arrays(*arrays)))
+
+    @functools.wraps(function)
+    def call(*arrays: Array) -> Any:
+        size = math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
+        if is_traced(arrays) or size > _WORTH_COMPILING:
+            return compiled(*arrays)
+        with np.errstate(all="ignore"):
+            return function(*np.broadcast_arrays(*map(np.asarray, arrays)))
+
+    return call
+
+
+def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape to which named arguments broadcast."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise InputError(
+            f"These shapes do not broadcast together: {listed}. Give one value for all units, or "
+            "one for each."
+        ) from None

@@ -1,0 +1,46 @@
+"""Predictions that mix over draws of the hyperparameters."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import numpy as np
+
+from jbayes._foundation.components import Components
+from jbayes._foundation.skewed import Skewed
+from jbayes._foundation.trees import Array
+
+# Each component is a whole distribution, so this many leave far less Monte Carlo error in a
+# quantile than several thousand plain draws do.
+MOST_COMPONENTS = 512
+
+
+def spaced(count: int) -> np.ndarray:
+    """Which of `count` draws to use as components."""
+    return np.linspace(0, count, min(count, MOST_COMPONENTS), endpoint=False).astype(int)
+
+
+class Mixture(Skewed):
+    """An equal mixture, with a component for each draw of the hyperparameters.
+
+    The mean and variance use every draw. Probabilities, quantiles and intervals use up to 512
+    evenly spaced draws, whose components are made on demand, for a block of elements at a time.
+    """
+
+    _mean: Array
+    _variance: Array
+    _components: Callable[[np.ndarray], Components] = eqx.field(static=True, repr=False)
+    _cells_at_once: int = eqx.field(static=True, repr=False, default=256)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._mean.shape
+
+    @property
+    def _block(self) -> int:
+        return self._cells_at_once
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self._mean, self._variance
+
+    def _cells(self, cells: np.ndarray) -> Components:
+        return self._components(cells)

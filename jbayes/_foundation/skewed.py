@@ -1,0 +1,115 @@
+"""Distributions that need not be symmetric, whose intervals must be searched for."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jbayes._foundation.blocks import _in_threads
+from jbayes._foundation.distributions import _as_probability
+from jbayes._foundation.numbers import as_float
+from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.trees import Array, is_traced
+
+_MOST_THREADS = 8
+
+
+class Skewed(eqx.Module):
+    """The methods of `jb.Distribution`, element by element, for families of any shape.
+
+    Tail areas come from SciPy, whose incomplete beta and gamma functions stay accurate for huge
+    counts. They work under `jit` and `vmap`, but have no derivatives.
+    """
+
+    @abc.abstractmethod
+    def _moments(self) -> tuple[Array, Array]:
+        """The mean and the variance."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `mean`."""
+
+    @abc.abstractmethod
+    def _cells(self, cells: np.ndarray) -> Any:
+        """The elements at some flat positions, as an object with NumPy methods.
+
+        Those are `tail(value, upper)`, `log_density(value)`, `quantile(p)` and `interval(mass)`.
+        """
+
+    @property
+    def _block(self) -> int:
+        """How many elements to work on at a time."""
+        return 1 << 15
+
+    @property
+    def mean(self) -> Array:
+        """The mean of each element."""
+        return in_float64(self._moments)()[0]
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each element."""
+        return in_float64(self._moments)()[1]
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each element."""
+        return self.variance**0.5
+
+    def cdf(self, value: Any) -> Array:
+        """The probability of `value` or less."""
+        return _on_host(self, lambda d, x: [d.tail(x, False)], as_float(value, "value"))[0]
+
+    def sf(self, value: Any) -> Array:
+        """The probability of exceeding `value`, accurate far into the tail."""
+        return _on_host(self, lambda d, x: [d.tail(x, True)], as_float(value, "value"))[0]
+
+    def log_prob(self, value: Any) -> Array:
+        """The log density at `value`."""
+        return _on_host(self, lambda d, x: [d.log_density(x)], as_float(value, "value"))[0]
+
+    def quantile(self, p: Any) -> Array:
+        """The value below which probability `p` lies."""
+        return _on_host(self, lambda d, p: [d.quantile(p)], _as_probability(p, "p"))[0]
+
+    def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
+        """The ends of the highest-density interval that holds probability `mass`."""
+        low, high = _on_host(self, lambda d, m: d.interval(m), _as_probability(mass, "mass"), 2)
+        return low, high
+
+
+def take(shape: tuple[int, ...], cells: np.ndarray, *arrays: Array) -> list[np.ndarray]:
+    """The entries at flat positions of arrays that broadcast to `shape`."""
+    index = np.unravel_index(cells, shape or (1,))
+    return [np.broadcast_to(np.asarray(array), shape or (1,))[index] for array in arrays]
+
+
+@in_float64
+def _on_host(
+    distribution: Skewed, method: Callable[..., Any], argument: Array, outputs: int = 1
+) -> list[Array]:
+    shape = np.broadcast_shapes(distribution.shape, argument.shape)
+
+    def compute(distribution: Skewed, argument: Array) -> list[np.ndarray]:
+        positions = np.arange(np.prod(distribution.shape, dtype=int)).reshape(distribution.shape)
+        cells, values = (np.broadcast_to(a, shape).ravel() for a in (positions, argument))
+        results, block = np.empty((outputs, len(cells))), distribution._block
+
+        def store(start: int) -> None:
+            part = slice(start, start + block)
+            with np.errstate(all="ignore"):
+                results[:, part] = method(distribution._cells(cells[part]), values[part])
+
+        list(_in_threads(store, range(0, len(cells), block), "probabilities", _MOST_THREADS))
+        return [result.reshape(shape) for result in results]
+
+    if not is_traced(distribution, argument):
+        return compute(distribution, argument)
+    wanted = [jax.ShapeDtypeStruct(shape, float)] * outputs
+    return for_caller(
+        jax.pure_callback(compute, wanted, distribution, argument, vmap_method="sequential")
+    )

@@ -1,0 +1,126 @@
+"""Posterior draws by name, with their diagnostics."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.precision import for_caller
+from jbayes._foundation.trees import Array, is_traced
+from jbayes._inference import diagnostics
+from jbayes._inference.nuts import Chains
+
+_WORST_R_HAT = 1.01
+_LEAST_ESS_PER_CHAIN = 100
+_MOST_ROWS = 10
+
+
+def as_seed(key: Any) -> np.random.SeedSequence:
+    """The source of all of a run's random numbers, from a JAX key or a whole number."""
+    if is_traced(key):
+        raise InputError("Sampling compiles itself, so call it outside jit and vmap.")
+    if isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        words = np.asarray(jax.random.key_data(key)) if key.ndim == 0 else np.zeros(0)
+    else:
+        words = np.asarray(key)
+    raw = words.dtype == np.uint32 and words.ndim == 1
+    if not raw and not (words.ndim == 0 and words.dtype.kind in "iu" and words >= 0):
+        raise InputError("key must be one random key, such as jax.random.key(0), or a seed.")
+    return np.random.SeedSequence(words.tolist() if raw else list(divmod(int(words), 1 << 32)))
+
+
+def complaint(run: Chains) -> str | None:
+    """What is wrong with a run, in plain words.
+
+    Only the hyperparameters need checking, as everything else is drawn exactly, given them.
+    """
+    chains, draws, size = run.point.shape
+    if not size:
+        return None
+    faults = []
+    if count := int(run.diverging.sum()):
+        faults.append(
+            f"{count} of {chains * draws} draws diverged even with the smallest steps, so part of "
+            "the posterior may be missed; give the hyperparameters tighter or smoother priors"
+        )
+    r_hat, ess = diagnostics.r_hat(run.point).max(), diagnostics.bulk_ess(run.point).min()
+    if r_hat > _WORST_R_HAT:
+        faults.append(f"the chains disagree (R-hat is {r_hat:.3f}); ask for more draws")
+    if not ess >= _LEAST_ESS_PER_CHAIN * chains:
+        worth = f"only {ess:.0f} independent ones" if ess > 0 else "too little to measure"
+        faults.append(f"the draws are worth {worth}; ask for more draws")
+    return "These draws are not reliable: " + ". Also, ".join(faults) + "." if faults else None
+
+
+class Draws(eqx.Module):
+    """Posterior draws. `draws[name]` has shape (chain, draw, ...), and `dict(draws)` has them all.
+
+    Attributes:
+        diverging: (chain, draw): whether the sampler diverged on the way to each draw.
+    """
+
+    _draws: dict[str, Array]
+    diverging: Array
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._draws:
+            raise KeyError(f"There are no draws of {name!r}; the names are {self.keys()}.")
+        return for_caller(self._draws[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def keys(self) -> list[str]:
+        """The names, hyperparameters first."""
+        return sorted(self._draws, key=lambda name: (self._draws[name].size, name))
+
+    @property
+    def divergences(self) -> int:
+        """How many draws diverged."""
+        return int(np.asarray(self.diverging).sum())
+
+    def _each(self, statistic: Callable[[np.ndarray], np.ndarray]) -> dict[str, Array]:
+        return for_caller({name: statistic(np.asarray(self._draws[name])) for name in self})
+
+    @property
+    def r_hat(self) -> dict[str, Array]:
+        """Rank-normalised split R-hat, by name. Below 1.01, the chains agree."""
+        return self._each(diagnostics.r_hat)
+
+    @property
+    def ess(self) -> dict[str, Array]:
+        """The bulk effective sample size, by name."""
+        return self._each(diagnostics.bulk_ess)
+
+    @property
+    def tail_ess(self) -> dict[str, Array]:
+        """The effective sample size for the 5% and 95% quantiles, by name."""
+        return self._each(diagnostics.tail_ess)
+
+    def _label(self, name: str, index: tuple[int, ...]) -> str:
+        return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+    def summary(self) -> str:
+        """A table of the first few elements of each name, with their diagnostics."""
+        headings = "".join(f"{h:>11}" for h in ("mean", "std", "2.5%", "97.5%", "ess", "r_hat"))
+        lines = [repr(self), f"{'':24}{headings}"]
+        for name in self:
+            draws = np.asarray(self._draws[name])
+            for index, _ in zip(np.ndindex(draws.shape[2:]), range(_MOST_ROWS), strict=False):
+                series = draws[:, :, *index]
+                figures = series.mean(), series.std(), *np.quantile(series, [0.025, 0.975])
+                lines.append(
+                    f"{self._label(name, index):24}{''.join(f'{x:11.4g}' for x in figures)}"
+                    f"{diagnostics.bulk_ess(series):11.0f}{diagnostics.r_hat(series):11.3f}"
+                )
+            if draws[0, 0].size > _MOST_ROWS:
+                lines.append(f"… and {draws[0, 0].size - _MOST_ROWS:,} more of {name}")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        chains, draws = self.diverging.shape
+        listed = ", ".join(self.keys())
+        return f"Draws({chains} chains × {draws:,} of {listed}; {self.divergences} divergences)"

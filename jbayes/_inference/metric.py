@@ -1,0 +1,35 @@
+"""The warm-up's estimate of the shape of a posterior, which NUTS uses as its inverse mass matrix."""
+
+import numpy as np
+
+# The weight of the previous estimate, in draws.
+_MEMORY = 1e-3
+
+
+def windows(size: int) -> list[int]:
+    """The lengths of the stages of warm-up. The last one tunes only the step size."""
+    return [40, 40 + 2 * size, 100 + 6 * size, 80]
+
+
+def _power(matrix: np.ndarray, power: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.maximum(values, 1e-12 * values[..., -1:])
+    return (vectors * values[..., None, :] ** power) @ vectors.mT
+
+
+def _scatter(rows: np.ndarray) -> np.ndarray:
+    centred = rows - rows.mean(axis=-2, keepdims=True)
+    return centred.mT @ centred + _MEMORY * np.eye(rows.shape[-1])
+
+
+def estimate_metric(points: np.ndarray, gradients: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """The geometric mean of the draws' covariance and the inverse of their gradients' covariance.
+
+    For a normal posterior this is exact after a handful of draws, however they are placed, which
+    is what lets the warm-up be short. Arrays are (chain, draw, size), and (chain, size, size).
+    """
+    frame = np.linalg.cholesky(previous)
+    spread, slopes = _scatter(points @ np.linalg.inv(frame).mT), _scatter(gradients @ frame)
+    root, inverse = _power(slopes, 0.5), _power(slopes, -0.5)
+    half = frame @ inverse @ _power(root @ spread @ root, 0.25)
+    return half @ half.mT

@@ -1,0 +1,1 @@
+"""Draws of the hyperparameters of a regression model."""

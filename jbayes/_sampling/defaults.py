@@ -1,0 +1,82 @@
+"""Weakly informative hyperpriors in the data's units. Densities are up to a constant."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.learn import Learn
+from jbayes._foundation.trees import Array, replace
+from jbayes._gaussian.model import Model
+from jbayes._models.hyperpriors import LogNormal
+from jbayes.prior import Prior
+from jbayes.prior._base import per_axis
+from jbayes.prior._spectral import Spectral
+
+# A function's typical size, before any data is seen, over that of what it has to explain.
+HEADROOM = 2.0
+
+
+class HalfStudent(NamedTuple):
+    """A value s^power, where s / unit is half Student-t with 3 degrees of freedom."""
+
+    unit: Array
+    power: Array = np.array(1.0)
+
+    def log_prob(self, value: Array) -> Array:
+        log_root = jnp.log(value) / self.power
+        return log_root - jnp.log(value) - 2 * jnp.log1p(jnp.exp(2 * log_root) / (3 * self.unit**2))
+
+
+def for_noise(mean_square: Array) -> HalfStudent:
+    """The hyperprior of a noise variance, given the mean square of what there is to explain."""
+    return HalfStudent(mean_square**0.5, np.array(2.0))
+
+
+def or_default(value: Any, hyperprior: Any) -> Any:
+    """A hyperparameter under `hyperprior`, unless it is fixed or has one of its own."""
+    if isinstance(value, Learn) and value.hyperprior is None:
+        return replace(value, hyperprior=hyperprior)
+    return value
+
+
+def for_priors(spec: Model, energy: Array, extent: Array, mean_square: Array) -> tuple[Prior, ...]:
+    """The priors of `spec`, with a hyperprior for each hyperparameter that lacks one.
+
+    `energy` is the mean square of each rotated feature, and `mean_square` that of y, once the flat
+    features are projected out. `extent` is the data's range in each column.
+    """
+    priors, proper = [], spec.directions()[1]
+    for prior, term, place in spec.parts:
+        typical = prior.typical(term, extent, jnp.full((), 0.5))
+        defaults: dict[str, Any] = {k: LogNormal(v, np.array(2.0)) for k, v in typical.items()}
+        if isinstance(prior, Spectral):
+            lengths = per_axis(jnp.stack([extent[factor.reads[0]] for factor in term.factors]))
+            defaults["lengthscale"] = LogNormal(0.3 * lengths, np.array(1.25))
+            defaults["variance"] = for_noise(HEADROOM**2 * mean_square)
+        elif prior.amplitude is not None:
+            name, power = prior.amplitude
+            variances = jnp.exp(replace(prior, **typical).log_variance(term))
+            explained = jnp.where(proper[place], energy[place] * variances, 0)
+            # With an amplitude for each weight, any one feature may have to explain it all.
+            each = explained if typical[name].size == term.size > 1 else explained.sum()
+            gain = HEADROOM**2 * mean_square / jnp.where(each > 0, each, 1)
+            defaults[name] = HalfStudent(
+                jnp.sqrt(gain * typical[name] ** power), np.array(2 / power)
+            )
+        changes = {name: or_default(getattr(prior, name), d) for name, d in defaults.items()}
+        priors.append(replace(prior, **changes))
+    return tuple(priors)
+
+
+def by_name(spec: tuple[Prior, ...], filled: tuple[Prior, ...]) -> dict[str, Array]:
+    """The learned hyperparameters of priors. A name that several terms use gets a term's number."""
+    found = [
+        (field.name, number, getattr(values, field.name))
+        for number, (prior, values) in enumerate(zip(spec, filled, strict=True))
+        for field in dataclasses.fields(prior)
+        if isinstance(getattr(prior, field.name), Learn)
+    ]
+    names = [name for name, _, _ in found]
+    return {name if names.count(name) == 1 else f"{name}_{k}": value for name, k, value in found}

@@ -1,0 +1,207 @@
+"""A normal mean, with the variance of the noise known or unknown."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes._foundation import distributions
+from jbayes._foundation.elementwise import common_shape, elementwise
+from jbayes._foundation.gamma import log_rising
+from jbayes._foundation.numbers import as_finite, as_float, as_positive, require
+from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.student import StudentT
+from jbayes._foundation.trees import Array, namespace, replace
+from jbayes.conjugate._variance import InverseGamma
+
+_ANY_RANK = 64
+
+
+class Sample(NamedTuple):
+    """What each unit's observations say, each weighted by its precision."""
+
+    weight: Array
+    mean: Array
+    squares: Array  # about the mean
+    log_peak: Array  # the sum of ½ log(precision / 2π)
+
+
+def _read_sample(y: Any, noise_variance: Any) -> Sample:
+    y, noise = as_float(y, "y"), as_positive(noise_variance, "noise_variance", rank=_ANY_RANK)
+    require(
+        abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
+    )
+    xp = namespace(y, noise)
+    y = xp.atleast_1d(y)
+    noise = noise if noise.ndim == y.ndim else noise[..., None]
+    common_shape(y=y.shape, noise_variance=noise.shape)
+    y, precision, peak = xp.broadcast_arrays(y, 1 / noise, -0.5 * xp.log(2 * math.pi * noise))
+    y, precision, peak = (xp.where(xp.isnan(y), 0, array) for array in (y, precision, peak))
+    weight = precision.sum(axis=-1)
+    mean = (precision * y).sum(axis=-1) / xp.where(weight > 0, weight, 1)
+    return Sample(weight, mean, (precision * (y - mean[..., None]) ** 2).sum(axis=-1), peak.sum(-1))
+
+
+@elementwise
+def _log_likelihood(mean: Array, *sample: Array) -> Array:
+    weight, centre, squares, log_peak = sample
+    return log_peak - 0.5 * (squares + weight * (mean - centre) ** 2)
+
+
+@elementwise
+def _update_mean(mean: Array, variance: Array, so_far: Array, *sample: Array) -> tuple[Array, ...]:
+    weight, centre, squares, log_peak = sample
+    xp, flat = namespace(mean), (variance == np.inf) & (weight > 0)
+    proper, weight_if_flat = xp.where(variance == np.inf, 0, variance), xp.where(flat, weight, 1)
+    kept = xp.where(flat, 0, 1 / (1 + weight * proper))
+    width = xp.where(flat, xp.log(weight_if_flat / (2 * math.pi)), xp.log1p(weight * proper))
+    evidence = log_peak - 0.5 * (squares + kept * weight * (centre - mean) ** 2 + width)
+    return (
+        kept * mean + xp.where(flat, 1, kept * weight * proper) * centre,
+        xp.where(flat, 1 / weight_if_flat, xp.where(weight > 0, kept * proper, variance)),
+        so_far + evidence,
+    )
+
+
+@elementwise
+def _add(mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
+    return mean, variance + noise
+
+
+class Normal(distributions.Normal):
+    """A mean that is Normal(mean, variance), observed with noise of known variance.
+
+    Arguments broadcast over units. An infinite variance is the flat prior of density 1.
+
+    Attributes:
+        log_evidence: The log density of all the observations that `update` has taken.
+
+    Example:
+        >>> school = jb.conjugate.Normal(60, 20).update([90, 75, 92, 65], noise_variance=100)
+        >>> round(float(school.mean), 5)
+        69.11111
+    """
+
+    log_evidence: Array
+
+    def __init__(self, mean: Any, variance: Any) -> None:
+        mean, variance = as_finite(mean, "mean"), as_float(variance, "variance")
+        require(variance >= 0, "variance must be zero or positive, and not NaN.")
+        self.log_evidence = np.zeros(common_shape(mean=mean.shape, variance=variance.shape))
+        self.mean, self._scale_squared = namespace(mean, variance).broadcast_arrays(mean, variance)
+
+    @in_float64
+    def update(self, y: Any, noise_variance: Any) -> "Normal":
+        """The posterior, whose precision is the prior's plus that of each observation.
+
+        Args:
+            y: The last axis holds one unit's observations. NaN is a missing one.
+            noise_variance: One for each unit; or, with as many axes as y, for each observation.
+        """
+        sample = _read_sample(y, noise_variance)
+        common_shape(prior=self.mean.shape, units=sample.mean.shape)
+        mean, square, total = _update_mean(
+            self.mean, self._scale_squared, self.log_evidence, *sample
+        )
+        return replace(self, mean=mean, _scale_squared=square, log_evidence=total)
+
+    @in_float64
+    def predict(self, noise_variance: Any) -> distributions.Normal:
+        """The distribution of a further observation of each unit."""
+        noise = as_positive(noise_variance, "noise_variance", rank=_ANY_RANK, or_zero=True)
+        common_shape(units=self.mean.shape, noise_variance=noise.shape)
+        return distributions.Normal(*_add(self.mean, self._scale_squared, noise))
+
+    @staticmethod
+    @in_float64
+    def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
+        """The log density of each unit's observations, if its mean were `mean`."""
+        mean, sample = as_float(mean, "mean"), _read_sample(y, noise_variance)
+        common_shape(mean=mean.shape, units=sample.mean.shape)
+        return _log_likelihood(mean, *sample)
+
+    def __repr__(self) -> str:
+        return f"Normal(mean={self.mean}, variance={self._scale_squared})"
+
+
+def log_student_evidence(rows: Array, misfit: Array, a: Array, b: Array) -> Array:
+    """log ∫ (2πv)^(-rows/2) exp(-misfit / 2v) dv, over v ~ InverseGamma(a, b)."""
+    xp, half = namespace(rows, misfit, a, b), rows / 2
+    normaliser = log_rising(a, half) - half * xp.log(2 * math.pi * b / a)
+    return normaliser - (a + half) * xp.log1p(misfit / (2 * b))
+
+
+@elementwise
+def _update_both(
+    mean: Array, count: Array, a: Array, b: Array, rows: Array, centre: Array, squares: Array
+) -> tuple[Array, ...]:
+    total = count + rows
+    misfit = squares + count / total * rows * (centre - mean) ** 2
+    gain = log_student_evidence(rows, misfit, a, b) - 0.5 * namespace(rows).log1p(rows / count)
+    return (count * mean + rows * centre) / total, total, a + rows / 2, b + misfit / 2, gain
+
+
+@elementwise
+def _log_joint_likelihood(mean: Array, noise: Array, rows: Array, *sample: Array) -> Array:
+    misfit = sample[1] + rows * (mean - sample[0]) ** 2
+    return -0.5 * (rows * namespace(noise).log(2 * math.pi * noise) + misfit / noise)
+
+
+class NormalInverseGamma(StudentT):
+    """A mean and a noise variance v: v ~ InverseGamma(a, b), and mean ~ Normal(mean, v / count).
+
+    As a distribution, it is the Student-t of the mean alone. Arguments broadcast over units.
+
+    Attributes:
+        log_evidence: The log density of all the observations that `update` has taken.
+
+    Example:
+        >>> post = jb.conjugate.NormalInverseGamma(0, count=1, a=2, b=2).update([1.0, 2.0, 3.0])
+        >>> float(post.mean), float(post.noise_variance.mean)
+        (1.5, 1.8)
+    """
+
+    count: Array
+    a: Array
+    b: Array
+    log_evidence: Array
+
+    def __init__(self, mean: Any, count: Any, a: Any, b: Any) -> None:
+        given = {"mean": as_finite(mean, "mean")}
+        for name, value in (("count", count), ("a", a), ("b", b)):
+            given[name] = as_positive(value, name, rank=_ANY_RANK)
+        self.log_evidence = np.zeros(common_shape(**{k: v.shape for k, v in given.items()}))
+        arrays = namespace(*given.values()).broadcast_arrays(*given.values())
+        self.mean, self.count, self.a, self.b = arrays
+        self._scale_squared, self.df = self.b / (self.a * self.count), 2 * self.a
+
+    @in_float64
+    def update(self, y: Any) -> "NormalInverseGamma":
+        """The posterior. The last axis of y holds one unit's observations; NaN is a missing one."""
+        sample = _read_sample(y, 1.0)
+        common_shape(prior=self.mean.shape, units=sample.mean.shape)
+        *after, gain = _update_both(self.mean, self.count, self.a, self.b, *sample[:3])
+        evidence = _add(gain, gain, self.log_evidence)[1]
+        return replace(NormalInverseGamma(*after), log_evidence=evidence)
+
+    @property
+    def noise_variance(self) -> InverseGamma:
+        """The distribution of v."""
+        return for_caller(InverseGamma(self.a, self.b))
+
+    @in_float64
+    def predict(self) -> StudentT:
+        """The distribution of a further observation of each unit."""
+        return StudentT(self.mean, self._scale_squared * (1 + self.count), self.df)
+
+    @staticmethod
+    @in_float64
+    def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
+        """The log density of each unit's observations, at the given mean and noise variance."""
+        noise = as_positive(noise_variance, "noise_variance", rank=_ANY_RANK)
+        mean, sample = as_float(mean, "mean"), _read_sample(y, 1.0)
+        common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
+        return _log_joint_likelihood(mean, noise, *sample[:3])
+
+    def __repr__(self) -> str:
+        return f"NormalInverseGamma(mean={self.mean}, count={self.count}, a={self.a}, b={self.b})"

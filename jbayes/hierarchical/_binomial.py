@@ -1,0 +1,210 @@
+"""Rates that are beta-distributed around a population rate."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.blocks import bucket
+from jbayes._foundation.components import Betas, Components, beta_moments
+from jbayes._foundation.counts import BetaBinomials, read_counts, read_trials
+from jbayes._foundation.errors import InputError, SingularError
+from jbayes._foundation.gamma import log_beta_binomial
+from jbayes._foundation.learn import as_hyperparameter, is_learned
+from jbayes._foundation.numbers import require
+from jbayes._foundation.precision import in_float64
+from jbayes._foundation.trees import Array, replace
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
+from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad
+from jbayes.hierarchical._results import as_distribution, one_draw
+from jbayes.hierarchical._unknowns import positive
+
+# Many groups with small counts have at most this many distinct outcomes.
+_FEW = 1024
+_SCAN = 24
+
+
+class _PowerLaw(NamedTuple):
+    """The density (1 + value)^power."""
+
+    power: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return self.power * jnp.log1p(value)
+
+
+class _Outcomes(Evidence):
+    """The distinct pairs of successes and trials, and how many groups had each."""
+
+    successes: Array
+    trials: Array
+    count: Array
+
+    def log_terms(self, mean: Array, concentration: Array) -> Array:
+        a, b = mean * concentration, (1 - mean) * concentration
+        return self.count * log_beta_binomial(self.successes, self.trials, a, b)
+
+    def log_evidence(self, values: Values) -> Array:
+        return self.log_terms(values["mean"], jnp.minimum(values["concentration"], CERTAIN)).sum()
+
+    def describe(self, values: Values) -> Values:
+        mean, concentration = values["mean"], jnp.minimum(values["concentration"], CERTAIN)
+        worth = self.count * self.trials * (1 + concentration) / (self.trials + concentration)
+        scale = jnp.sqrt(mean * (1 - mean) / (1 + values["concentration"]))
+        doubt = values["mode"] * mean * (1 - mean) / (1 + worth.sum())
+        return values | {"scale": scale, "doubt": doubt}
+
+
+class Binomial(Model):
+    """successes ~ Binomial(trials, rate of its group), with rates from a beta distribution.
+
+    Each hyperparameter is a number to hold fixed, left out, a `jb.Learn`, or a NumPyro
+    distribution. By default `sample` takes the mean to be uniform, and the rates' standard
+    deviation to be uniform between zero and the most that such a mean allows.
+
+    Args:
+        successes: (n,) counts. NaN is a missing one.
+        trials: One number for all rows, or one for each.
+        groups: The label of each row's group. Left out, each row is a group.
+        mean: The mean of the rates, a / (a + b).
+        concentration: a + b: how many trials the population is worth to each group.
+
+    Example:
+        >>> fit = jb.hierarchical.Binomial([1, 9, 4, 16], 20).fit()
+        >>> fit.effects.mean.round(2).tolist()
+        [0.1, 0.44, 0.22, 0.74]
+    """
+
+    _predictor = "trials"
+    _stride = 1
+
+    @in_float64
+    def __init__(
+        self,
+        successes: Any,
+        trials: Any,
+        groups: Any = None,
+        *,
+        mean: Any = None,
+        concentration: Any = None,
+    ) -> None:
+        require_concrete(successes, trials, groups, mean, concentration)
+        given = {"mean": mean, "concentration": concentration}
+        self._given = {name: self._read(name, value) for name, value in given.items()}
+        self._load(_read_rows(successes, trials), groups)
+
+    def _read(self, name: str, value: Any) -> Any:
+        value = as_hyperparameter(value, name)
+        if name == "mean" and is_learned(value):
+            return replace(value, high=np.asarray(np.minimum(value.high, 1)))
+        if name == "mean":
+            require(value < 1, "mean is a rate, so it must lie between 0 and 1.")
+        return value
+
+    def _load(self, rows: np.ndarray, groups: Any) -> None:
+        self._rows, self._labels = rows, Labels(groups, rows.shape[1])
+        # One more group, with no trials, stands for every group that has not been seen.
+        self._counts = np.stack([np.append(self._labels.total(row), 0) for row in rows])
+        if not self._counts[1].any():
+            raise InputError("There are no observations: every row is missing or has no trials.")
+        pairs, count = np.unique(
+            self._counts[0, :-1] + 1j * self._counts[1, :-1], return_counts=True
+        )
+        size = bucket(len(self._labels), _FEW if len(pairs) <= _FEW else 1 << 62)
+        self._evidence = self._outcomes = _Outcomes(
+            *(pad(size, 0, x) for x in (pairs.real, pairs.imag, count))
+        )
+
+    def _check_determined(self) -> None:
+        (successes, trials), free = (
+            self._counts,
+            {name for name, x in self._given.items() if is_learned(x) and x.hyperprior is None},
+        )
+        extreme = ((successes == 0) | (successes == trials)).all()
+        if "mean" in free and successes.sum() in (0, trials.sum()):
+            name, cause = "mean", f"{'Every' if successes.any() else 'No'} trial succeeded"
+        elif "concentration" in free and extreme:
+            name, cause = "concentration", "No group has both a success and a failure"
+        elif len(free) == 2 and np.count_nonzero(trials) == 1:
+            name, cause = "concentration", "There is only one group"
+        else:
+            return
+        raise SingularError(
+            f"{cause}, so the {name} has no best value. Use sample, or give it a value or a "
+            "hyperprior; if rows share a rate, pass groups=."
+        )
+
+    def _spec(self, *, sampling: bool) -> Values:
+        if not sampling:
+            self._check_determined()
+        (successes, trials), given = self._counts, self._given
+        concentrations = np.geomspace(0.1, 4 * trials.max() * len(trials) ** 0.5, _SCAN)[:, None]
+        worth = trials / (trials + concentrations) * (1 + concentrations)
+        means = ((worth * successes / np.maximum(trials, 1)).sum(axis=1) + 0.5) / (
+            worth.sum(axis=1) + 1
+        )
+        centres = given["mean"] if isinstance(given["mean"], np.ndarray) else means[:, None]
+        best = self._outcomes.log_terms(centres, concentrations).sum(axis=1).argmax()
+        mean, concentration = means[best], concentrations[best, 0]
+        reliable = trials / (trials + concentration)
+        flat, falling = (_PowerLaw(np.array(p)) if sampling else None for p in (0.0, -1.5))
+        return {
+            "mean": positive(given["mean"], mean, 1 + mean * (1 - mean) * worth[best].sum(), flat),
+            "concentration": positive(
+                given["concentration"], concentration, 1 + reliable @ reliable / 2, falling, -2
+            ),
+            "mode": np.array(float(not sampling and is_learned(given["mean"]))),
+        }
+
+    def _condition(self, values: Values, codes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """a and b of each group's rate, and its shrinkage, with axes (draw, group)."""
+        (successes, trials), mean = self._counts[:, codes], values["mean"][:, None]
+        concentration = np.minimum(values["concentration"], CERTAIN)[:, None]
+        a, b = mean * concentration + successes, (1 - mean) * concentration + (trials - successes)
+        shrinkage = concentration / (concentration + trials)
+        if values["doubt"].any():
+            # The beta distribution that also has the variance due to an estimated mean.
+            extra = shrinkage**2 * values["doubt"][:, None] * (1 - 1 / (1 + a + b))
+            rate, variance = beta_moments(a, b)
+            total = rate * (b / (a + b)) / (variance + extra) - 1
+            total = np.maximum(total, 0.5 / (1 / (a + b) + extra / (rate * b / (a + b))))
+            a, b = a / (a + b) * total, b / (a + b) * total
+        return a, b, shrinkage
+
+    def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query:
+        trials = read_trials(1 if inputs is None else inputs)
+        return broadcast_query(self._labels, groups, trials, "trials", noisy)
+
+    def _components(self, values: Values, query: Query, cells: np.ndarray) -> Components:
+        a, b, _ = self._condition(values, query.codes[cells])
+        return BetaBinomials(query.inputs[cells], a, b) if query.noisy else Betas(a, b)
+
+    def _estimates(self, values: Values) -> dict[str, Any]:
+        a, b, shrinkage = self._condition(one_draw(values), slice(-1))
+        certain = one_draw(values | {"concentration": np.inf})
+        return {
+            "population": as_distribution(Betas(*self._condition(certain, [-1])[:2]), ()),
+            "effects": as_distribution(Betas(a, b), a.shape[1:]),
+            "shrinkage": shrinkage[0],
+            "scale": values["scale"],
+            "concentration": values["concentration"],
+        }
+
+    def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
+        effects = random.beta(*self._condition(values, slice(-1))[:2])
+        found = {name: values[name] for name in ("scale", "concentration")}
+        return found | {"population": values["mean"], "effects": effects}
+
+    def _extended(self, successes: Any, trials: Any, groups: Any = None) -> Self:  # type: ignore[override]
+        model, rows = object.__new__(type(self)), _read_rows(successes, trials)
+        vars(model).update(vars(self))
+        model._load(np.hstack([self._rows, rows]), self._labels.followed_by(groups, rows.shape[1]))
+        return model
+
+
+def _read_rows(successes: Any, trials: Any) -> np.ndarray:
+    rows = np.stack(read_counts(successes, trials))
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"successes has shape {rows.shape[1:]}, but must be (n,) and not empty.")
+    return rows

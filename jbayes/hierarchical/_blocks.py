@@ -1,0 +1,72 @@
+"""Rows reduced to a small block for each group, by a QR factorisation of all groups at once.
+
+With Zⱼ = QⱼRⱼ the varying features of group j, and A = [Φ, y], the effects touch only Cⱼ = QⱼᵀAⱼ.
+What is left of A, the variation within groups, pools into one triangle.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._foundation.trees import Array
+from jbayes.hierarchical._problem import pad
+
+# A feature with less than this share of its length left adds nothing to those before it.
+DEPENDENT = 1e-9
+
+
+class Blocks(NamedTuple):
+    """Groups run along the last axis, where arithmetic on small matrices vectorises."""
+
+    upper: Array  # R: (q, q, groups)
+    carried: Array  # C: (q, p + 1, groups)
+
+    def take(self, codes: Array) -> "Blocks":
+        return Blocks(self.upper[..., codes], self.carried[..., codes])
+
+    def padded(self, size: int) -> "Blocks":
+        """With further groups that have no rows."""
+        return Blocks(pad(size, 0, self.upper), pad(size, 0, self.carried))
+
+
+def factorise(
+    varying: np.ndarray, columns: np.ndarray, codes: np.ndarray, groups: int
+) -> tuple[Blocks, np.ndarray]:
+    """The blocks, and the triangle of what they leave. Both arrays have a column for each row."""
+    order, rest = len(varying), np.concatenate([varying, columns])
+    lengths = [np.bincount(codes, z * z, groups) for z in varying]
+    found = np.zeros((order, len(rest), groups))
+    for k in range(order):
+        square = np.bincount(codes, rest[k] ** 2, groups)
+        present = square > DEPENDENT**2 * lengths[k]
+        found[k, k] = np.sqrt(square) * present
+        unit = rest[k] * (present / np.where(present, found[k, k], 1))[codes]
+        for later in range(k + 1, len(rest)):
+            found[k, later] = np.bincount(codes, unit * rest[later], groups)
+            rest[later] -= unit * found[k, later][codes]
+    return Blocks(found[:, :order], found[:, order:]), triangle(rest[order:])
+
+
+def triangle(columns: np.ndarray) -> np.ndarray:
+    """A square upper triangle with the Gram matrix of the rows of `columns`."""
+    upper = np.linalg.qr(columns.T, mode="r")
+    return np.pad(upper, ((0, len(columns) - len(upper)), (0, 0)))
+
+
+def pool_intercepts(blocks: Blocks) -> tuple[Blocks, np.ndarray]:
+    """Groups of one size, with an intercept alone, compressed to at most p + 1 stand-ins.
+
+    Also returns how many groups' determinants each stand-in answers for.
+    """
+    lengths, kind, counts = np.unique(blocks.upper[0, 0], return_inverse=True, return_counts=True)
+    members = np.split(blocks.carried[0].T[np.argsort(kind, kind="stable")], counts.cumsum()[:-1])
+    roots = [np.linalg.qr(rows, mode="r") for rows in members]
+    kept = np.array([len(root) for root in roots])
+    pooled = Blocks(np.repeat(lengths, kept)[None, None], np.concatenate(roots).T[None])
+    return pooled, np.repeat(counts / kept, kept)
+
+
+def leaves_freedom(blocks: Blocks, within: np.ndarray, flat: np.ndarray) -> bool:
+    """Whether groups can differ in some way that the flat features, orthonormal, cannot mimic."""
+    absorbed = np.count_nonzero(np.linalg.svd(within[:, :-1][:, flat], compute_uv=False) < 1e-7)
+    return bool(np.count_nonzero(np.diagonal(blocks.upper)) > absorbed)

@@ -1,0 +1,123 @@
+"""The features of a mixed model, in coordinates that make its arithmetic well conditioned.
+
+Flat features are made orthonormal and projected out of the rest, and the varying features are made
+orthonormal too. Neither changes the model, and results go back to the user's coordinates.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from jbayes._foundation.blocks import bucket
+from jbayes._foundation.device import require_memory
+from jbayes._foundation.errors import SingularError
+from jbayes._foundation.trees import Array
+from jbayes._gaussian.evidence import absorbs_offset
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.summary import transition
+from jbayes._models.diagnose import require_finite_features
+from jbayes._models.estimate import centre
+from jbayes.basis._base import Basis, spans, unit_weights
+from jbayes.hierarchical._blocks import DEPENDENT, triangle
+
+_BLOCK = 1 << 16
+
+
+class _Features(NamedTuple):
+    centred: Array  # (p, n)
+    varying: Array  # (q, n)
+    marks: Array  # (p + q,): equal for features that are equal as the user wrote them
+    rotation: Array
+    prior_mean: Array
+    to_user: Array
+
+
+@jax.jit
+def _block(spec: Model, varying: Basis, X: Array, probe: Array) -> _Features:
+    written, identity = centre(spec.basis, None), jnp.eye(spec.basis.size)
+    own, change = varying.features(X), transition(written, spec.basis)
+    marks = (jnp.concatenate([written.features(X), own]) * probe[None, :]).sum(axis=1)
+    constants = spec.rotate(identity), spec.weight_mean(), identity if change is None else change
+    return _Features(spec.basis.features(X), own, marks, *constants)
+
+
+def _features(spec: Model, varying: Basis, X: np.ndarray, name: str) -> _Features:
+    size, parts = bucket(len(X), _BLOCK), []
+    probe = np.random.default_rng(0).uniform(1, 2, size)
+    for start in range(0, max(len(X), 1), size):
+        rows = X[start : start + size]
+        padded = np.pad(rows, ((0, size - len(rows)), (0, 0)), "edge" if len(rows) else "constant")
+        parts.append(jax.device_get(_block(spec._replace(noise=None), varying, padded, probe)))
+    centred, own = (np.hstack([part[k] for part in parts])[:, : len(X)] for k in range(2))
+    require_finite_features(centred.sum(axis=0) + own.sum(axis=0), name)
+    return parts[0]._replace(centred=centred, varying=own, marks=sum(p.marks for p in parts))
+
+
+def _require_independent(
+    upper: np.ndarray, basis: Basis, among: np.ndarray, name: str, remedy: str
+) -> None:
+    lost = abs(np.diag(upper)) <= DEPENDENT * np.linalg.norm(upper, axis=0) / 1e3
+    for index in among[lost][:1]:
+        term = next(term for term, place in spans(basis.terms) if index < place.stop)
+        raise SingularError(
+            f"On these rows, feature {index} of {name} ({type(term).__name__}) vanishes or is a "
+            f"combination of those before it, so it has no answer of its own. {remedy}."
+        )
+
+
+class Design(NamedTuple):
+    """Centred weights are anchor + mixing · u, and a group's deviations are frame · b."""
+
+    spec: Model
+    varying: Basis
+    anchor: np.ndarray
+    mixing: np.ndarray
+    to_user: np.ndarray  # from centred weights
+    frame: np.ndarray
+    shared: np.ndarray  # (q, p): from centred weights, the population's share of each coefficient
+    log_stretch: np.ndarray
+
+    def at(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The function at u = 0, the features of u, and the features of b."""
+        found = _features(self.spec, self.varying, X, "X")
+        return (
+            self.anchor @ found.centred,
+            self.mixing.T @ found.centred,
+            self.frame.T @ found.varying,
+        )
+
+
+def lay_out(
+    spec: Model, varying: Basis, X: np.ndarray, y: np.ndarray
+) -> tuple[Design, np.ndarray, np.ndarray]:
+    """The design, its features of u with the residual y below them, and its features of b."""
+    size, (flat, proper) = spec.basis.size, spec.directions()
+    require_memory(4 * len(y) * (size + varying.size), "The design matrix", "use a smaller basis")
+    found = _features(spec, varying, X, "X")
+    offset = y.mean() * absorbs_offset(spec)
+    rotation, flats = found.rotation * (flat | proper), np.flatnonzero(flat)
+    columns = np.vstack([rotation.T @ found.centred, y - offset - found.prior_mean @ found.centred])
+    mixing, upper = np.eye(size + 1), triangle(columns[flats])
+    if len(flats):
+        remedy = "Remove it, or give it a proper prior such as jb.prior.Isotropic()"
+        _require_independent(upper, spec.basis, flats, "basis", remedy)
+        inverse = solve_triangular(upper, np.eye(len(flats)))
+        orthonormal = inverse.T @ columns[flats]
+        overlap = orthonormal @ columns.T
+        columns -= overlap.T @ orthonormal
+        columns[flats], mixing[flats] = orthonormal, -inverse @ overlap
+        mixing[np.ix_(flats, flats)] = inverse
+    anchor = found.prior_mean + offset * unit_weights(spec.basis) - rotation @ mixing[:-1, -1]
+    own = triangle(found.varying) / np.sqrt(len(y))
+    _require_independent(own, varying, np.arange(varying.size), "varying", "Remove it")
+    frame = solve_triangular(own * np.sign(np.diag(own))[:, None], np.eye(varying.size))
+    same = np.isclose(found.marks[size:, None], found.marks[None, :size], rtol=1e-12, atol=0)
+    shared = (same & (same.cumsum(axis=1) == 1)) @ found.to_user
+    stretch = np.asarray(np.log(abs(np.diag(upper))).sum())
+    design = Design(
+        spec, varying, anchor, rotation @ mixing[:-1, :-1], found.to_user, frame, shared, stretch
+    )
+    return design, columns, frame.T @ found.varying

@@ -1,0 +1,77 @@
+"""Observations or estimates of group means, checked."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_float
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._means import Groups
+
+
+class Rows(NamedTuple):
+    """Arrays of shape (rows, observations in a row)."""
+
+    y: np.ndarray
+    std_error: np.ndarray | None
+    df: np.ndarray | None
+
+    def variance(self, added: Any) -> np.ndarray:
+        """The variance of each observation, in units of the noise variance if that is unknown."""
+        return np.ones((1, 1)) if self.std_error is None else self.std_error**2 + added
+
+    def estimates(self, labels: Labels) -> Groups:
+        """Each estimate as a group, whose noise variance is the true squared standard error."""
+        if self.y.size != len(labels) or self.std_error is None or self.df is None:
+            raise InputError("With df, each group must have one estimate and one std_error.")
+        seen = ~np.isnan(self.y) & (self.std_error < np.inf)
+        fields = self.y, seen, self.df * self.std_error**2, self.df
+        mean, count, squares, df = (labels.total(np.where(seen, x, 0)[:, 0]) for x in fields)
+        return Groups(mean, np.where(count, 1, np.inf), squares, df, 0.0)
+
+    def followed_by(self, more: "Rows") -> "Rows":
+        width, joined = max(self.y.shape[1], more.y.shape[1]), []
+        for name, old, new in zip(self._fields, self, more, strict=True):
+            if (old is None) != (new is None):
+                raise InputError(f"Pass {name} for the new rows if, and only if, the model has it.")
+            parts = (
+                np.pad(x, ((0, 0), (0, width - x.shape[1])), constant_values=np.nan)
+                for x in (old, new)
+            )
+            joined.append(None if old is None else np.concatenate(list(parts)))
+        return Rows(*joined)  # type: ignore[arg-type]
+
+
+def _refuse(bad: np.ndarray, values: np.ndarray, name: str, remedy: str) -> None:
+    if bad.any():
+        raise InputError(f"{name} is {values[bad][0]:g} in row {bad.nonzero()[0][0]}; {remedy}.")
+
+
+def _beside(y: np.ndarray, value: Any, name: str) -> np.ndarray | None:
+    if value is None:
+        return None
+    array = as_float(value, name)
+    if array.ndim and array.shape not in (y.shape, y.shape[:1]):
+        raise InputError(
+            f"{name} has shape {array.shape} but y has {len(y)} rows; pass one number for all, or "
+            "one for each."
+        )
+    return np.broadcast_to(array[:, None] if array.ndim == 1 else array, y.shape)
+
+
+def read_rows(y: Any, std_error: Any, df: Any) -> Rows:
+    """Check and convert the data. Beside a missing y, anything is allowed."""
+    y = as_float(y, "y")
+    if y.ndim not in (1, 2) or not y.size:
+        raise InputError(f"y has shape {y.shape}, but must be (n,) or (n, k), and not empty.")
+    y = y.reshape(len(y), -1)
+    _refuse(np.isinf(y), y, "y", "correct it, or make it NaN to leave it out")
+    rows, seen = Rows(y, _beside(y, std_error, "std_error"), _beside(y, df, "df")), ~np.isnan(y)
+    if rows.std_error is not None:
+        remedy = "it must be zero or more, and infinity marks an estimate that says nothing"
+        _refuse(seen & ~(rows.std_error >= 0), rows.std_error, "std_error", remedy)
+    if rows.df is not None:
+        valid = (rows.df >= 0) & (rows.df < np.inf)
+        _refuse(seen & ~valid, rows.df, "df", "it must be finite, and zero or more")
+    return rows

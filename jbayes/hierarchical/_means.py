@@ -1,0 +1,158 @@
+"""The evidence of group means that are normal around a population mean."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.blocks import bucket
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.trees import Array, namespace
+from jbayes.conjugate._normal import log_student_evidence
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad
+
+_LOG_2PI = math.log(2 * math.pi)
+_UNLIMITED = 1 << 62
+
+
+class Groups(NamedTuple):
+    """What each group's rows say. Variances are in units of the noise variance."""
+
+    mean: np.ndarray
+    variance: np.ndarray  # of the mean: zero if it is exact, and infinite if there is no data
+    squares: np.ndarray  # about the mean
+    freedom: np.ndarray
+    constant: float  # the part of the log evidence that no hyperparameter affects
+
+    def observed(self) -> "Groups":
+        seen = self.variance < np.inf
+        return Groups(*(array[seen] for array in self[:4]), self.constant)  # type: ignore[call-arg]
+
+
+def gather(y: np.ndarray, variance: np.ndarray, labels: Labels) -> Groups:
+    """Reduce y and the variance of each observation, both (rows, observations)."""
+    used = ~np.isnan(y) & (variance < np.inf)
+    exact, y = used & (variance == 0), np.where(used, y, 0)
+    weight = np.where(used & ~exact, 1 / np.where(variance > 0, variance, 1), 0)
+
+    def total(array: np.ndarray) -> np.ndarray:
+        return labels.total(array.sum(axis=1))
+
+    precision, known = total(weight), total(exact)
+    uncertain = (precision > 0) & (known == 0)
+    mean = total(weight * y) / np.where(precision > 0, precision, 1)
+    mean[labels.codes[exact.nonzero()[0]]] = y[exact]
+    residual = y - mean[labels.codes, None]
+    if residual[exact].any():
+        label = labels.distinct[labels.codes[(exact & (residual != 0)).nonzero()[0][0]]]
+        raise InputError(f"Group {label} has different values that each have std_error 0.")
+    freedom = total(weight > 0) - uncertain
+    log_weights = np.log(weight[weight > 0]).sum() - np.log(precision[uncertain]).sum()
+    spread = np.where(uncertain, 1 / np.where(uncertain, precision, 1), np.where(known, 0, np.inf))
+    constant = 0.5 * (log_weights - _LOG_2PI * freedom.sum())
+    return Groups(mean, spread, total(weight * residual**2), freedom, constant)
+
+
+class SharedNoise(Evidence):
+    """Groups whose means are equally precise are pooled, so a step costs one term for each size.
+
+    `values["mean"]` is None for a flat mean, and otherwise has the variance `values["doubt"]`.
+    """
+
+    count: Array
+    variance: Array
+    mean: Array  # measured from `centre`
+    between: Array
+    centre: Array
+    within: Array
+    freedom: Array
+    constant: Array
+    floor: Array
+
+    @classmethod
+    def of(cls, groups: Groups, most_sizes: int, unit: float) -> "SharedNoise":
+        # The most precise mean is the origin, so that its huge weight multiplies an exact zero.
+        centre = groups.mean[groups.variance.argmin()]
+        variance, kind, count = np.unique(groups.variance, return_inverse=True, return_counts=True)
+        mean = np.bincount(kind, groups.mean - centre) / count
+        between = np.bincount(kind, (groups.mean - centre - mean[kind]) ** 2)
+        size = bucket(most_sizes, _UNLIMITED)
+        pooled = map(pad, [size] * 4, (0, variance[-1], 0, 0), (count, variance, mean, between))
+        sums = centre, groups.squares.sum(), groups.freedom.sum(), groups.constant, 1e-60 * unit**2
+        return cls(*pooled, *map(np.asarray, sums))
+
+    def _weigh(self, values: Values) -> tuple[Array, Array, Array]:
+        """The precision of each mean about the population's, their total, and their average."""
+        weight = 1 / (values["scale"] ** 2 + self.floor + values["noise_variance"] * self.variance)
+        total = (weight * self.count).sum(axis=-1)
+        return weight, total, (weight * self.count * self.mean).sum(axis=-1) / total
+
+    def log_evidence(self, values: Values) -> Array:
+        (weight, total, average), noise = self._weigh(values), values["noise_variance"]
+        xp = namespace(weight)
+        squares = self.between + self.count * (self.mean - average[..., None]) ** 2
+        deviance = (weight * squares + self.count * (_LOG_2PI - xp.log(weight))).sum(axis=-1)
+        deviance += self.freedom * xp.log(noise) + self.within / noise
+        if values["mean"] is None:
+            return self.constant - 0.5 * (deviance + xp.log(total) - _LOG_2PI)
+        gap, ratio = values["mean"] - self.centre - average, total * values["doubt"]
+        return self.constant - 0.5 * (deviance + xp.log1p(ratio) + gap**2 * total / (1 + ratio))
+
+    def describe(self, values: Values) -> Values:
+        _, total, average = self._weigh(values)
+        if values["mean"] is None:
+            return values | {"mean": self.centre + average, "doubt": 1 / total}
+        ratio = total * values["doubt"]
+        mean = values["mean"] + ratio / (1 + ratio) * (self.centre + average - values["mean"])
+        return values | {
+            "mean": mean,
+            "doubt": values["doubt"] / (1 + ratio) + values["mode"] / total,
+        }
+
+
+class SeparateNoise(Evidence):
+    """Each group has a normal-inverse-gamma prior, and so a Student-t evidence.
+
+    The population mean has no closed form, so it is one of the hyperparameters. Where it is flat
+    and `values["restricted"]` is 1, Laplace's method integrates it out.
+    """
+
+    mean: Array
+    variance: Array
+    squares: Array
+    rows: Array  # 0 for padding
+    sizes: Array  # the distinct numbers of rows
+    counts: Array
+    constant: Array
+
+    @classmethod
+    def of(cls, groups: Groups, most_groups: int, most_sizes: int) -> "SeparateNoise":
+        rows, size = groups.freedom + 1, bucket(most_groups, _UNLIMITED)
+        each = groups.mean, groups.variance, groups.squares, rows
+        kinds = (
+            pad(bucket(most_sizes, _UNLIMITED), 0, x) for x in np.unique(rows, return_counts=True)
+        )
+        constant = np.asarray(0.5 * np.log(groups.variance).sum())
+        return cls(*map(pad, [size] * 4, (groups.mean[0], 1, 0, 0), each), *kinds, constant)
+
+    def _information(self, values: Values, spread: Array) -> Array:
+        """The Fisher information about the population mean."""
+        df = jnp.minimum(values["noise_df"], CERTAIN) + self.rows
+        each = jnp.where(self.rows > 0, df / (df + 2) / spread, 0)
+        return each.sum() / values["noise_variance"]
+
+    def log_evidence(self, values: Values) -> Array:
+        a, noise = jnp.minimum(values["noise_df"], CERTAIN) / 2, values["noise_variance"]
+        spread = values["scale"] ** 2 / noise + self.variance
+        misfit = self.squares + (self.mean - values["mean"]) ** 2 / spread
+        each = (a + self.rows / 2) * jnp.log1p(misfit / (2 * a * noise)) + 0.5 * jnp.log(spread)
+        peaks = (self.counts * log_student_evidence(self.sizes, 0.0, a, a * noise)).sum()
+        width = 0.5 * (_LOG_2PI - jnp.log(self._information(values, spread)))
+        total = peaks - jnp.where(self.rows > 0, each, 0).sum()
+        return self.constant + total + values["restricted"] * width
+
+    def describe(self, values: Values) -> Values:
+        spread = values["scale"] ** 2 / values["noise_variance"] + self.variance
+        return values | {"doubt": values["mode"] / self._information(values, spread)}

@@ -1,0 +1,192 @@
+"""What every hierarchical model can do."""
+
+import abc
+import copy
+import functools
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jbayes._foundation.components import Components
+from jbayes._foundation.errors import ConvergenceWarning, InputError
+from jbayes._foundation.numbers import as_count
+from jbayes._foundation.precision import in_float64
+from jbayes._foundation.trees import Array, is_traced
+from jbayes._inference.draws import as_seed, complaint
+from jbayes._inference.nuts import run_nuts, side_by_side
+from jbayes._models.diagnose import warn
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._problem import Evidence, Problem, Values, maximise, unknowns
+from jbayes.hierarchical._results import Draws, Fit
+
+# Draws of the effects are made this many numbers at a time, which stay in the cache.
+_CHUNK = 1 << 16
+
+
+class Query(NamedTuple):
+    """Where to predict. Each array has an entry, or a row, for each element of the result."""
+
+    shape: tuple[int, ...]
+    codes: np.ndarray
+    inputs: Any  # standard errors, numbers of trials or points, as the model needs
+    noisy: bool
+
+
+@jax.jit
+def _log_evidence(evidence: Evidence, values: Values) -> Array:
+    return evidence.log_evidence(values)
+
+
+def require_concrete(*data: Any) -> None:
+    """Refuse traced data: grouping it needs its values."""
+    if is_traced(data):
+        raise InputError(
+            "A hierarchical model sorts its data into groups, so build it outside jit, vmap and "
+            "grad. Its log_evidence method works inside them."
+        )
+
+
+class Model(abc.ABC):
+    """Grouped data, and what is known of the hyperparameters."""
+
+    # The one argument of `predict`, besides groups, that this kind of model takes.
+    _predictor: ClassVar[str]
+    # Transitions between kept draws. While they are cheap, two make draws nearly independent.
+    _stride = 2
+
+    _labels: Labels
+    _evidence: Evidence
+    _given: dict[str, Any]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of each group, in the order of `effects`."""
+        return self._labels.distinct
+
+    @abc.abstractmethod
+    def _read(self, name: str, value: Any) -> Any:
+        """A hyperparameter as the user gave it, checked."""
+
+    @abc.abstractmethod
+    def _spec(self, *, sampling: bool) -> Values:
+        """The hyperparameters in the form that the evidence takes, each fixed or an `Unknown`."""
+
+    @abc.abstractmethod
+    def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query: ...
+
+    @abc.abstractmethod
+    def _components(self, values: Values, query: Query, cells: np.ndarray) -> Components:
+        """The distribution of some elements of a query, under each of several draws."""
+
+    @abc.abstractmethod
+    def _estimates(self, values: Values) -> dict[str, Any]:
+        """The fields of a `Fit`."""
+
+    @abc.abstractmethod
+    def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """Exact draws of everything, given some draws of the hyperparameters."""
+
+    @abc.abstractmethod
+    def _extended(self, *data: Any, **named: Any) -> Self:
+        """This model with more rows."""
+
+    @property
+    def _draws_at_once(self) -> int:
+        return max(_CHUNK // len(self._labels), 1)
+
+    def _holding(self, held: Values, old: Self) -> Values:
+        """The hyperparameters that were fitted to `old`, in this model's coordinates."""
+        return held
+
+    def _fit(self, spec: Values) -> Fit:
+        problem = Problem(self._evidence, spec)
+        optimum = jax.device_get(maximise(problem, problem.information))
+        return Fit(self, optimum, **self._estimates(optimum.described))
+
+    @in_float64
+    def fit(self) -> Fit:
+        """Empirical Bayes: learn the hyperparameters by the evidence, then hold them fixed.
+
+        With flat population weights, the evidence is the restricted likelihood (REML). A
+        hyperparameter given as a NumPyro distribution goes to its posterior mode.
+        """
+        fit = self._fit(self._spec(sampling=False))
+        if not fit.converged:
+            warn(
+                "The search for hyperparameters stopped before it reached an optimum, and "
+                "fit.converged is False. Fix some of them, give them hyperpriors, or use sample.",
+                ConvergenceWarning,
+            )
+        return fit
+
+    @in_float64
+    def sample(self, key: Any, *, chains: int = 4, draws: int = 1000) -> Draws:
+        """Full Bayes: NUTS over the hyperparameters, then exact draws of the effects.
+
+        Args:
+            key: A JAX random key, or a seed. The same key gives the same draws.
+            chains: How many independent chains to run.
+            draws: How many draws to keep from each chain, after a warm-up.
+        """
+        chains, draws = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
+        (seed, *seeds), problem = as_seed(key).spawn(1 + chains), self._sampling_problem()
+        spread = problem.information**-0.5
+        run = run_nuts(seed, problem, spread, chains=chains, draws=draws, stride=self._stride)
+        if message := complaint(run):
+            warn(message, ConvergenceWarning)
+        return Draws(self._complete(run.values, seeds, draws), run.diverging, self, run.values)
+
+    def _sampling_problem(self) -> Problem:
+        return Problem(self._evidence, self._spec(sampling=True))
+
+    def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, np.ndarray]:
+        step, results = self._draws_at_once, {}
+
+        def complete(chain: int) -> None:
+            random = np.random.Generator(np.random.SFC64(seeds[chain]))
+            for part in (slice(start, start + step) for start in range(0, draws, step)):
+                found = self._fill(jax.tree.map(lambda x, p=part: x[chain, p], values), random)
+                for name, array in found.items():
+                    if name not in results:
+                        results.setdefault(name, np.empty((len(seeds), draws, *array.shape[1:])))
+                    results[name][chain, part] = array
+
+        side_by_side([functools.partial(complete, chain) for chain in range(len(seeds))])
+        return results
+
+    @in_float64
+    def log_evidence(self, **hyperparameters: Any) -> Array:
+        """log p(data | hyperparameters), with the effects integrated out, for `numpyro.factor`.
+
+        It works under `jit`, `vmap` and `grad`. Give a value for each hyperparameter that the
+        model does not hold fixed; a flat population stays integrated out.
+        """
+        model = copy.copy(self)
+        for name in hyperparameters.keys() - self._given.keys():
+            raise InputError(f"This model has no {name}; it has {', '.join(self._given)}.")
+        model._given = self._given | {k: self._read(k, v) for k, v in hyperparameters.items()}
+        spec = model._spec(sampling=False)
+        if missing := [name for name, value in spec.items() if unknowns(value)]:
+            names = " and ".join(missing).replace("root", "scale").replace("priors", "the prior")
+            raise InputError(f"log_evidence needs a value for {names}.")
+        return _log_evidence(self._evidence, spec)
+
+    def __repr__(self) -> str:
+        rows = len(self._labels.codes)
+        return f"hierarchical.{type(self).__name__}({rows:,} rows in {len(self._labels):,} groups)"
+
+
+def broadcast_query(
+    labels: Labels, groups: Any, inputs: np.ndarray, name: str, noisy: bool
+) -> Query:
+    """A query with one number for each group. Left out, the groups are the fitted ones."""
+    codes = np.arange(len(labels)) if groups is None else labels.find(groups)
+    try:
+        codes, inputs = np.broadcast_arrays(codes, inputs)
+    except ValueError:
+        raise InputError(
+            f"{name} has shape {inputs.shape} but there are {codes.size} groups to predict; pass "
+            "one value for all, or one for each."
+        ) from None
+    return Query(codes.shape, codes.ravel(), inputs.ravel(), noisy)

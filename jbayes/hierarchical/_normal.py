@@ -1,0 +1,284 @@
+"""Group means that are normal around a population mean."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jbayes._foundation import distributions
+from jbayes._foundation.components import Normals, Students
+from jbayes._foundation.errors import InputError, SingularError
+from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned
+from jbayes._foundation.numbers import as_finite, as_float, require
+from jbayes._foundation.precision import in_float64
+from jbayes._models.hyperpriors import LogNormal
+from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
+from jbayes.hierarchical._estimates import Rows, read_rows
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._means import Groups, SeparateNoise, SharedNoise, gather
+from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
+from jbayes.hierarchical._problem import CERTAIN, Values
+from jbayes.hierarchical._results import as_distribution, one_draw
+from jbayes.hierarchical._unknowns import anywhere, positive
+
+_SCAN = 48
+_TYPICAL_DF = 10.0
+
+
+class _Start(NamedTuple):
+    unit: float  # the standard deviation of one observation, all sources together
+    scale: float
+    noise_variance: float
+
+
+class _Given(NamedTuple):
+    """Groups given the hyperparameters, with axes (draw, group)."""
+
+    shrinkage: np.ndarray
+    mean: np.ndarray
+    square: np.ndarray  # the variance, or squared scale, were the population mean known
+    noise: np.ndarray
+    df: np.ndarray | None
+
+
+class Normal(Model):
+    """y ~ Normal(effect of its group, noise_variance), with effects ~ Normal(mean, scale²).
+
+    Each hyperparameter is a number to hold fixed, left out, a `jb.Learn`, or a NumPyro
+    distribution. After one pass over the rows, a step costs at most one term for each group.
+
+    Args:
+        y: (n,) observations or estimates; or (n, k), with k observations in each row. NaN is a
+            missing one.
+        groups: The label of each row's group. Left out, each row is a group.
+        std_error: The known standard error of each y, from 0 to infinity. Its square adds to
+            `noise_variance`, which is then 0 unless given.
+        df: The degrees of freedom on which each `std_error` was estimated. Giving it shrinks
+            their squares towards a common value, as `noise_per_group` does.
+        mean: The population mean. Left out, it is flat.
+        scale: The standard deviation of the effects.
+        noise_variance: The variance of y around its group's effect.
+        noise_per_group: Give each group its own noise variance v, drawn from a scaled inverse χ²
+            around `noise_variance`. Its effect then has variance scale² · v / noise_variance.
+        noise_df: The degrees of freedom of that inverse χ².
+
+    Example:
+        >>> y, errors = [28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]
+        >>> float(jb.hierarchical.Normal(y, std_error=errors).fit().scale)
+        0.0
+    """
+
+    _predictor = "std_error"
+
+    @in_float64
+    def __init__(
+        self,
+        y: Any,
+        groups: Any = None,
+        *,
+        std_error: Any = None,
+        df: Any = None,
+        mean: Any = None,
+        scale: Any = None,
+        noise_variance: Any = None,
+        noise_per_group: bool = False,
+        noise_df: Any = None,
+    ) -> None:
+        require_concrete(y, groups, std_error, df, mean, scale, noise_variance, noise_df)
+        self._separate = noise_per_group or df is not None
+        self._known_errors = std_error is not None and df is None
+        if self._known_errors and (
+            self._separate or is_learned(noise_variance) or hasattr(noise_variance, "log_prob")
+        ):
+            raise InputError(
+                "With std_error the noise is known, so noise_variance can only be a number to add. "
+                "If the standard errors are themselves estimates, pass their df."
+            )
+        if noise_df is not None and not self._separate:
+            raise InputError("noise_df needs a variance for each group; pass noise_per_group=True.")
+        given = {"mean": mean, "scale": scale}
+        # Known errors are scaled by a noise variance of 1, once the user's has been added to them.
+        self._added = None
+        if self._known_errors:
+            self._added = as_hyperparameter(noise_variance or 0.0, "noise_variance", or_zero=True)
+        else:
+            given["noise_variance"] = noise_variance
+        given |= {"noise_df": noise_df} if self._separate else {}
+        self._given = {name: self._read(name, value) for name, value in given.items()}
+        self._stride = 1 if self._separate else 2
+        self._load(read_rows(y, std_error, df), groups)
+
+    def _read(self, name: str, value: Any) -> Any:
+        if name == "noise_df" and isinstance(value, float) and value == math.inf:
+            return np.array(math.inf)
+        if name != "mean":
+            return as_hyperparameter(value, name, or_zero=name == "scale")
+        if value is None or isinstance(value, Learn):
+            return None
+        if not hasattr(value, "log_prob"):
+            return as_finite(value, "mean", rank=0)
+        require(np.array(not value.shape()), "mean must be a distribution over one number.")
+        return value
+
+    def _load(self, rows: Rows, groups: Any) -> None:
+        self._rows, self._labels = rows, Labels(groups, len(rows.y))
+        every = (
+            rows.estimates(self._labels)
+            if rows.df is not None
+            else gather(rows.y, rows.variance(self._added), self._labels)
+        )
+        seen = every.observed()
+        if not len(seen.mean):
+            raise InputError(
+                "There are no observations: every y is NaN, or has infinite std_error."
+            )
+        # One more group, with no data, stands for every group that has not been seen.
+        ends = zip(every[:4], (0, np.inf, 0, 0), strict=True)
+        self._groups = Groups(*(np.append(*pair) for pair in ends), every.constant)  # type: ignore[call-arg]
+        noise = seen.squares.sum() / max(seen.freedom.sum(), 1)
+        unit = math.sqrt(
+            seen.mean.var() + (np.median(seen.variance) if self._known_errors else noise)
+        )
+        unit = unit or abs(seen.mean[0]) or 1.0
+        count = len(self._labels)
+        sizes = count if rows.std_error is not None else min(count, math.isqrt(2 * rows.y.size))
+        shared = SharedNoise.of(seen, sizes, unit)
+        self._evidence = SeparateNoise.of(seen, count, sizes) if self._separate else shared
+        self._seen, noise = seen, 1.0 if self._known_errors else noise or unit**2 / 2
+        self._start = _Start(unit, self._scan(shared, noise, unit), noise)
+
+    def _scan(self, shared: SharedNoise, noise: float, unit: float) -> float:
+        """The best scale on a wide grid, since the evidence can have more than one peak."""
+        fixed, mean = self._given.get("noise_variance"), self._given["mean"]
+        noise = float(fixed) if isinstance(fixed, np.ndarray) else noise
+        mean = mean if isinstance(mean, np.ndarray) else None
+        errors = np.sqrt(noise * shared.variance[shared.variance > 0])
+        reach = unit + (0 if mean is None else abs(mean - shared.centre))
+        scales = np.geomspace(
+            0.2 * errors.min(initial=unit) / shared.count.sum() ** 0.25, 4 * reach, _SCAN
+        )
+        values = {"mean": mean, "doubt": 0.0, "scale": scales[:, None], "noise_variance": noise}
+        return float(scales[shared.log_evidence(values).argmax()])
+
+    def _check_determined(self, *, sampling: bool) -> None:
+        seen, noise, scale = self._seen, self._given.get("noise_variance"), self._given["scale"]
+        if is_learned(noise) and noise.hyperprior is None and not seen.squares.any():
+            cause = (
+                "y is constant within every group"
+                if seen.freedom.any()
+                else "No group has two observations"
+            )
+            if seen.freedom.any() or is_learned(scale):
+                raise SingularError(
+                    f"{cause}, so the noise cannot be learned. Pass groups=, std_error= or "
+                    "noise_variance=."
+                )
+        alone = len(seen.mean) == 1 and self._given["mean"] is None
+        if alone and not sampling and is_learned(scale) and scale.hyperprior is None:
+            raise SingularError(
+                "One group says nothing about how groups differ. Add groups, or give scale or mean."
+            )
+
+    def _spec(self, *, sampling: bool) -> Values:
+        self._check_determined(sampling=sampling)
+        given, start, count = self._given, self._start, len(self._seen.mean)
+        reliable = start.scale**2 / (start.scale**2 + start.noise_variance * self._seen.variance)
+        defaults = HalfStudent(np.array(HEADROOM * start.unit)), for_noise(np.array(start.unit**2))
+        scale, noise = defaults if sampling else (None, None)
+        rows = count if self._separate else self._seen.freedom.sum()
+        spec = {
+            "scale": positive(given["scale"], start.scale, 1 + 2 * reliable @ reliable, scale, 1),
+            "noise_variance": positive(
+                given.get("noise_variance", np.ones(())), start.noise_variance, 1 + rows / 2, noise
+            ),
+        }
+        if self._separate:
+            default = LogNormal(np.array(_TYPICAL_DF), np.array(1.5)) if sampling else None
+            spec["noise_df"] = positive(given["noise_df"], _TYPICAL_DF, 1 + count / 8, default, -2)
+        return spec | self._mean_spec(reliable, sampling)
+
+    def _mean_spec(self, reliable: np.ndarray, sampling: bool) -> Values:
+        """The mean is integrated out where that is exact, and is otherwise a hyperparameter."""
+        mean, zero = self._given["mean"], np.zeros(())
+        spec = {"mean": mean, "doubt": zero, "mode": zero, "restricted": zero}
+        if mean is None and not self._separate or not (mean is None or hasattr(mean, "log_prob")):
+            return spec
+        if type(mean).__name__ == "Normal" and not self._separate:
+            return spec | {
+                "mean": as_float(mean.loc, "mean"),
+                "doubt": as_float(mean.scale, "mean") ** 2,
+            }
+        centre, error = (
+            np.average(self._seen.mean, weights=reliable),
+            self._start.scale / reliable.sum() ** 0.5,
+        )
+        return spec | {
+            "mean": anywhere(mean, centre, error, 1),
+            "mode": np.array(float(not sampling)),
+            "restricted": np.array(float(not sampling and mean is None)),
+        }
+
+    def _condition(self, values: Values, codes: Any) -> _Given:
+        observed, variance, squares, freedom = (array[codes] for array in self._groups[:4])
+        mean, scale, noise = (values[name][:, None] for name in ("mean", "scale", "noise_variance"))
+        ratio = np.maximum(scale**2 / noise, 1e-300)
+        with np.errstate(divide="ignore"):
+            shrinkage = 1 / (1 + ratio * (1 / variance))
+        gap, df = mean - observed, None
+        if self._separate:
+            prior = np.minimum(values["noise_df"], CERTAIN)[:, None]
+            df = prior + freedom + (variance < np.inf)
+            own = (prior * noise + squares + gap**2 / (ratio + variance)) / df
+            scale, noise = scale * np.sqrt(own / noise), own
+        return _Given(shrinkage, observed + shrinkage * gap, scale**2 * shrinkage, noise, df)
+
+    def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query:
+        errors = as_float(0.0 if inputs is None else inputs, "std_error")
+        require(errors >= 0, "std_error must be zero or positive, and not NaN.")
+        return broadcast_query(self._labels, groups, errors, "std_error", noisy)
+
+    def _components(self, values: Values, query: Query, cells: np.ndarray) -> Normals:
+        given = self._condition(values, query.codes[cells])
+        square = given.square + given.shrinkage**2 * values["doubt"][:, None]
+        if query.noisy:
+            square += query.inputs[cells] ** 2 + (
+                given.noise if self._added is None else self._added
+            )
+        return (
+            Normals(given.mean, square)
+            if given.df is None
+            else Students(given.mean, square, given.df)
+        )
+
+    def _estimates(self, values: Values) -> dict[str, Any]:
+        query, cells = self._query(None, None, noisy=False), np.arange(len(self._labels))
+        given = self._condition(one_draw(values), cells)
+        return {
+            "population": distributions.Normal(values["mean"], values["doubt"]),
+            "effects": as_distribution(
+                self._components(one_draw(values), query, cells), query.shape
+            ),
+            "shrinkage": given.shrinkage[0],
+            "scale": values["scale"],
+            "noise_variance": values["noise_variance"] if self._added is None else self._added,
+            "noise_df": values.get("noise_df"),
+            "group_variance": given.noise[0] if self._separate else None,
+        }
+
+    def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
+        mean = Normals(values["mean"], values["doubt"]).draw(random)
+        given = self._condition(values | {"mean": mean}, slice(-1))
+        found = {name: values[name] for name in self._given if name != "mean"}
+        square = given.square
+        if given.df is not None:
+            inflation = given.df / random.chisquare(given.df)
+            found["group_variance"], square = given.noise * inflation, square * inflation
+        return found | {"population": mean, "effects": Normals(given.mean, square).draw(random)}
+
+    def _extended(  # type: ignore[override]
+        self, y: Any, groups: Any = None, *, std_error: Any = None, df: Any = None
+    ) -> Self:
+        model, rows = object.__new__(type(self)), read_rows(y, std_error, df)
+        vars(model).update(vars(self))
+        model._load(self._rows.followed_by(rows), self._labels.followed_by(groups, len(rows.y)))
+        return model

@@ -1,0 +1,194 @@
+"""What `fit` and `sample` return."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jbayes._foundation import distributions
+from jbayes._foundation.components import Betas, Components, Normals, Students, pool_moments
+from jbayes._foundation.counts import BetaBinomial, BetaBinomials
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.mixture import Mixture, spaced
+from jbayes._foundation.precision import in_float64
+from jbayes._foundation.student import StudentT
+from jbayes._foundation.trees import Array
+from jbayes._inference import draws
+from jbayes.conjugate import Beta
+from jbayes.hierarchical._problem import Optimum, Values
+
+if TYPE_CHECKING:
+    from jbayes.hierarchical._model import Model, Query
+
+_FAMILIES = {
+    Normals: distributions.Normal,
+    Students: StudentT,
+    Betas: Beta,
+    BetaBinomials: BetaBinomial,
+}
+# The most moments, of one element under one draw, to hold at once.
+_BLOCK = 1 << 22
+
+
+def as_distribution(components: Components, shape: tuple[int, ...]) -> Any:
+    """The public form of a mixture with one component."""
+    fields = (field[0].reshape(shape) for field in vars(components).values())
+    return _FAMILIES[type(components)](*fields)
+
+
+def one_draw(values: Values) -> Values:
+    return jax.tree.map(lambda value: np.asarray(value)[None], values)
+
+
+class _Predicts(eqx.Module):
+    _model: eqx.AbstractVar["Model"]
+
+    def _distribution(self, query: "Query") -> Any:
+        raise NotImplementedError
+
+    def _ask(self, groups: Any, noisy: bool, **inputs: Any) -> Any:
+        wanted = self._model._predictor
+        for name in (name for name, value in inputs.items() if value is not None):
+            if name != wanted:
+                raise InputError(
+                    f"hierarchical.{type(self._model).__name__} has no use for {name}; it predicts "
+                    f"from groups= and {wanted}=."
+                )
+        return self._distribution(self._model._query(inputs.get(wanted), groups, noisy=noisy))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of each group, in the order of the effects."""
+        return self._model.labels
+
+    @in_float64
+    def predict(
+        self, X: Any = None, *, groups: Any = None, std_error: Any = None, trials: Any = None
+    ) -> Any:
+        """The distribution of a new observation in each of `groups`, seen before or not.
+
+        Args:
+            X: For `Regression`: points, or a `jb.Grid`.
+            groups: One label, or one for each row. Left out, `Regression` predicts for a new
+                group, and the other models for each fitted group.
+            std_error: For `Normal`: the known error of the new observations.
+            trials: For `Binomial`: the number of further trials. Left out, 1.
+        """
+        return self._ask(groups, True, X=X, std_error=std_error, trials=trials)
+
+    @in_float64
+    def latent(self, X: Any = None, *, groups: Any = None) -> Any:
+        """The distribution of each group's true mean, rate or curve: `predict` without noise."""
+        return self._ask(groups, False, X=X)
+
+
+class Fit(_Predicts):
+    """A hierarchical model at its best hyperparameters. What a model lacks is None.
+
+    Attributes:
+        population: The distribution of the population's mean, mean rate or weights.
+        effects: The distribution of each group's own mean, rate or coefficients.
+        shrinkage: From 0 to 1: how far each effect relies on the population, not on its own rows.
+        scale: The standard deviation of the effects.
+        correlation: The correlation matrix of a group's coefficients.
+        noise_variance: The variance within a group; with one for each group, the common value.
+        noise_df: How many observations the common noise variance is worth to each group.
+        group_variance: Each group's noise variance, shrunk towards the common one.
+        concentration: a + b of the beta distribution of the rates.
+        prior: The population's prior for each term, with learned values filled in.
+    """
+
+    _model: "Model" = eqx.field(static=True)
+    _optimum: Optimum
+    population: Any
+    effects: Any
+    shrinkage: Array
+    scale: Array
+    correlation: Array | None = None
+    noise_variance: Array | None = None
+    noise_df: Array | None = None
+    group_variance: Array | None = None
+    concentration: Array | None = None
+    prior: Any = None
+
+    @property
+    def log_evidence(self) -> Array:
+        """log p(data | hyperparameters), with flat weights integrated out and no hyperprior."""
+        return self._optimum.log_evidence
+
+    @property
+    def converged(self) -> Array:
+        """Whether the search reached an optimum."""
+        return self._optimum.converged
+
+    def _distribution(self, query: "Query") -> Any:
+        values, cells = one_draw(self._optimum.described), np.arange(len(query.codes))
+        return as_distribution(self._model._components(values, query, cells), query.shape)
+
+    @in_float64
+    def update(self, *data: Any, **named: Any) -> "Fit":
+        """The fit after more rows, given as the model took them, with hyperparameters held."""
+        model = self._model._extended(*data, **named)
+        return model._fit(model._holding(jax.device_get(self._optimum.held), self._model))
+
+    def _notes(self) -> list[str]:
+        scale, notes = np.asarray(self.scale), []
+        if not scale.all():
+            which = f" of coefficient {np.flatnonzero(scale == 0)[0]}" if scale.size > 1 else ""
+            notes.append(
+                f"The scale{which} is zero: the groups differ no more than noise would make them, "
+                "so all share the population's value. sample() weighs larger scales too."
+            )
+        if self.correlation is not None and np.linalg.eigvalsh(self.correlation)[0] < 1e-9:
+            notes.append(
+                "The coefficients are perfectly correlated: the data cannot separate them."
+            )
+        if self.noise_df is not None and np.isinf(self.noise_df):
+            notes.append("The groups' noise variances differ no more than chance would make them.")
+        return notes + ([] if self.converged else ["The search did not converge."])
+
+    def summary(self) -> str:
+        """The hyperparameters and the population, with any boundary estimate in plain words."""
+        names = "scale", "correlation", "noise_variance", "noise_df", "concentration"
+        rows = {"population": self.population.mean, "population std": self.population.std}
+        rows |= {name: getattr(self, name) for name in (*names, "log_evidence")}
+        lines = [
+            f"{name:16}{np.array2string(np.asarray(value), precision=5, threshold=16, prefix=' ' * 16)}"
+            for name, value in rows.items()
+            if value is not None
+        ]
+        return "\n".join([f"Fit of {self._model}", *lines, *self._notes()])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+class Draws(draws.Draws, _Predicts):
+    """Draws of "population", "scale", "effects" and the model's other hyperparameters.
+
+    Predictions mix, over the draws of the hyperparameters, the exact distributions given them.
+    """
+
+    _model: "Model" = eqx.field(static=True)
+    _values: Values
+
+    def _label(self, name: str, index: tuple[int, ...]) -> str:
+        by_group = name in ("effects", "shrinkage", "group_variance")
+        return super()._label(name, (self.labels[index[0]], *index[1:]) if by_group else index)
+
+    def _distribution(self, query: "Query") -> Mixture:
+        count, cells = self.diverging.size, np.arange(len(query.codes))
+        values = jax.tree.map(
+            lambda x: np.reshape(np.asarray(x), (count, *x.shape[2:])), self._values
+        )
+        moments, step = np.empty((2, len(cells))), max(_BLOCK // count, 1)
+        for part in np.split(cells, range(step, len(cells), step)):
+            moments[:, part] = pool_moments(*self._model._components(values, query, part).moments())
+        thinned = jax.tree.map(lambda x: x[spaced(count)], values)
+        components = functools.partial(self._model._components, thinned, query)
+        return Mixture(*moments.reshape(2, *query.shape), components, 1024)
+
+    def __repr__(self) -> str:
+        return draws.Draws.__repr__(self)

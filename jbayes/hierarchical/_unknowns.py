@@ -1,0 +1,176 @@
+"""Hyperparameters as functions of unconstrained coordinates, which are zero at the start.
+
+A search for the best evidence often ends on a boundary, such as a variance of zero. It uses
+coordinates in which that is an ordinary point. Sampling uses logarithms and the like.
+"""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.learn import Learn, _widen
+from jbayes._foundation.trees import Array, replace
+from jbayes._inference.parameters import Space, clip, log_hyperprior
+from jbayes._sampling.defaults import or_default
+
+# A standard deviation below this share of its rough size is on the boundary.
+_VANISHED = 1e-3
+
+
+class Unknown(eqx.Module):
+    """One hyperparameter. `information` is a guess at the curvature in each coordinate."""
+
+    information: Array
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """The number of coordinates."""
+
+    @abc.abstractmethod
+    def read(self, u: Array) -> tuple[Array, Array]:
+        """The value, and the log density of its hyperprior in these coordinates."""
+
+    def settle(self, u: Array) -> Array:
+        """Coordinates near a boundary, moved onto it."""
+        return u
+
+
+class Bounded(Unknown):
+    """A `Learn`, in the same coordinates as in a regression."""
+
+    node: Learn
+
+    @property
+    def size(self) -> int:
+        return int(np.size(self.node.initial))
+
+    def read(self, u: Array) -> tuple[Array, Array]:
+        space = Space(self.node, (np.shape(self.node.initial),))
+        values = space.unpack(space.pack([clip(self.node, jnp.asarray(self.node.initial))]) + u)
+        return values[0], log_hyperprior(self.node, values)
+
+
+class Signed(Unknown):
+    """start · |1 + u|^power: a standard deviation that can vanish, or a count that can diverge."""
+
+    start: Array
+    power: int = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.start.size
+
+    def read(self, u: Array) -> tuple[Array, Array]:
+        return self.start * abs(1 + u.reshape(self.start.shape)) ** self.power, jnp.zeros(())
+
+    def settle(self, u: Array) -> Array:
+        return jnp.where(abs(1 + u) < _VANISHED, -1, u)
+
+
+def _triangle(u: Array, size: int, offset: int) -> Array:
+    mask = np.tri(size, k=offset, dtype=bool)
+    return jnp.where(mask, u[np.maximum(mask.cumsum() - 1, 0).reshape(size, size)], 0)
+
+
+class Root(Unknown):
+    """A free lower-triangular square root of a covariance, which starts as diag(start)."""
+
+    start: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.start) * (len(self.start) + 1) // 2
+
+    def read(self, u: Array) -> tuple[Array, Array]:
+        lower = np.eye(len(self.start)) + _triangle(u, len(self.start), 0)
+        return self.start[:, None] * lower, jnp.zeros(())
+
+    def settle(self, u: Array) -> Array:
+        identity, place = np.eye(len(self.start)), np.tril_indices(len(self.start))
+        lower = identity + _triangle(u, len(self.start), 0)
+        tiny = abs(lower) < _VANISHED
+        return (
+            jnp.where(tiny.all(axis=1)[:, None] | (tiny & (identity > 0)), 0, lower) - identity
+        )[place]
+
+
+class Correlation(Unknown):
+    """The Cholesky factor of a correlation matrix, from its partial correlations.
+
+    They are the sines of the coordinates; or, under the LKJ(2) hyperprior, their tanh.
+    """
+
+    order: int = eqx.field(static=True)
+    lkj: bool = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.order * (self.order - 1) // 2
+
+    def read(self, u: Array) -> tuple[Array, Array]:
+        u = _triangle(u, self.order, -1)
+        partial, rest = (jnp.tanh(u), 1 / jnp.cosh(u)) if self.lkj else (jnp.sin(u), jnp.cos(u))
+        left, columns = jnp.ones(self.order), []
+        for k, unit in enumerate(np.eye(self.order)):
+            columns.append(left * (partial[:, k] + unit))
+            left *= rest[:, k]
+        powers = self.order + 2.0 - np.arange(self.order)
+        log_prior = (powers[None, :] * jnp.log(rest)).sum() if self.lkj else jnp.zeros(())
+        return jnp.stack(columns, axis=1), log_prior
+
+
+class Anywhere(Unknown):
+    """A number or a matrix under a NumPyro distribution of any support; or a flat number."""
+
+    hyperprior: Any
+    start: Array
+    unit: Array
+
+    @property
+    def size(self) -> int:
+        return 1 if self.start.ndim == 0 else len(self.start) * (len(self.start) - 1) // 2
+
+    def read(self, u: Array) -> tuple[Array, Array]:
+        if self.hyperprior is None:
+            return self.start + self.unit * u[0], jnp.zeros(())
+        from numpyro.distributions import biject_to, constraints
+
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            transform = biject_to(self.hyperprior.support)
+            if self.start.ndim == 0:
+                origin = jnp.nan_to_num(transform.inv(self.start), posinf=0, neginf=0)
+                step = self.unit / jnp.exp(
+                    transform.log_abs_det_jacobian(origin, transform(origin))
+                )
+                bounded = self.hyperprior.support is not constraints.real
+                u = origin + u[0] * (jnp.minimum(step, 1) if bounded else step)
+            value = transform(u)
+            return value, self.hyperprior.log_prob(value) + transform.log_abs_det_jacobian(u, value)
+
+
+def anywhere(hyperprior: Any, start: Any, unit: Any, information: float) -> Anywhere:
+    """`Anywhere`, with every number in float64."""
+    information, start, unit = map(np.asarray, (float(information), start, unit))
+    return Anywhere(information, jax.tree.map(_widen, hyperprior), start, unit)
+
+
+def positive(
+    given: Any, start: Any, information: float, default: Any = None, power: int | None = None
+) -> Any:
+    """A fixed value as it is, and a `Learn` as an `Unknown`, under `default` if that is given.
+
+    With a `power`, a search that the user has not constrained can reach the boundary.
+    """
+    if not isinstance(given, Learn):
+        return given
+    node, start = or_default(given, default), np.asarray(start, dtype=float)
+    if node.initial is not None:
+        start = np.broadcast_to(np.squeeze(node.initial), start.shape)
+    if power and node.hyperprior is None and not node.low.any() and np.isinf(node.high).all():
+        return Signed(np.asarray(float(information)), start, power)
+    return Bounded(np.asarray(float(information)), replace(node, initial=start))
