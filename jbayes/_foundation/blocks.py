@@ -10,16 +10,16 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, in_trace
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -77,7 +77,7 @@ def reduce_blocks(
     threads: int = _MOST_THREADS,
 ) -> T:
     """Merge `kernel(weight, *arrays)` over blocks of rows. Padding has zero weight."""
-    if any(isinstance(array, jax.Array) for array in (weight, *arrays)):
+    if in_trace() or any(isinstance(array, jax.Array) for array in (weight, *arrays)):
         return kernel(weight, *arrays)
     size = bucket(len(weight), block)
 
@@ -85,8 +85,6 @@ def reduce_blocks(
         return kernel(_block(weight, start, size, 0), *(_block(a, start, size) for a in arrays))
 
     first, rest = reduce(0), range(size, len(weight), size)
-    if rest and is_traced(first):
-        return kernel(weight, *arrays)
     return functools.reduce(merge, _in_threads(reduce, rest, "reading rows", threads), first)
 
 
@@ -108,24 +106,22 @@ def map_blocks(
     shape = tuple(len(axis) for axis in axes)
     if 0 in shape:
         return tuple(np.empty(shape) for _ in range(outputs))
-    if not on_cpu() or any(isinstance(axis, jax.Array) for axis in axes):
+    if in_trace() or not on_cpu():
         return kernel(tuple(axes))
+    axes = [np.asarray(axis) for axis in axes]
     sizes = tuple(map(bucket, shape, block))
     first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
 
-    def compute(starts: Iterable[int]) -> tuple[Array, ...]:
-        return kernel(tuple(map(_block, axes, starts, sizes)))
+    results = tuple(_aligned(shape) for _ in range(outputs))
 
-    def store(starts: tuple[int, ...], tiles: Any = None) -> None:
+    def store(starts: tuple[int, ...]) -> None:
         place = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
-        for result, tile in zip(results, tiles or compute(starts), strict=True):
+        for result, tile in zip(
+            results, kernel(tuple(map(_block, axes, starts, sizes))), strict=True
+        ):
             target = result[place]
             target[...] = np.asarray(tile)[tuple(map(slice, target.shape))]
 
-    tiles = compute(first)
-    if is_traced(tiles):
-        return kernel(tuple(axes))
-    results = tuple(_aligned(shape) for _ in range(outputs))
-    store(first, tiles)
+    store(first)  # alone, since it may have to compile
     collections.deque(_in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
     return results

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.errors import PrecisionError
-from jbayes._foundation.trees import is_traced
+from jbayes._foundation.trees import in_trace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not jax.enable_x64.value and is_traced(args, kwargs):
+        if not jax.enable_x64.value and in_trace():
             raise PrecisionError(_NEEDS_X64)
         with jax.enable_x64(True):
             result = function(*args, **kwargs)

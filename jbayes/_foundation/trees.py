@@ -7,11 +7,21 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
 
 # A NumPy array, a JAX array or a tracer. Set-up code keeps to NumPy, which compiles nothing.
 Array = Any
+
+
+with jax.ensure_compile_time_eval():
+    _EAGER = get_opaque_trace_state()
+
+
+def in_trace() -> bool:
+    """Whether a `jit`, `vmap` or `grad` is in progress, whatever it is tracing."""
+    return get_opaque_trace_state() != _EAGER
 
 
 def is_traced(*trees: Any) -> bool:

@@ -26,16 +26,7 @@ def _near_zero(r: Array) -> Array:
     return r * (_SERIES[0] + square * (odd + square * even))
 
 
-def _within_a_turn(t: Array) -> Array:
-    return t - 2 * jnp.floor(0.5 * t + 0.5)
-
-
 def sin_pi(t: Array) -> Array:
     """sin(πt)."""
-    r = _within_a_turn(t)
+    r = t - 2 * jnp.floor(0.5 * t + 0.5)
     return _near_zero(jnp.where(r > 0.5, 1 - r, jnp.where(r < -0.5, -1 - r, r)))
-
-
-def cos_pi(t: Array) -> Array:
-    """cos(πt)."""
-    return _near_zero(0.5 - jnp.abs(_within_a_turn(t)))

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 
 from jbayes._foundation.blocks import reduce_blocks
 from jbayes._foundation.chunks import reduce_chunks
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._gaussian import tiling
 from jbayes._gaussian.pairs import Pair, is_structured, pairs_of, point_blocks
 from jbayes._gaussian.summary import Summary
-from jbayes._gaussian.triangles import compress, panels
+from jbayes._gaussian.triangles import compress, lower_blocks
 from jbayes.basis._base import Basis, Sum, shape_of
 from jbayes.basis._sites import Sites, accumulate
 
@@ -31,7 +32,7 @@ class Rows(NamedTuple):
 class _Sums(NamedTuple):
     """What rows add to, before the Gram matrix is unfolded."""
 
-    products: list[list[Array]]  # for each pair of blocks: one tensor, or a triangle's panels
+    products: list[list[Array]]  # for each pair of blocks: one tensor, or a triangle's pieces
     projections: list[Array]  # Φᵀy for each block
     squares: Array
 
@@ -56,7 +57,7 @@ def _is_triangle(pair: Pair) -> bool:
 def _zeros(blocks: list[Basis]) -> _Sums:
     def shapes(pair: Pair) -> list[tuple[int, ...]]:
         if _is_triangle(pair):
-            return [(rows.stop - rows.start, rows.stop) for rows in panels(pair.first.size)]
+            return [(a.stop - a.start, b.stop - b.start) for a, b in lower_blocks(pair.first.size)]
         return [pair.shape]
 
     products = [[jnp.zeros(shape) for shape in shapes(pair)] for pair in pairs_of(blocks)]
@@ -69,10 +70,10 @@ def _add_rows(blocks: list[Basis], sums: _Sums, weight: Array, X: Array, y: Arra
     def add(pair: Pair, pieces: list[Array]) -> list[Array]:
         if not _is_triangle(pair):
             return [accumulate(pieces[0], [f.band for f in pair.factors(sites)], weight)]
-        features = pair.first.features(X)
+        features = sites.factor(pair.first).band.dense()
         return [
-            piece + (features[rows] * weight[None, :]) @ features[: rows.stop].T
-            for piece, rows in zip(pieces, panels(len(features)), strict=True)
+            piece + (features[rows] * weight[None, :]) @ features[columns].T
+            for piece, (rows, columns) in zip(pieces, lower_blocks(len(features)), strict=True)
         ]
 
     projections = [
@@ -98,7 +99,7 @@ def _root_chunk(basis: Basis) -> int:
     return max(4096, 1 << (2 * basis.size).bit_length())
 
 
-@jax.jit(static_argnames=("plain", "root", "chunk"))
+@kernel("plain", "root", "chunk")
 def _partial(
     basis: Basis, offset: Array, *rows: Array, plain: bool, root: bool, chunk: int
 ) -> _Partial:
@@ -133,14 +134,15 @@ def _join(a: _Partial, b: _Partial) -> _Partial:
     )
 
 
-@jax.jit(static_argnames="plain")
+@kernel("plain")
 def _finish(basis: Basis, offset: Array, partial: _Partial, *, plain: bool) -> Summary:
     sums, width = partial.sums, basis.size + 1
     lower, magnitudes = jnp.zeros((width, width)), []
     for pair, pieces in zip(pairs_of(_blocks(basis, plain)), sums.products, strict=True):
         if _is_triangle(pair):
-            size = pair.first.size
-            block = jnp.concatenate([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in pieces])
+            block = jnp.zeros((pair.first.size,) * 2)
+            for piece, place in zip(pieces, lower_blocks(len(block)), strict=True):
+                block = block.at[place].set(piece)
             magnitudes.append(jnp.diag(block))
         else:
             block = pair.unfold(pieces[0])
@@ -166,8 +168,11 @@ def gather(rows: Rows, basis: Basis, offset: Array, *, root: bool) -> Summary:
     (chunk,), (block,) = tiling.for_rows(dense, basis.size)
     if root:
         block = max(block, 2 * _root_chunk(basis))
-    kernel = functools.partial(_partial, basis, offset, plain=plain, root=root, chunk=chunk)
+    small = tiling.is_small(len(rows.y), basis.size)
+    read = functools.partial(
+        _partial.sized(small=small), basis, offset, plain=plain, root=root, chunk=chunk
+    )
     # Large products and factorisations already use every core, and each thread holds an M × M sum.
     threads = {"threads": 1} if max(dense, basis.size * root) > 1500 else {}
-    partial = reduce_blocks(kernel, _join, *rows, block=block, **threads)
-    return _finish(basis, offset, partial, plain=plain)
+    partial = reduce_blocks(read, _join, *rows, block=block, **threads)
+    return _finish.sized(small=small)(basis, offset, partial, plain=plain)

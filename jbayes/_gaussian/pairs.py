@@ -77,9 +77,7 @@ class Pair(NamedTuple):
             return sites.features(self.first) + sites.features(self.second)
         found = []
         for f in self.first.factors:
-            found += (
-                [sites.evaluate(f, f.product_band)] if f.product_size else sites.features(f) * 2
-            )
+            found += [sites.products(f)] if f.product_size else sites.features(f) * 2
         return found
 
     def _interleaving(self) -> np.ndarray:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from jbayes._foundation.blocks import map_blocks
 from jbayes._foundation.chunks import map_chunks
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import EPSILON, TOLERANCE
 from jbayes._foundation.trees import Array, unless
 from jbayes._gaussian import tiling
@@ -55,24 +56,24 @@ def _sites(basis: Basis, axes: Sequence[Array], layout: Layout) -> Sites:
     return sites if _separates(basis, layout) else Sites((sites.points(),))
 
 
-def _linear_forms(basis: Basis, sites: Sites, weights: Array) -> list[Form]:
+def _linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[Form]:
     """weights · φ. Leading axes of `weights` are kept."""
-    terms = basis.terms if sites.layout is None else _blocks(basis, sites.layout)
     return [
         Form(
             weights[..., place].reshape(*weights.shape[:-1], *shape_of(term)), sites.features(term)
         )
-        for term, place in spans(terms)
+        for term, place in spans(blocks)
     ]
 
 
-def _beyond_basis(belief: Belief, sites: Sites, remainder: Array) -> Array:
-    """The prior variance that the basis cannot express."""
-    found = (p.shortfall(t, sites, belief.low, belief.high) for p, t, _ in belief.model.parts)
-    return sum((value for value in found if value is not None), start=remainder)
+def _restored(variance: Array, belief: Belief, sites: Sites) -> Array:
+    """`variance`, plus the prior's that the basis cannot express beyond the data."""
+    for prior, term, _ in belief.model.parts:
+        variance = prior.restore(variance, term, sites, belief.low, belief.high)
+    return variance
 
 
-@jax.jit(static_argnames="layout")
+@kernel("layout")
 def _fold(basis: Basis, covariance: Array, *, layout: Layout) -> tuple[list[Array], list[Array]]:
     """The coefficients of φᵀSφ, and of the estimate of its rounding error."""
     blocks, variances = _blocks(basis, layout), jnp.diag(covariance)
@@ -83,17 +84,30 @@ def _fold(basis: Basis, covariance: Array, *, layout: Layout) -> tuple[list[Arra
     return [pair.fold(covariance) for pair in pairs_of(blocks)], errors
 
 
-def _rounding_error(blocks: list[Basis], sites: Sites, errors: list[Array]) -> Array:
-    """Σᵢ Sᵢᵢ φᵢ² bounds the root sum of squares of the terms Sᵢⱼ φᵢ φⱼ, whose errors add so."""
-    forms = []
-    for block, tensor in zip(blocks, errors, strict=True):
-        factors = [sites.evaluate(f, f.envelope) for f in block.factors]
-        shared = tuple(k for k, factor in enumerate(factors) if factor.band.size == 1)
-        forms.append(Form(tensor.sum(axis=shared, keepdims=True), factors))
-    return sites.total(forms)
+def _guarded(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Array]) -> Array:
+    """`variance`, with -1 wherever rounding may have spoilt it.
+
+    Σᵢ Sᵢᵢ φᵢ² bounds the root sum of squares of the terms Sᵢⱼ φᵢ φⱼ, and their errors add in
+    squares. Most tiles pass on a cruder bound that costs nothing for each site.
+    """
+
+    def site_by_site() -> Array:
+        forms = []
+        for block, tensor in zip(blocks, errors, strict=True):
+            factors = [sites.evaluate(f, f.envelope) for f in block.factors]
+            shared = tuple(k for k, factor in enumerate(factors) if factor.band.size == 1)
+            forms.append(Form(tensor.sum(axis=shared, keepdims=True), factors))
+        error = jax.lax.stop_gradient(sites.total(forms))
+        return jnp.where(error <= TOLERANCE * variance + _NEGLIGIBLE, variance, -1)
+
+    crude = sum(
+        tensor.sum() * math.prod(sites.apply(f, f.highest_envelope) for f in block.factors)
+        for block, tensor in zip(blocks, errors, strict=True)
+    )
+    return jax.lax.cond(crude <= TOLERANCE * variance.min(), lambda: variance, site_by_site)
 
 
-@jax.jit(static_argnames=("layout", "chunk"))
+@kernel("layout", "chunk")
 def _folded(
     belief: Belief,
     folded: tuple[list[Array], list[Array]],
@@ -109,56 +123,57 @@ def _folded(
     def tile(axes: tuple[Array, ...]) -> tuple[Array, Array]:
         sites, shape = _sites(basis, axes, layout), tuple(map(len, axes))
         pairs = zip(folded[0], pairs_of(blocks), strict=True)
-        variance = sites.total([Form(tensor, pair.factors(sites)) for tensor, pair in pairs])
-        variance += noise + _beyond_basis(belief, sites, remainder)
-        error = jax.lax.stop_gradient(_rounding_error(blocks, sites, folded[1]))
-        variance = jnp.where(error <= TOLERANCE * variance + _NEGLIGIBLE, variance, -1)
-        mean = sites.total(_linear_forms(basis, sites, belief.mean))
+        forms = [Form(tensor, pair.factors(sites)) for tensor, pair in pairs]
+        variance = sites.total([*forms, sites.constant(noise + remainder)])
+        variance = _guarded(_restored(variance, belief, sites), blocks, sites, folded[1])
+        mean = sites.total(_linear_forms(blocks, sites, belief.mean))
         return mean.reshape(shape), variance.reshape(shape)
 
     mean, variance = map_chunks(tile, axes, chunk=chunk, outputs=2)
     return mean, variance, variance.min() >= 0
 
 
-def _squares_by_line(belief: Belief, sites: Sites) -> Array:
+def _squares_by_line(belief: Belief, blocks: list[Basis], sites: Sites) -> Array:
     """‖Wφ‖² on a grid. Along a line φ has few distinct factors, so QR shrinks W to their number."""
-    roots, functions = sites.along_lines(_linear_forms(belief.model.basis, sites, belief.root))
+    roots, functions = sites.along_lines(_linear_forms(blocks, sites, belief.root))
     roots = jnp.moveaxis(roots, 0, -2)
     if min(roots.shape[-2], sites.shape[-1]) > 2 * roots.shape[-1]:
         roots = jnp.linalg.qr(roots, mode="r")
     return ((roots @ functions) ** 2).sum(axis=-2)
 
 
-@jax.jit(static_argnames=("layout", "chunk"))
+@kernel("layout", "chunk")
 def _squares(
     belief: Belief, noise: Array, axes: tuple[Array, ...], *, layout: Layout, chunk: tuple[int, ...]
 ) -> tuple[Array, ...]:
     basis, remainder = belief.model.basis, belief.model.remainder()
+    blocks = _blocks(basis, layout)
 
     def tile(axes: tuple[Array, ...]) -> tuple[Array, Array]:
         sites, shape = _sites(basis, axes, layout), tuple(map(len, axes))
         if sites.layout is None:
-            features, triangular = basis.features(sites.points()), not belief.model.is_rotated
+            features, triangular = sites.factor(basis).band.dense(), not belief.model.is_rotated
             mean, variance = (
                 belief.mean @ features,
                 squared_norms(belief.root, features, triangular=triangular),
             )
         else:
-            mean = sites.total(_linear_forms(basis, sites, belief.mean))
-            variance = _squares_by_line(belief, sites)
-        variance += noise + _beyond_basis(belief, sites, remainder)
+            mean = sites.total(_linear_forms(blocks, sites, belief.mean))
+            variance = _squares_by_line(belief, blocks, sites)
+        variance = _restored(variance + (noise + remainder), belief, sites)
         return mean.reshape(shape), variance.reshape(shape)
 
     return map_chunks(tile, axes, chunk=chunk, outputs=2)
 
 
-@jax.jit(static_argnames=("layout", "chunk"))
+@kernel("layout", "chunk")
 def _mean(
     basis: Basis, weights: Array, axes: tuple[Array, ...], *, layout: Layout, chunk: tuple[int, ...]
 ) -> tuple[Array, ...]:
     def tile(axes: tuple[Array, ...]) -> tuple[Array]:
         sites = _sites(basis, axes, layout)
-        return (sites.total(_linear_forms(basis, sites, weights)).reshape(tuple(map(len, axes))),)
+        blocks = basis.terms if sites.layout is None else _blocks(basis, layout)
+        return (sites.total(_linear_forms(blocks, sites, weights)).reshape(tuple(map(len, axes))),)
 
     return map_chunks(tile, axes, chunk=chunk, outputs=1)
 
@@ -176,8 +191,11 @@ def _tiling(basis: Basis, sites: Sites, *, squares: bool) -> tiling.Tiling:
 def mean_at(basis: Basis, weights: Array, sites: Sites) -> Array:
     """weights · φ at every site."""
     chunk, block = _tiling(basis, sites, squares=False)
-    kernel = functools.partial(_mean, basis, weights, layout=sites.layout, chunk=chunk)
-    return map_blocks(kernel, sites.axes, block=block, outputs=1)[0]
+    small = tiling.is_small(math.prod(sites.shape), basis.size)
+    mean = functools.partial(
+        _mean.sized(small=small), basis, weights, layout=sites.layout, chunk=chunk
+    )
+    return map_blocks(mean, sites.axes, block=block, outputs=1)[0]
 
 
 def _worth_folding(basis: Basis, sites: Sites) -> bool:
@@ -192,7 +210,10 @@ def moments_at(belief: Belief, sites: Sites, noise: Array) -> tuple[Array, ...]:
     """The mean of the function at every site, and its variance plus `noise`."""
     basis, layout = belief.model.basis, sites.layout
     slow = _tiling(basis, sites, squares=True)
-    squares = functools.partial(_squares, belief, noise, layout=layout, chunk=slow.chunk)
+    small = tiling.is_small(math.prod(sites.shape), basis.size)
+    squares = functools.partial(
+        _squares.sized(small=small), belief, noise, layout=layout, chunk=slow.chunk
+    )
     if not _worth_folding(basis, sites):
         return map_blocks(squares, sites.axes, block=slow.block, outputs=2)
     chunk, block = _tiling(basis, sites, squares=False)

@@ -22,12 +22,17 @@ def _power_of_two(count: float, least: int, most: int) -> int:
     return min(max(1 << max(int(count).bit_length() - 1, 0), least), most)
 
 
+def is_small(points: int, size: int) -> bool:
+    """Whether a job on so many points and features takes about a millisecond, however compiled."""
+    return size <= 100 and points * size <= 1 << 15
+
+
 def for_rows(dense: int, size: int) -> Tiling:
     """For points, under a basis of `size` features of which `dense` have no structure."""
     if not on_cpu():
         chunk = _power_of_two(_ACCELERATOR_CHUNK / max(dense, size**0.75), 1 << 10, 1 << 20)
         return Tiling((chunk,), (8 * chunk,))
-    chunk = _power_of_two(2 * dense, 256, 2048)
+    chunk = _power_of_two(dense / 2, 256, 2048)
     return Tiling((chunk,), (_power_of_two(2**33 / max(dense, 1) ** 2, chunk, 1 << 15),))
 
 
@@ -44,5 +49,5 @@ def spread(cells: int, shape: tuple[int, ...], last: int) -> tuple[int, ...]:
 
 def for_grid(shape: tuple[int, ...]) -> Tiling:
     """For a grid whose variance is a product of thin matrices."""
-    tile = spread(1 << 18, shape, 512) if on_cpu() else spread(_ACCELERATOR_CHUNK, shape, 1 << 13)
+    tile = spread(1 << 20, shape, 1024) if on_cpu() else spread(_ACCELERATOR_CHUNK, shape, 1 << 13)
     return Tiling(tile, tile)

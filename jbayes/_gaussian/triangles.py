@@ -11,8 +11,8 @@ from jbayes._foundation.trees import Array
 from jbayes.basis._sites import column_sums
 
 # Matrix products on narrower pieces than this lose more speed than skipping zeros gains.
-_PANEL = 128
-_MOST_PANELS = 8
+_PANEL = 256
+_MOST_PANELS = 6
 _DIRECT_INVERSE = 320
 
 
@@ -25,12 +25,19 @@ def panels(size: int) -> list[slice]:
     ]
 
 
+def lower_blocks(size: int) -> list[tuple[slice, slice]]:
+    """The rows and columns of blocks that cover a lower triangle, row by row."""
+    runs = panels(size)
+    return [(rows, columns) for k, rows in enumerate(runs) for columns in runs[: k + 1]]
+
+
 def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
-    if not triangular:
-        return column_sums((root @ vectors) ** 2)
-    pieces = (root[rows, : rows.stop] @ vectors[: rows.stop] for rows in panels(len(root)))
-    return sum(column_sums(piece**2) for piece in pieces)
+    runs = panels(len(root)) if triangular else [slice(None)]
+    return sum(
+        column_sums(sum(root[rows, run] @ vectors[run] for run in runs[: k + 1]) ** 2)
+        for k, rows in enumerate(runs)
+    )
 
 
 def invert(lower: Array, *, exact: bool) -> Array:

@@ -9,7 +9,7 @@ from jbayes._foundation.errors import InputError, ResolutionWarning
 from jbayes._foundation.learn import Learn, as_hyperparameter
 from jbayes._foundation.precision import EPSILON, TOLERANCE
 from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.trees import is_traced, replace
+from jbayes._foundation.trees import in_trace, replace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import Rows
 from jbayes._gaussian.model import Model
@@ -160,7 +160,7 @@ def _fit_once(rows: Rows, spec: Model, columns: Columns) -> Belief:
 
 def fit_auto(rows: Rows, basis: Basis, prior: Any, noise_variance: Any, columns: Columns) -> Belief:
     """The posterior of one output under a bound basis with `Auto` terms."""
-    if is_traced(rows, basis, prior, noise_variance):
+    if in_trace():
         raise InputError(
             "Auto sizes itself from the values of the data, so it cannot run under jit, vmap or "
             "grad. Pass an explicit basis, such as post.basis from a fit made outside."

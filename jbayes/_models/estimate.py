@@ -14,6 +14,7 @@ from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.gather import Rows, gather, root_is_cheap
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
+from jbayes._gaussian.tiling import is_small
 from jbayes._models import diagnose
 from jbayes._models.solve import solve
 from jbayes.basis._base import Basis, constant_term, side_by_side
@@ -76,13 +77,15 @@ def estimate(
     diagnose.check_data(summary, spec, columns)
     with_root = functools.cache(regather) if regather and summary.root is None else lambda: summary
 
+    run = solve.sized(small=is_small(spec.basis.size, spec.basis.size))
+
     def exactly() -> Belief:
-        return solve(with_root(), spec, settled, exact=True)
+        return run(with_root(), spec, settled, exact=True)
 
     if summary.root is not None and spec.basis.size <= _ALWAYS_EXACT:
         belief = exactly()
     else:
-        belief = solve(summary, spec, settled, exact=False)
+        belief = run(summary, spec, settled, exact=False)
         accurate = belief.error <= tolerance
         if summary.root is None and regather is None:
             diagnose.require_digits(accurate)

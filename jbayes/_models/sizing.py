@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._models.residuals import Sample, crowding
 from jbayes.basis import Basis, Sine
@@ -82,7 +83,7 @@ class Precision(NamedTuple):
     negligible: float  # a variance too small, beside y's, to be worth more functions
 
 
-@jax.jit
+@kernel()
 def _variance_above(prior: Spectral, cutoffs: Array) -> Array:
     return prior.variance * jax.vmap(prior.mass_above)(cutoffs)
 
@@ -97,7 +98,7 @@ def _truncation_errors(
     """
     points = region.place(sample.X) / (np.pi * np.asarray(prior.lengthscale))
     remainders = np.asarray(
-        _variance_above(prior, np.repeat(_CUTOFFS[:, None], points.shape[1], 1))
+        _variance_above.sized(small=True)(prior, np.repeat(_CUTOFFS[:, None], points.shape[1], 1))
     )
 
     @functools.cache

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import Array
 from jbayes._gaussian import evidence
@@ -79,7 +80,7 @@ def _search(
     return fill(spec, Space(spec, space.shapes).unpack(point)), minimum.converged
 
 
-@jax.jit(static_argnames="exact")
+@kernel("exact")
 def solve(summary: Summary, spec: Model, settled: Array, *, exact: bool) -> Belief:
     """Learn the unknowns of `spec`, whose basis is that of `summary`, and condition on the data."""
     problem = evidence.pose(summary, spec)

@@ -30,6 +30,16 @@ class Band(NamedTuple):
         return sum(jnp.where(offset == k, row[None, :], 0) for k, row in enumerate(self.values))
 
 
+def neighbours(features: Array) -> Band:
+    """The 2m - 1 products φᵢφᵢ and φᵢφᵢ₊₁, which for some bases span all the others."""
+    return Band.full(jnp.concatenate([features * features, features[:-1] * features[1:]]))
+
+
+def neighbour_index(total: Array, size: int) -> Array:
+    """Where `neighbours` puts the product whose two indices add up to `total`."""
+    return total // 2 + total % 2 * size
+
+
 def khatri_rao(matrices: Sequence[Array]) -> Array:
     """The tensor product at each point of (mᵢ, n) matrices, last factor fastest."""
     product, *rest = matrices

@@ -81,14 +81,18 @@ class Basis(eqx.Module):
         """The expansion of φᵢφⱼ in ψ."""
         raise NotImplementedError
 
-    def product_band(self, X: Array) -> Band:
-        """ψ."""
+    def product_band(self, X: Array, band: Band) -> Band:
+        """ψ, given φ."""
         raise NotImplementedError
 
     def envelope(self, X: Array) -> Band:
         """The size of the terms that sum to each φᵢ²; one row if it is the same for all i."""
         band = self.band(X)
         return band._replace(values=band.values**2)
+
+    def highest_envelope(self, X: Array) -> Array:
+        """A bound on the envelope over all features and all rows of X."""
+        return self.envelope(X).values.max()
 
     def monomials(self) -> Sequence[Monomial] | None:
         """The monomial that each feature is, if they are all monomials."""

@@ -12,7 +12,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_finite, as_positive
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, is_traced
-from jbayes.basis._bands import Band, Products
+from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._base import OneColumn
 
 # Centres count as evenly spaced within this share of a width: np.linspace rounds, too.
@@ -59,12 +59,9 @@ class Gaussian(OneColumn):
         scale = np.ptp(self.centres) / self.size if is_traced(self.width) else self.width
         return bool(np.abs(self._unevenness()).max() <= _EVEN * scale)
 
-    def _offsets(self, count: int) -> Array:
-        """`count` even steps from the first centre to the last, measured from the first."""
-        return (self.centres[-1] - self.centres[0]) * np.linspace(0, 1, count)
-
     def _unevenness(self) -> Array:
-        return (self.centres - self.centres[0]) - self._offsets(self.size)
+        offsets = self.centres - self.centres[0]
+        return offsets - offsets[-1] * np.linspace(0, 1, self.size)
 
     def _height(self) -> Array:
         return 1 / (math.sqrt(2 * math.pi) * self.width) if self.normalized else jnp.ones(())
@@ -78,8 +75,11 @@ class Gaussian(OneColumn):
         return True
 
     def features(self, X: Array) -> Array:
-        z = (X[None, :, self.index] - self.centres[:, None]) / self.width.reshape(-1, 1)
+        z = (X[None, :, self.index] - self.centres[:, None]) * (1 / self.width).reshape(-1, 1)
         return self._height().reshape(-1, 1) * jnp.exp(-0.5 * z * z)
+
+    def highest_envelope(self, X: Array) -> Array:
+        return self._height().max() ** 2
 
     @property
     def product_size(self) -> int | None:
@@ -87,13 +87,14 @@ class Gaussian(OneColumn):
 
     def products(self) -> Products:
         i, j = jnp.indices((self.size, self.size), dtype=jnp.int32).reshape(2, -1)
-        apart = (self.centres[i] - self.centres[j]) / self.width
-        # Rounding of a centre or of x, magnified by the slope of the bump.
+        step = (self.centres[-1] - self.centres[0]) / max(self.size - 1, 1) / self.width
+        further = ((i - j) ** 2 - (i + j) % 2).astype(float)  # than the neighbours, squared
+        # The rounding of a centre, magnified by the slope of the bump.
         misplaced = jnp.abs(self._unevenness()).max() / EPSILON + jnp.ptp(self.centres) / 8
-        coefficient = self._height() ** 2 * jnp.exp(-0.25 * apart**2)
-        return Products(i, j, i + j, coefficient, 1 + misplaced / self.width)
+        coefficient = jnp.exp(-0.25 * further * step**2)
+        return Products(
+            i, j, neighbour_index(i + j, self.size), coefficient, 1 + misplaced / self.width
+        )
 
-    def product_band(self, X: Array) -> Band:
-        x = X[None, :, self.index] - self.centres[0]
-        z = (x - self._offsets(2 * self.size - 1)[:, None]) / self.width
-        return Band.full(jnp.exp(-z * z))
+    def product_band(self, X: Array, band: Band) -> Band:
+        return neighbours(band.values)

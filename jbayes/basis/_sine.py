@@ -9,8 +9,8 @@ import numpy as np
 
 from jbayes._foundation.numbers import as_count, as_interval
 from jbayes._foundation.trees import Array
-from jbayes._foundation.trigonometry import cos_pi, sin_pi
-from jbayes.basis._bands import Band, Products
+from jbayes._foundation.trigonometry import sin_pi
+from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._base import OneColumn
 
 
@@ -47,31 +47,31 @@ class Sine(OneColumn):
         """The step between angular frequencies, which is also the lowest."""
         return np.pi / (self.high - self.low)
 
-    def _phase(self, X: Array) -> tuple[Array, Array]:
-        """The position within the box from 0 to 1, and 1/L inside it or 0 outside; each (1, n)."""
-        length = self.high - self.low
-        u = (X[None, :, self.index] - self.low) / length
-        outside = (u <= 0) | (u >= 1)
-        return jnp.where(outside, 0, u), jnp.where(outside, 0, 1 / length)
+    def _phase(self, X: Array) -> Array:
+        """The position within the box, from 0 to 1, and 0 outside it; of shape (1, n)."""
+        u = (X[None, :, self.index] - self.low) / (self.high - self.low)
+        return jnp.where((u <= 0) | (u >= 1), 0, u)
 
     def features(self, X: Array) -> Array:
         height = jnp.sqrt(2 / (self.high - self.low))
-        return height * sin_pi(np.arange(1.0, self.size + 1)[:, None] * self._phase(X)[0])
+        return height * sin_pi(np.arange(1.0, self.size + 1)[:, None] * self._phase(X))
 
     @property
     def product_size(self) -> int:
-        return 2 * self.size + 1
+        return 2 * self.size - 1
 
     def products(self) -> Products:
-        # 2 sin a sin b = cos(a - b) - cos(a + b)
-        summed, i, j = jnp.indices((2, self.size, self.size), dtype=jnp.int32).reshape(3, -1)
-        index = jnp.where(summed == 1, i + j + 2, jnp.abs(i - j))
+        # sin a sin b = sin²((a + b)/2) - sin²((a - b)/2). For odd a + b, each square becomes the
+        # product of the two whole frequencies on either side.
+        apart, i, j = jnp.indices((2, self.size, self.size), dtype=jnp.int32).reshape(3, -1)
+        total = jnp.where(apart == 1, jnp.abs(i - j) - 2, i + j)
+        coefficient = jnp.where(total < 0, 0, 1 - 2 * apart).astype(float)
+        index = neighbour_index(jnp.maximum(total, 0), self.size)
         # The rounding of a phase grows with its frequency.
-        return Products(i, j, index, (1 - 2 * summed).astype(float), 1 + self.size / 100)
+        return Products(i, j, index, coefficient, 1 + self.size / 100)
 
-    def product_band(self, X: Array) -> Band:
-        u, density = self._phase(X)
-        return Band.full(density * cos_pi(np.arange(2.0 * self.size + 1)[:, None] * u))
+    def product_band(self, X: Array, band: Band) -> Band:
+        return neighbours(band.values)
 
     def envelope(self, X: Array) -> Band:
-        return Band.full(2 * self._phase(X)[1])
+        return Band.full(jnp.where(self._phase(X) > 0, 2 / (self.high - self.low), 0))

@@ -3,18 +3,25 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
 from jbayes.basis._bands import Band, khatri_rao
 from jbayes.basis._base import Basis
 
+T = TypeVar("T")
+
 # How many multiply-adds of a matrix product one gathered or scattered element costs.
 _GATHER_COST = 16
+# Sums over a window are unrolled, so it must be narrow.
+_WIDEST_WINDOW = 16
+# Fewer features than this cost less to compute twice than to keep.
+_WORTH_STORING = 3
 
 
 class Factor(NamedTuple):
@@ -31,15 +38,36 @@ class Form(NamedTuple):
     factors: Sequence[Factor]
 
 
-class Sites(NamedTuple):
+def _stored(compute: Callable[[Array], Band], X: Array) -> Band:
+    """`compute(X)`, worked out once however often it is used.
+
+    XLA's CPU backend fuses cheap-looking functions, sines among them, into every use, and ignores
+    optimisation barriers. It cannot fuse across a branch, even one that always goes the same way.
+    """
+    band = compute(X)  # for its shape, and for what needs no storing
+    if not on_cpu() or len(band.values) < _WORTH_STORING:
+        return band
+    never = (X[0, 0] > 1) & (X[0, 0] < 0)
+    shape = band.values.shape
+    return band._replace(
+        values=jax.lax.cond(never, lambda _: jnp.zeros(shape), lambda X: compute(X).values, X)
+    )
+
+
+class Sites:
     """Where functions are evaluated.
 
     Scattered points are one (n, d) axis with no `layout`. A grid has a vector for each axis, and
     `layout` gives the column that each supplies.
     """
 
-    axes: tuple[Array, ...]
-    layout: tuple[int, ...] | None = None
+    def __init__(self, axes: tuple[Array, ...], layout: tuple[int, ...] | None = None) -> None:
+        self.axes, self.layout = axes, layout
+        self._known: dict[int, tuple[Basis, Factor]] = {}
+
+    def afresh(self) -> "Sites":
+        """The same sites with nothing remembered, for use inside a branch."""
+        return Sites(self.axes, self.layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,19 +88,44 @@ class Sites(NamedTuple):
             [-1 if c == index else 1 for c in self.layout]
         )
 
-    def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
-        """Apply a method of a basis, which on a grid must read at most one column."""
+    def _axis(self, basis: Basis) -> int:
+        return self.layout.index(basis.reads[0]) if self.layout and basis.reads else 0
+
+    def apply(self, basis: Basis, method: Callable[[Array], T]) -> T:
+        """Call a method of a basis, which on a grid must read at most one column."""
+        values = self.axes[self._axis(basis)]
         if self.layout is None:
-            return Factor(0, method(self.axes[0]))
-        axis = self.layout.index(basis.reads[0]) if basis.reads else 0
-        values = self.axes[axis]
-        return Factor(
-            axis, method(jnp.broadcast_to(values[:, None], (len(values), len(self.axes))))
-        )
+            return method(values)
+        return method(jnp.broadcast_to(values[:, None], (len(values), len(self.axes))))
+
+    def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
+        """The functions that a method of a basis gives, with the axis that they vary along."""
+        return Factor(self._axis(basis), self.apply(basis, method))
+
+    def factor(self, basis: Basis) -> Factor:
+        """The features of a basis, taken as a whole."""
+        if id(basis) not in self._known:
+            self._known[id(basis)] = (
+                basis,
+                self.evaluate(basis, functools.partial(_stored, basis.band)),
+            )
+        return self._known[id(basis)][1]
 
     def features(self, term: Basis) -> list[Factor]:
         """The features of each factor of a term."""
-        return [self.evaluate(factor, factor.band) for factor in term.factors]
+        return [self.factor(factor) for factor in term.factors]
+
+    def products(self, basis: Basis) -> Factor:
+        """The functions that span the products of a basis."""
+        band = self.factor(basis).band
+        method = functools.partial(basis.product_band, band=band)
+        return self.evaluate(
+            basis, method if band.start is None else functools.partial(_stored, method)
+        )
+
+    def constant(self, value: Array) -> Form:
+        """A number as a form, which on a grid is added at no cost."""
+        return Form(value.reshape(1), [Factor(0, Band.full(jnp.ones((1, self.shape[0]))))])
 
     def total(self, forms: Sequence[Form]) -> Array:
         """The sum of some forms at every site."""
@@ -117,7 +170,9 @@ def column_sums(matrix: Array) -> Array:
 def _is_local(bands: Sequence[Band]) -> bool:
     """Whether it is cheaper to visit only the functions that are not zero."""
     widths, sizes = (len(band.values) for band in bands), (band.size for band in bands)
-    return _GATHER_COST * math.prod(widths) < math.prod(sizes)
+    return _GATHER_COST * math.prod(widths) < math.prod(sizes) and all(
+        len(band.values) <= _WIDEST_WINDOW for band in bands[:-1]
+    )
 
 
 def _starts(bands: Sequence[Band]) -> list[Array]:
@@ -139,15 +194,14 @@ def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
     if not _is_local(bands):
         left, right = _halves(bands)
         return column_sums(left * (tensor.reshape(len(left), -1) @ right))
-    strides = [math.prod(tensor.shape[k + 1 :]) for k in range(tensor.ndim)]
-    corner: Array = sum(
-        start * stride for start, stride in zip(_starts(bands), strides, strict=True)
-    )
-    steps = [np.arange(len(b.values)) * stride for b, stride in zip(bands, strides, strict=True)]
-    window = functools.reduce(np.add.outer, steps).astype(np.int32).reshape(-1, 1)
-    entries = tensor.ravel().at[window + corner[None, :]]
-    near = entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return column_sums(near * khatri_rao([band.values for band in bands]))
+    widths = [len(band.values) for band in bands]
+    near = jax.vmap(
+        lambda *corner: jax.lax.dynamic_slice(tensor, corner, widths, allow_negative_indices=False)
+    )(*_starts(bands))
+    for band in bands[:-1]:
+        spread = (-1,) + (1,) * (near.ndim - 2)
+        near = sum(near[:, k] * row.reshape(spread) for k, row in enumerate(band.values))
+    return (near * bands[-1].values.T) @ jnp.ones(widths[-1])
 
 
 def accumulate(tensor: Array, bands: Sequence[Band], weight: Array) -> Array:

@@ -66,14 +66,12 @@ class BSpline(OneColumn):
 
     def band(self, X: Array) -> Band:
         cell, t = self._locate(X)
-        below, inner, above = _pieces(self.degree)
-        powers = _bernstein(t, 1 - t, self.degree)
-        rows = []
-        for before, piece, after in zip(below, inner, above, strict=True):
-            value = sum(float(c) * power for c, power in zip(piece, powers, strict=True))
-            value = jnp.where(t < 0, before[0] - t * before[1:2].sum(), value)
-            rows.append(jnp.where(t > 1, after[0] + (t - 1) * after[1:2].sum(), value))
-        return Band(jnp.stack(rows), self.size, cell)
+        below, inner, above = _pieces(self.degree)[..., None]
+        powers, t = _bernstein(t[None, :], 1 - t[None, :], self.degree), t[None, :]
+        values = sum(inner[:, k] * power for k, power in enumerate(powers))
+        values = jnp.where(t < 0, below[:, 0] - t * below[:, 1:2].sum(axis=1), values)
+        values = jnp.where(t > 1, above[:, 0] + (t - 1) * above[:, 1:2].sum(axis=1), values)
+        return Band(values, self.size, cell)
 
     def features(self, X: Array) -> Array:
         return self.band(X).dense()
@@ -92,7 +90,7 @@ class BSpline(OneColumn):
         index = region * (2 * self.degree + 1) + power
         return Products(first + i, first + j, index, tables[region, i, j, power])
 
-    def product_band(self, X: Array) -> Band:
+    def product_band(self, X: Array, band: Band) -> Band:
         cell, t = self._locate(X)
         region = jnp.where(t < 0, 0, jnp.where(t > 1, cell + 2, cell + 1))
         a = jnp.where(t < 0, -t, jnp.where(t > 1, t - 1, t))

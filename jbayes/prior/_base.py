@@ -67,9 +67,9 @@ class Prior(eqx.Module):
         """The variance of detail too fine for the basis, which the fit counts as noise."""
         return None
 
-    def shortfall(self, term: Basis, sites: Sites, low: Array, high: Array) -> Array | None:
-        """The variance that the basis lacks beyond the data's box, from `low` to `high`."""
-        return None
+    def restore(self, variance: Array, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
+        """`variance`, plus what the basis lacks beyond the data's box, from `low` to `high`."""
+        return variance
 
 
 def require_one_per_axis(value: Any, name: str, axes: int) -> None:

@@ -86,20 +86,20 @@ class Spectral(Prior):
         top = jnp.stack([(sine.size + 0.5) * sine.spacing for sine in sines(term)])
         return self.variance * self.mass_above(top * self._lengthscales(term))
 
-    def shortfall(self, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
+    def restore(self, variance: Array, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
         depths = [_depth(sine, sites.column(sine.index), low, high) for sine in sines(term)]
 
         def restored() -> Array:
             squares = [
                 factor._replace(band=factor.band._replace(values=factor.band.values**2))
-                for factor in sites.features(term)
+                for factor in sites.afresh().features(term)
             ]
             variances = jnp.exp(self.log_variance(term)).reshape(shape_of(term))
             lacking = self.variance - self.remainder(term) - sites.total([Form(variances, squares)])
-            return functools.reduce(jnp.maximum, depths) ** 4 * jnp.maximum(lacking, 0)
+            return variance + functools.reduce(jnp.maximum, depths) ** 4 * jnp.maximum(lacking, 0)
 
         beyond = functools.reduce(jnp.logical_or, [(depth > 0).any() for depth in depths])
-        return jax.lax.cond(beyond, restored, lambda: jnp.zeros(sites.shape))
+        return jax.lax.cond(beyond, restored, lambda: variance)
 
 
 def _depth(sine: Sine, x: Array, low: Array, high: Array) -> Array:

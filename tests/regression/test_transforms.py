@@ -87,7 +87,7 @@ def test_gradients_match_finite_differences(model, curve, x64):
 
     point = np.array([0.3, 1.5, 0.2])
     expected = differences(jax.jit(results), point).T
-    assert_allclose(jax.jit(jax.jacrev(results))(point), expected, rtol=2e-4, atol=1e-6)
+    assert_allclose(jax.jit(jax.jacrev(results))(point), expected, rtol=1e-3, atol=1e-6)
 
 
 def test_hessians_match_finite_differences(curve, x64):

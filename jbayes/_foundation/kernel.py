@@ -1,0 +1,43 @@
+"""`jax.jit`, with compiler settings that suit the job."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import jax
+
+from jbayes._foundation.trees import in_trace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# XLA keeps to 256-bit vectors unless told. Processors without wider ones are unaffected.
+_FOR_SPEED = {"xla_cpu_prefer_vector_width": 512}
+# On small arrays the wait is for the compiler, and optimised code would gain microseconds.
+_FOR_LATENCY: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _FOR_LATENCY["xla_cpu_use_fusion_emitters"] = False
+
+
+class Kernel(Generic[P, T]):
+    """A compiled function. Inside a user's trace it takes the settings of their program."""
+
+    def __init__(self, function: Callable[P, T], static: tuple[str, ...]) -> None:
+        compile_with = functools.partial(jax.jit, function, static_argnames=static)
+        self._nested = compile_with()
+        self._fast = compile_with(compiler_options=_FOR_SPEED)
+        self._prompt = compile_with(compiler_options=_FOR_LATENCY)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.sized(small=False)(*args, **kwargs)
+
+    def sized(self, *, small: bool) -> Callable[P, T]:
+        """The version for a job that is, or is not, too small to repay optimisation."""
+        if in_trace():
+            return self._nested
+        return self._prompt if small and jax.default_backend() == "cpu" else self._fast
+
+
+def kernel(*static: str) -> Callable[[Callable[P, T]], Kernel[P, T]]:
+    """Make a `Kernel` of a function, naming its static arguments."""
+    return lambda function: Kernel(function, static)
