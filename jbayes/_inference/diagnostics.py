@@ -11,6 +11,8 @@ from scipy import special
 
 # The most draws to transform at once.
 _BLOCK = 1 << 20
+_WORST_R_HAT = 1.01
+_LEAST_ESS_PER_CHAIN = 100
 
 
 @functools.lru_cache(maxsize=4)
@@ -94,3 +96,22 @@ def tail_ess(draws: np.ndarray) -> np.ndarray:
         return np.minimum(*(_ess((series <= end).astype(float)) for end in ends))
 
     return _over_series(lesser, draws)
+
+
+def faults(points: np.ndarray, diverging: np.ndarray) -> list[str]:
+    """What is wrong with a run, in plain words.
+
+    Only the hyperparameters need checking, as everything else is drawn exactly, given them.
+    """
+    found, worst, ess = [], r_hat(points).max(), bulk_ess(points).min()
+    if diverging.any():
+        found.append(
+            f"{diverging.sum()} of {diverging.size} draws diverged even with the smallest steps, "
+            "so part of the posterior may be missed; give tighter or smoother hyperpriors"
+        )
+    if worst > _WORST_R_HAT:
+        found.append(f"the chains disagree (R-hat is {worst:.3f}); ask for more draws")
+    if not ess >= _LEAST_ESS_PER_CHAIN * len(points):
+        worth = f"only {ess:.0f} independent ones" if ess > 0 else "too little to measure"
+        found.append(f"the draws are worth {worth}; ask for more draws")
+    return found

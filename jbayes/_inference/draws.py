@@ -11,10 +11,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.trees import Array, is_traced
 from jbayes._inference import diagnostics
-from jbayes._inference.nuts import Chains
 
-_WORST_R_HAT = 1.01
-_LEAST_ESS_PER_CHAIN = 100
 _MOST_ROWS = 10
 
 
@@ -30,29 +27,6 @@ def as_seed(key: Any) -> np.random.SeedSequence:
     if not raw and not (words.ndim == 0 and words.dtype.kind in "iu" and words >= 0):
         raise InputError("key must be one random key, such as jax.random.key(0), or a seed.")
     return np.random.SeedSequence(words.tolist() if raw else list(divmod(int(words), 1 << 32)))
-
-
-def complaint(run: Chains) -> str | None:
-    """What is wrong with a run, in plain words.
-
-    Only the hyperparameters need checking, as everything else is drawn exactly, given them.
-    """
-    chains, draws, size = run.point.shape
-    if not size:
-        return None
-    faults = []
-    if count := int(run.diverging.sum()):
-        faults.append(
-            f"{count} of {chains * draws} draws diverged even with the smallest steps, so part of "
-            "the posterior may be missed; give the hyperparameters tighter or smoother priors"
-        )
-    r_hat, ess = diagnostics.r_hat(run.point).max(), diagnostics.bulk_ess(run.point).min()
-    if r_hat > _WORST_R_HAT:
-        faults.append(f"the chains disagree (R-hat is {r_hat:.3f}); ask for more draws")
-    if not ess >= _LEAST_ESS_PER_CHAIN * chains:
-        worth = f"only {ess:.0f} independent ones" if ess > 0 else "too little to measure"
-        faults.append(f"the draws are worth {worth}; ask for more draws")
-    return "These draws are not reliable: " + ". Also, ".join(faults) + "." if faults else None
 
 
 class Draws(eqx.Module):

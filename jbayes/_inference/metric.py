@@ -1,14 +1,16 @@
-"""The warm-up's estimate of the shape of a posterior, which NUTS uses as its inverse mass matrix."""
+"""The warm-up's estimate of the shape of a posterior: the inverse mass matrix of NUTS."""
 
 import numpy as np
 
 # The weight of the previous estimate, in draws.
 _MEMORY = 1e-3
+# The share of the gradients' variance that a normal distribution may leave unexplained.
+_NEARLY_NORMAL = 0.1
 
 
 def windows(size: int) -> list[int]:
     """The lengths of the stages of warm-up. The last one tunes only the step size."""
-    return [40, 40 + 2 * size, 100 + 6 * size, 80]
+    return [30, 50 + 2 * size, 100 + 6 * size, 70]
 
 
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:
@@ -33,3 +35,10 @@ def estimate_metric(points: np.ndarray, gradients: np.ndarray, previous: np.ndar
     root, inverse = _power(slopes, 0.5), _power(slopes, -0.5)
     half = frame @ inverse @ _power(root @ spread @ root, 0.25)
     return half @ half.mT
+
+
+def is_nearly_normal(points: np.ndarray, gradients: np.ndarray, metric: np.ndarray) -> bool:
+    """Whether, for every chain, the gradients are those of a normal with covariance `metric`."""
+    frame = np.linalg.cholesky(metric)
+    misfit = _scatter(points @ np.linalg.inv(frame).mT - gradients @ frame)
+    return bool((np.linalg.eigvalsh(misfit)[:, -1] < _NEARLY_NORMAL * points.shape[1]).all())

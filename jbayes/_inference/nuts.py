@@ -6,11 +6,12 @@ draws cost no compilation. Chains are shared out among the devices. An accelerat
 share; a CPU gives each chain a thread, since no chain then waits for another's deeper tree.
 """
 
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -19,16 +20,25 @@ import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
-from jbayes._inference.metric import estimate_metric, windows
+from jbayes._inference.diagnostics import faults
+from jbayes._inference.metric import estimate_metric, is_nearly_normal, windows
+from jbayes._inference.splitmix import as_key
 
 T = TypeVar("T")
 
 # The acceptance rates to aim for. A run with a divergence starts again with the next.
 _GOALS = (0.85, 0.97, 0.995)
-_LONGEST_RUN = 512
+# A nearly normal posterior has no sharp corners to step carefully around, and needs less warm-up.
+_BOLD_GOAL = 0.6
+# With fewer draws than this, even independent ones can fail the checks.
+_ENOUGH_DRAWS = 500
+_LONGEST_RUN = 2048
 _SECONDS_PER_RUN = 0.25
+_DEEPEST = 10
+_VAST = 1e300
 
 
 class Target(Protocol):
@@ -79,8 +89,8 @@ def _transitions(
             hmc_util.IntegratorState(state.point, momenta[index], state.energy, state.gradient),
             metric,
             jnp.exp(jnp.where(settings.adapting, *state.averaging[:2])),
-            jax.random.wrap_key_data(keys[index], impl="threefry2x32"),
-            max_tree_depth=(settings.depth, 10),
+            as_key(keys[index]),
+            max_tree_depth=(settings.depth, _DEEPEST),
         )
         shortfall = settings.goal - tree.sum_accept_probs / tree.num_proposals
         tuned = hmc_util.dual_averaging()[1](shortfall, state.averaging)
@@ -97,7 +107,7 @@ def _transitions(
         return jax.lax.fori_loop(0, settings.count, step, (state, record))
 
 
-@jax.jit
+@kernel()
 def _advance(target: Target, settings: _Settings, *lanes: Any) -> tuple[_State, Chains]:
     """`_transitions` for chains along the first axis of `lanes`."""
     if len(lanes[-1]) > 1:
@@ -106,80 +116,93 @@ def _advance(target: Target, settings: _Settings, *lanes: Any) -> tuple[_State, 
     return jax.tree.map(lambda leaf: leaf[None], found)
 
 
+class _Progress:
+    """Counts transitions, and carries an interrupt or an error to the other threads."""
+
+    def __init__(self, total: int) -> None:
+        self.bar, self.stop = progress_bar("sampling", total=total, unit="step"), threading.Event()
+
+    def add(self, steps: int) -> None:
+        if self.stop.is_set():
+            raise CancelledError
+        self.bar.update(steps)
+
+
 class _Team:
     """Chains that advance together, on one device."""
 
     def __init__(
-        self,
-        target: Target,
-        spread: np.ndarray,
-        seeds: Sequence[np.random.SeedSequence],
-        report: Callable[[int], None],
+        self, target: Target, spread: np.ndarray, seeds: Sequence[np.random.SeedSequence]
     ) -> None:
-        self.target, self.report, self.pace = target, report, 16
-        self.randoms, lanes = [np.random.default_rng(seed) for seed in seeds], len(seeds)
-        self.metric = np.tile(np.diag(spread**2), (lanes, 1, 1))
+        self.target, self.randoms, self.pace = target, list(map(np.random.default_rng, seeds)), 1
+        self.progress: _Progress | None = None
+        self.metric = np.tile(np.diag(spread**2), (len(seeds), 1, 1))
         reach = np.minimum(4 * spread, 1)
         point = np.stack([random.uniform(-reach, reach) for random in self.randoms])
-        # One negligible step from an infinite energy is always accepted, and so it finds the true
+        # One negligible step down from a vast energy is always accepted, and so it finds the true
         # energy and gradient without a second copy of the model to compile.
-        self.state = _State(point, np.full(lanes, 1e300), 0 * point, ())
-        self.restart(np.full(lanes, -50.0))
-
-    def restart(self, log_step: np.ndarray) -> None:
-        zero = np.zeros_like(log_step)
-        averaging = log_step, log_step, zero, zero.astype(np.int64), log_step + 1
-        self.state = self.state._replace(averaging=averaging)
-
-    def advance(self, count: int, goal: float, *, adapting: bool, depth: int = 10) -> Chains:
-        size, records, done = self.metric.shape[-1], [], 0
-        room = count + _LONGEST_RUN
-        normals, keys = (
-            np.zeros((len(self.metric), room, size)),
-            np.zeros((len(self.metric), room, 2), np.uint32),
-        )
-        for lane, random in enumerate(self.randoms):
-            normals[lane, :count] = random.standard_normal((count, size))
-            keys[lane, :count] = random.integers(1 << 32, size=(count, 2), dtype=np.uint32)
-        momenta = normals @ np.linalg.inv(np.linalg.cholesky(self.metric))
-        while done < count:
-            run, began = min(self.pace, count - done), time.perf_counter()
-            settings = _Settings(
-                np.int64(run), np.float64(goal), np.bool_(adapting), np.int64(depth)
-            )
-            inputs = (array[:, done : done + _LONGEST_RUN] for array in (momenta, keys))
-            state, record = _advance(self.target, settings, self.state, self.metric, *inputs)
-            self.state = jax.tree.map(np.asarray, state)
-            records.append(jax.tree.map(lambda rows: np.asarray(rows)[:, :run], record))  # noqa: B023
-            affordable = _SECONDS_PER_RUN * run / (time.perf_counter() - began)
-            self.pace, done = int(min(max(affordable, 1), _LONGEST_RUN)), done + run
-            self.report(run * len(self.metric))
-        return _join(records, axis=1)
-
-    def begin(self) -> None:
+        self.state = _State(point, np.full(len(seeds), _VAST), 0 * point, ())
+        self.restart(-50.0)
         self.advance(1, 0.0, adapting=False, depth=1)
-        if (self.state.energy >= 1e300).any() or not np.isfinite(self.state.gradient).all():
+        if (self.state.energy >= _VAST).any() or not np.isfinite(self.state.gradient).all():
             raise InputError(
                 "The posterior density is zero or NaN where sampling starts. Check that each "
                 "hyperprior covers values of the size that the data suggests."
             )
-        self.restart(np.full(len(self.metric), -1.0))
 
-    def sample(self, goal: float, draws: int, stride: int) -> Chains:
-        *learning, last = windows(self.metric.shape[-1])
+    def restart(self, log_step: float) -> None:
+        zero = np.zeros(len(self.randoms))
+        start = zero + log_step
+        averaging = start, start, zero, zero.astype(np.int64), start + 1
+        self.state = self.state._replace(averaging=averaging)
+
+    def _randomness(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """A momentum and a key for each transition, padded so that any run has the same shape."""
+        lanes, size, _ = self.metric.shape
+        momenta = np.zeros((lanes, count + _LONGEST_RUN, size))
+        keys = np.zeros((lanes, count + _LONGEST_RUN, 2), np.uint32)
+        roots = np.linalg.inv(np.linalg.cholesky(self.metric))
+        for lane, random in enumerate(self.randoms):
+            momenta[lane, :count] = random.standard_normal((count, size)) @ roots[lane]
+            keys[lane, :count] = random.integers(1 << 32, size=(count, 2), dtype=np.uint32)
+        return momenta, keys
+
+    def advance(self, count: int, goal: float, *, adapting: bool, depth: int = _DEEPEST) -> Chains:
+        randomness, records, done = self._randomness(count), [], 0
+        while done < count:
+            run, began = min(self.pace, count - done), time.perf_counter()
+            settings = _Settings(*map(np.asarray, (run, goal, adapting, depth)))
+            inputs = (array[:, done : done + _LONGEST_RUN] for array in randomness)
+            found = _advance(self.target, settings, self.state, self.metric, *inputs)
+            self.state, record = jax.tree.map(np.asarray, found)
+            records.append(_some(record, slice(run)))
+            affordable = _SECONDS_PER_RUN * run / (time.perf_counter() - began)
+            self.pace, done = int(min(max(affordable, 1), _LONGEST_RUN)), done + run
+            if self.progress:
+                self.progress.add(run * len(self.randoms))
+        return records[0] if len(records) == 1 else _join(records, axis=1)
+
+    def sample(self, progress: _Progress, goal: float, draws: int, stride: int) -> Chains:
+        self.progress, (*learning, last) = progress, windows(self.metric.shape[-1])
         for number, length in enumerate(learning):
+            self.restart(-1.0)
             record = self.advance(length, goal, adapting=True, depth=8 if number else 6)
-            # The first window is mostly the journey to where the mass is.
-            kept = slice(0 if number else length // 2, None)
-            self.metric = estimate_metric(
-                record.point[:, kept], record.gradient[:, kept], self.metric
-            )
-            self.restart(np.full(len(self.metric), -1.0))
+            # The first window starts with the journey to where the mass is.
+            record = record if number else _some(record, slice(length // 2, None))
+            self.metric = estimate_metric(record.point, record.gradient, self.metric)
+            if number and goal == _GOALS[0] and is_nearly_normal(*record[:2], self.metric):
+                progress.add(sum(learning[number + 1 :]) * len(self.randoms))
+                goal = _BOLD_GOAL
+                break
+        self.restart(-1.0)
         self.advance(last, goal, adapting=True)
         record = self.advance(draws * stride, goal, adapting=False)
-        return jax.tree.map(lambda rows: rows[:, stride - 1 :: stride], record)._replace(
-            diverging=record.diverging.reshape(-1, draws, stride).any(axis=2)
-        )
+        diverging = record.diverging.reshape(-1, draws, stride).any(axis=2)
+        return _some(record, slice(stride - 1, None, stride))._replace(diverging=diverging)
+
+
+def _some(record: Chains, draws: slice) -> Chains:
+    return jax.tree.map(lambda rows: rows[:, draws], record)
 
 
 def _join(records: Sequence[Chains], axis: int) -> Chains:
@@ -196,9 +219,10 @@ def _placements(chains: int) -> list[tuple[Any, np.ndarray]]:
 
 def side_by_side(jobs: Sequence[Callable[[], T]], stop: threading.Event | None = None) -> list[T]:
     """Run jobs in threads, in float64. An error or an interrupt sets `stop`."""
+    device = jax.default_device.value
 
     def run(job: Callable[[], T]) -> T:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(device):
             return job()
 
     with ThreadPoolExecutor(min(len(jobs), os.cpu_count() or 1)) as pool:
@@ -218,34 +242,33 @@ def run_nuts(
     chains: int,
     draws: int,
     stride: int = 1,
-) -> Chains:
+) -> tuple[Chains, str | None]:
     """Warm up, then keep `draws` draws from each chain, `stride` transitions apart.
 
-    `spread` is a rough guess at the posterior standard deviation of each coordinate.
+    A run that diverges starts again with smaller steps, and one that mixes slowly with a longer
+    stride. If that does not cure it, the second result says what is wrong. `spread` is a rough
+    guess at the posterior standard deviation of each coordinate.
     """
     if not len(spread):
         only = Chains(spread, spread, np.False_, jax.device_get(_describe(target, spread)))
-        return jax.tree.map(lambda x: np.broadcast_to(x, (chains, draws, *x.shape)), only)
-    places, stop = _placements(chains), threading.Event()
+        return jax.tree.map(lambda x: np.broadcast_to(x, (chains, draws, *x.shape)), only), None
+    places, goals, may_lengthen = _placements(chains), list(_GOALS), draws >= _ENOUGH_DRAWS
     copies = {device: jax.device_put(target, device) for device in {place[0] for place in places}}
-    length = 1 + sum(windows(len(spread))) + draws * stride
-    for goal in _GOALS:
-        with progress_bar("sampling", total=chains * length, unit="step") as bar:
-
-            def report(steps: int) -> None:
-                if stop.is_set():
-                    raise KeyboardInterrupt
-                bar.update(steps)
-
-            seeds = seed.spawn(chains)
-            teams = [_Team(copies[d], spread, [seeds[k] for k in ks], report) for d, ks in places]
-            for team in teams:
-                side_by_side([team.begin])
-            jobs = [lambda team=team, goal=goal: team.sample(goal, draws, stride) for team in teams]
-            record = _join(side_by_side(jobs, stop), axis=0)
-        if not record.diverging.any():
-            break
-    return record
+    while True:
+        seeds = seed.spawn(chains)
+        teams = [_Team(copies[device], spread, [seeds[k] for k in ks]) for device, ks in places]
+        progress = _Progress(chains * (sum(windows(len(spread))) + draws * stride))
+        jobs = [functools.partial(team.sample, progress, goals[0], draws, stride) for team in teams]
+        with progress.bar:
+            record = _join(side_by_side(jobs, progress.stop), axis=0)
+        if not (found := faults(record.point, record.diverging)):
+            return record, None
+        if record.diverging.any() and goals[1:]:
+            del goals[0]
+        elif may_lengthen and not record.diverging.any():
+            stride, may_lengthen = 4 * stride, False
+        else:
+            return record, f"These draws are not reliable: {'. Also, '.join(found)}."
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float
@@ -28,7 +29,10 @@ class Rows(NamedTuple):
         seen = ~np.isnan(self.y) & (self.std_error < np.inf)
         fields = self.y, seen, self.df * self.std_error**2, self.df
         mean, count, squares, df = (labels.total(np.where(seen, x, 0)[:, 0]) for x in fields)
-        return Groups(mean, np.where(count, 1, np.inf), squares, df, 0.0)
+        # The part of the χ² density of each squared error that involves no hyperparameter.
+        half, square = df[squares > 0] / 2, squares[squares > 0] / df[squares > 0]
+        constant = (half * np.log(half * square) - np.log(square) - gammaln(half)).sum()
+        return Groups(mean, np.where(count, 1, np.inf), squares, df, constant)
 
     def followed_by(self, more: "Rows") -> "Rows":
         width, joined = max(self.y.shape[1], more.y.shape[1]), []

@@ -11,6 +11,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array, namespace
 from jbayes.conjugate._normal import log_student_evidence
 from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._pooling import FEW, pool
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -56,15 +57,13 @@ def gather(y: np.ndarray, variance: np.ndarray, labels: Labels) -> Groups:
 
 
 class SharedNoise(Evidence):
-    """Groups whose means are equally precise are pooled, so a step costs one term for each size.
+    """Groups pooled by the precision of their means, so that a step costs little for any number.
 
     `values["mean"]` is None for a flat mean, and otherwise has the variance `values["doubt"]`.
     """
 
-    count: Array
     variance: Array
-    mean: Array  # measured from `centre`
-    between: Array
+    sums: Array  # (3, pools): of 1, the means and their squares, measured from `centre`
     centre: Array
     within: Array
     freedom: Array
@@ -75,26 +74,24 @@ class SharedNoise(Evidence):
     def of(cls, groups: Groups, most_sizes: int, unit: float) -> "SharedNoise":
         # The most precise mean is the origin, so that its huge weight multiplies an exact zero.
         centre = groups.mean[groups.variance.argmin()]
-        variance, kind, count = np.unique(groups.variance, return_inverse=True, return_counts=True)
-        mean = np.bincount(kind, groups.mean - centre) / count
-        between = np.bincount(kind, (groups.mean - centre - mean[kind]) ** 2)
-        size = bucket(most_sizes, _UNLIMITED)
-        pooled = map(pad, [size] * 4, (0, variance[-1], 0, 0), (count, variance, mean, between))
-        sums = centre, groups.squares.sum(), groups.freedom.sum(), groups.constant, 1e-60 * unit**2
-        return cls(*pooled, *map(np.asarray, sums))
+        offset = groups.mean - centre
+        variance, sums = pool(groups.variance, np.stack([offset**0, offset, offset**2]))
+        size = bucket(most_sizes, FEW if len(variance) <= FEW else _UNLIMITED)
+        totals = groups.squares.sum(), groups.freedom.sum(), groups.constant, 1e-60 * unit**2
+        padded = pad(size, variance[-1], variance), pad(size, 0, sums)
+        return cls(*padded, np.asarray(centre), *map(np.asarray, totals))
 
     def _weigh(self, values: Values) -> tuple[Array, Array, Array]:
-        """The precision of each mean about the population's, their total, and their average."""
+        """The precision of a mean about the population's, the total of those, and the average."""
         weight = 1 / (values["scale"] ** 2 + self.floor + values["noise_variance"] * self.variance)
-        total = (weight * self.count).sum(axis=-1)
-        return weight, total, (weight * self.count * self.mean).sum(axis=-1) / total
+        total = (weight * self.sums[0]).sum(axis=-1)
+        return weight, total, (weight * self.sums[1]).sum(axis=-1) / total
 
     def log_evidence(self, values: Values) -> Array:
         (weight, total, average), noise = self._weigh(values), values["noise_variance"]
         xp = namespace(weight)
-        squares = self.between + self.count * (self.mean - average[..., None]) ** 2
-        deviance = (weight * squares + self.count * (_LOG_2PI - xp.log(weight))).sum(axis=-1)
-        deviance += self.freedom * xp.log(noise) + self.within / noise
+        deviance = (weight * self.sums[2] + self.sums[0] * (_LOG_2PI - xp.log(weight))).sum(axis=-1)
+        deviance += self.freedom * xp.log(noise) + self.within / noise - total * average**2
         if values["mean"] is None:
             return self.constant - 0.5 * (deviance + xp.log(total) - _LOG_2PI)
         gap, ratio = values["mean"] - self.centre - average, total * values["doubt"]
@@ -134,7 +131,7 @@ class SeparateNoise(Evidence):
         kinds = (
             pad(bucket(most_sizes, _UNLIMITED), 0, x) for x in np.unique(rows, return_counts=True)
         )
-        constant = np.asarray(0.5 * np.log(groups.variance).sum())
+        constant = np.asarray(groups.constant + 0.5 * _LOG_2PI * groups.freedom.sum())
         return cls(*map(pad, [size] * 4, (groups.mean[0], 1, 0, 0), each), *kinds, constant)
 
     def _information(self, values: Values, spread: Array) -> Array:

@@ -166,8 +166,9 @@ def moments(mixed: Mixed, values: Values, probes: Probes, box: Array) -> tuple[A
         features, own = probes.features - pulled[:-1], population.noise**2 * (along**2).sum((0, 1))
         variance = own + (_product(population.root, features) ** 2).sum(axis=0)
         if probes.points is not None:
-            found = (p.shortfall(t, Sites((probes.points,)), *box) for p, t, _ in model.parts)
-            variance += model.remainder() + sum(x for x in found if x is not None)
+            variance += model.remainder()
+            for prior, term, _ in model.parts:
+                variance = prior.restore(variance, term, Sites((probes.points,)), *box)
         return pulled[-1] + _product(population.mean[None], features)[0], variance, own
 
     return jax.lax.map(one, values)

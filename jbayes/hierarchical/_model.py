@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from jbayes._foundation.components import Components
+from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, is_traced
-from jbayes._inference.draws import as_seed, complaint
+from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts, side_by_side
 from jbayes._models.diagnose import warn
 from jbayes.hierarchical._labels import Labels
@@ -21,7 +22,7 @@ from jbayes.hierarchical._problem import Evidence, Problem, Values, maximise, un
 from jbayes.hierarchical._results import Draws, Fit
 
 # Draws of the effects are made this many numbers at a time, which stay in the cache.
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 
 
 class Query(NamedTuple):
@@ -130,15 +131,17 @@ class Model(abc.ABC):
             draws: How many draws to keep from each chain, after a warm-up.
         """
         chains, draws = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
-        (seed, *seeds), problem = as_seed(key).spawn(1 + chains), self._sampling_problem()
+        subject = f"{chains * draws:,} draws of {len(self._labels):,} groups' effects"
+        require_memory(chains * draws * len(self._labels), subject, "ask for fewer, or use fit")
+        seed, *seeds = as_seed(key).spawn(1 + chains)
+        problem = Problem(self._evidence, self._spec(sampling=True))
         spread = problem.information**-0.5
-        run = run_nuts(seed, problem, spread, chains=chains, draws=draws, stride=self._stride)
-        if message := complaint(run):
-            warn(message, ConvergenceWarning)
+        run, complaint = run_nuts(
+            seed, problem, spread, chains=chains, draws=draws, stride=self._stride
+        )
+        if complaint:
+            warn(complaint, ConvergenceWarning)
         return Draws(self._complete(run.values, seeds, draws), run.diverging, self, run.values)
-
-    def _sampling_problem(self) -> Problem:
-        return Problem(self._evidence, self._spec(sampling=True))
 
     def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, np.ndarray]:
         step, results = self._draws_at_once, {}

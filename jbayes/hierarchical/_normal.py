@@ -155,7 +155,7 @@ class Normal(Model):
         errors = np.sqrt(noise * shared.variance[shared.variance > 0])
         reach = unit + (0 if mean is None else abs(mean - shared.centre))
         scales = np.geomspace(
-            0.2 * errors.min(initial=unit) / shared.count.sum() ** 0.25, 4 * reach, _SCAN
+            0.2 * errors.min(initial=unit) / len(self._seen.mean) ** 0.25, 4 * reach, _SCAN
         )
         values = {"mean": mean, "doubt": 0.0, "scale": scales[:, None], "noise_variance": noise}
         return float(scales[shared.log_evidence(values).argmax()])
@@ -201,7 +201,7 @@ class Normal(Model):
         """The mean is integrated out where that is exact, and is otherwise a hyperparameter."""
         mean, zero = self._given["mean"], np.zeros(())
         spec = {"mean": mean, "doubt": zero, "mode": zero, "restricted": zero}
-        if mean is None and not self._separate or not (mean is None or hasattr(mean, "log_prob")):
+        if not (self._separate if mean is None else hasattr(mean, "log_prob")):
             return spec
         if type(mean).__name__ == "Normal" and not self._separate:
             return spec | {
@@ -262,8 +262,12 @@ class Normal(Model):
             "scale": values["scale"],
             "noise_variance": values["noise_variance"] if self._added is None else self._added,
             "noise_df": values.get("noise_df"),
-            "group_variance": given.noise[0] if self._separate else None,
+            "moderated_variance": self._moderate(values) if self._separate else None,
         }
+
+    def _moderate(self, values: Values) -> np.ndarray:
+        prior, groups = min(values["noise_df"], CERTAIN), self._groups
+        return ((prior * values["noise_variance"] + groups.squares) / (prior + groups.freedom))[:-1]
 
     def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
         mean = Normals(values["mean"], values["doubt"]).draw(random)

@@ -95,7 +95,8 @@ class Fit(_Predicts):
         correlation: The correlation matrix of a group's coefficients.
         noise_variance: The variance within a group; with one for each group, the common value.
         noise_df: How many observations the common noise variance is worth to each group.
-        group_variance: Each group's noise variance, shrunk towards the common one.
+        moderated_variance: The variance within each group, shrunk towards the common one. It
+            ignores the group's mean, so it can be the denominator of a moderated t statistic.
         concentration: a + b of the beta distribution of the rates.
         prior: The population's prior for each term, with learned values filled in.
     """
@@ -109,7 +110,7 @@ class Fit(_Predicts):
     correlation: Array | None = None
     noise_variance: Array | None = None
     noise_df: Array | None = None
-    group_variance: Array | None = None
+    moderated_variance: Array | None = None
     concentration: Array | None = None
     prior: Any = None
 
@@ -154,11 +155,8 @@ class Fit(_Predicts):
         names = "scale", "correlation", "noise_variance", "noise_df", "concentration"
         rows = {"population": self.population.mean, "population std": self.population.std}
         rows |= {name: getattr(self, name) for name in (*names, "log_evidence")}
-        lines = [
-            f"{name:16}{np.array2string(np.asarray(value), precision=5, threshold=16, prefix=' ' * 16)}"
-            for name, value in rows.items()
-            if value is not None
-        ]
+        show = functools.partial(np.array2string, precision=5, threshold=16, prefix=" " * 16)
+        lines = [f"{name:16}{show(np.asarray(x))}" for name, x in rows.items() if x is not None]
         return "\n".join([f"Fit of {self._model}", *lines, *self._notes()])
 
     def __repr__(self) -> str:
@@ -175,7 +173,7 @@ class Draws(draws.Draws, _Predicts):
     _values: Values
 
     def _label(self, name: str, index: tuple[int, ...]) -> str:
-        by_group = name in ("effects", "shrinkage", "group_variance")
+        by_group = name in ("effects", "group_variance")
         return super()._label(name, (self.labels[index[0]], *index[1:]) if by_group else index)
 
     def _distribution(self, query: "Query") -> Mixture:

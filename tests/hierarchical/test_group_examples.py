@@ -1,0 +1,49 @@
+"""The examples run, draw their figures and print the right numbers."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, *arguments, figures=1):
+        command = [sys.executable, "-W", "error::UserWarning", EXAMPLES / f"{name}.py", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        assert len(list(tmp_path.glob(f"figures/{name}*.png"))) == figures
+        return done.stdout
+
+    return run
+
+
+def test_coin(run):
+    assert "[0.212 0.258 0.297 0.326]" in run("coin")
+
+
+def test_five_schools(run):
+    printed = run("five_schools", figures=3)
+    assert "mean 74.47059, variance 17.64706" in printed
+    assert "; 0 divergences" in printed
+
+
+def test_genes(run):
+    ordinary, moderated = map(int, re.findall(r"t: (\d+) genes", run("genes")))
+    assert 1.3 * ordinary < moderated < 300
+
+
+def test_genes_on_real_expression(run, data):
+    samples = [",".join(map(str, range(*ends))) for ends in ((1, 51), (51, 103))]
+    assert "6,033 groups" in run("genes", data / "prostate" / "expression.csv.gz", *samples)
+
+
+def test_own_model(run):
+    printed = run("own_model")
+    mean, std = map(float, re.search(r"effect\s+(\S+)\s+(\S+)", printed).groups())
+    assert abs(mean - 3) < 3 * std < 0.5
+    assert "divergences: 0" in printed

@@ -1,0 +1,121 @@
+"""`jb.sample`, against quadrature, posteriordb and one fit for each draw."""
+
+import json
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from hierarchical.monte_carlo import assert_moments
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jbayes as jb
+
+LINE = jb.basis.Constant() + jb.basis.Linear()
+SINES = jb.basis.Sine(-0.5, 1.5, 8) * jb.basis.Sine(-0.5, 1.5, 8)
+
+
+def squared(distribution):
+    """The distribution of a variance whose square root has `distribution`."""
+    return dist.TransformedDistribution(distribution, dist.transforms.PowerTransform(2.0))
+
+
+@pytest.mark.parametrize("name", ["sblrc-blr", "sblri-blr", "kidiq-kidscore_momiq"])
+def test_posteriordb(data, name):
+    reference = json.loads((data / "posteriordb" / "reference.json").read_text())[name]
+    table = pd.read_csv(data / "posteriordb" / f"{reference['data']}.csv")
+    if name.startswith("sblr"):
+        rows = table.drop(columns="y"), table["y"], jb.basis.Linear()
+        options = {
+            "prior": jb.prior.Isotropic(0.01),
+            "noise_variance": squared(dist.HalfNormal(10)),
+        }
+    else:
+        rows = table["mom_iq"], table["kid_score"], LINE
+        options = {"noise_variance": squared(dist.HalfCauchy(2.5))}
+    draws = jb.sample(jax.random.key(0), *rows, **options)
+    ours = np.concatenate([draws["weights"], draws["noise_variance"][..., None] ** 0.5], axis=-1)
+    assert draws.divergences == 0
+    assert_moments(ours, *pd.DataFrame(reference["params"]).loc[["mean", "sd"]].to_numpy(), 10_000)
+
+
+def test_flat_weights_give_the_student_t_of_the_reference_prior(rng):
+    x = rng.uniform(1990, 2020, 9)
+    y = np.c_[x + rng.normal(size=9), 1000 * rng.normal(size=9)]
+    draws, post = jb.sample(0, x, y, LINE), jb.fit(x, y, LINE)
+    assert draws["weights"].shape == (4, 1000, 2, 2)
+    assert_moments(draws["weights"], post.weights.mean, post.weights.std)
+    mixture, exact = draws.predict([2000, 2030]), post.predict([2000, 2030])
+    assert_allclose(exact.cdf(mixture.quantile(0.99)), 0.99, atol=0.003)
+    assert_allclose(exact.cdf(mixture.quantile(0.75)), 0.75, atol=0.008)
+
+
+def test_ridge_regression_matches_quadrature(rng):
+    x = rng.uniform(size=15)
+    y, basis = np.sin(6 * x) + rng.normal(0, 0.3, 15), jb.basis.Gaussian([0, 0.3, 0.6, 1], 0.2)
+    prior, design = jb.prior.Isotropic(dist.Gamma(2.0, 2.0)), basis(x)
+    draws = jb.sample(0, x, y, basis, prior=prior, noise_variance=dist.InverseGamma(2.0, 0.2))
+    grid = np.meshgrid(np.geomspace(5e-3, 15, 60), np.geomspace(5e-3, 4, 60))
+    precision, noise = (axis.ravel() for axis in grid)
+    kernel = np.multiply.outer(1 / precision, design @ design.T)
+    covariance = kernel + np.multiply.outer(noise, np.eye(15))
+    solved = np.linalg.solve(covariance, y)
+    weight = np.exp(-0.5 * (np.linalg.slogdet(covariance)[1] + solved @ y))
+    weight *= precision**2 * np.exp(-2 * precision) * noise**-2 * np.exp(-0.2 / noise)
+    weight /= weight.sum()
+    for name, values in (("precision", precision), ("noise_variance", noise)):
+        assert_moments(draws[name], weight @ values, np.cov(values, aweights=weight, ddof=0) ** 0.5)
+    mean = weight @ (solved @ design / precision[:, None])
+    assert_allclose(draws.predict_mean(x), design @ mean, atol=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:These draws are not reliable")
+def test_predictions_are_the_mixture_of_one_fit_for_each_draw(rng):
+    X = rng.uniform(size=(25, 2))
+    y, basis = np.sin(4 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 25), jb.basis.Constant() + SINES
+    draws = jb.sample(0, X, y, basis, chains=2, draws=20)
+    grid = jb.Grid(np.r_[np.linspace(0, 1, 19), 1.3, 50], np.linspace(0, 1, 16))
+    names = "lengthscale", "variance", "noise_variance"
+    fits = [
+        jb.fit(X, y, basis, prior=jb.prior.Matern(2.5, length, variance), noise_variance=noise)
+        for length, variance, noise in zip(*(np.concatenate(draws[n]) for n in names), strict=True)
+    ]
+    for method in ("latent", "predict"):
+        mixture, parts = getattr(draws, method)(grid), [getattr(f, method)(grid) for f in fits]
+        means, stds = np.array([(part.mean, part.std) for part in parts]).swapaxes(0, 1)
+        assert_allclose(mixture.mean, means.mean(axis=0), rtol=1e-6)
+        assert_allclose(mixture.variance, (stds**2).mean(axis=0) + means.var(axis=0), rtol=1e-6)
+    high = mixture.quantile(0.999)
+    assert_allclose(stats.norm.sf(high, means, stds).mean(axis=0), 0.001, rtol=1e-5)
+    assert ((high - mixture.mean) / mixture.std).max() > 1.1 * stats.norm.ppf(0.999)
+
+
+def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations):
+    x = np.linspace(0, 1, 40)
+    y = np.sin(5 * x) + rng.normal(0, 0.2, 40)
+    plain = jb.sample(0, x, y)
+    with compilations() as names:
+        moved = jb.sample(1, 1e4 * x, 1e-6 * y + 3)
+    assert (names, plain.divergences, moved.divergences) == ([], 0, 0)
+    for name, factor in (("lengthscale", 1e4), ("variance", 1e-12), ("noise_variance", 1e-12)):
+        assert np.median(moved[name]) / factor == pytest.approx(np.median(plain[name]), rel=0.1)
+    curve = plain.latent(x)
+    assert abs((curve.mean - np.sin(5 * x)) / curve.std).max() < 3
+
+
+def test_with_nothing_to_learn_the_weights_are_still_drawn(rng):
+    x, y = rng.normal(size=(2, 9))
+    draws, post = jb.sample(0, x, y, LINE, noise_variance=2), jb.fit(x, y, LINE, noise_variance=2)
+    assert_moments(draws["weights"], post.weights.mean, post.weights.std)
+    assert_allclose(draws.predict(x).interval(), post.predict(x).interval())
+
+
+def test_bad_input_is_named(x64):
+    with pytest.raises(jb.InputError, match="chains must be at least 1"):
+        jb.sample(0, [1, 2, 3], [1, 2, 4], LINE, chains=0)
+    with pytest.raises(jb.SingularError, match="improper"):
+        jb.sample(0, [1, 2], [1, 2], LINE)
+    with pytest.raises(jb.InputError, match="outside jit"):
+        jax.jit(lambda y: jb.sample(0, [1, 2, 3], y, LINE))(np.ones(3))
