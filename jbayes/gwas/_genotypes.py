@@ -1,6 +1,7 @@
 """A packed matrix of people by SNPs."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,9 +22,9 @@ _ROUNDING = 0.01
 
 def _sum_copies(form: Format, words: Array) -> Array:
     """The number observed, and the sums and sums of squares of the first and second copy."""
-    totals = [0.0] * 5
+    totals: list[Array] = [0.0] * 5
     for field in range(form.fields):
-        codes = ((words >> field * form.bits) & form.missing).astype(jnp.int32)
+        codes = form.field(words, field)
         seen = codes != form.missing
         copies = jnp.where(seen, codes, 0).astype(float) / form.one
         first, second = jnp.minimum(copies, 1), jnp.maximum(copies - 1, 0)
@@ -133,6 +134,8 @@ def assemble(
 
 def as_genotypes(genotypes: Any) -> Genotypes:
     """`genotypes`, packed if it is not already."""
+    if isinstance(genotypes, str | os.PathLike):
+        raise InputError("genotypes is a path; read it first, with jb.gwas.read_plink.")
     return genotypes if isinstance(genotypes, Genotypes) else Genotypes.from_array(genotypes)
 
 

@@ -4,17 +4,15 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.numbers import as_count, as_positive
+from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.progress import progress_bar
-from jbayes.gwas._climb import Likelihood
-from jbayes.gwas._keys import generator
-from jbayes.gwas._modes import Mode, Units, describe, distinct
-from jbayes.gwas._null import Basis, Null
+from jbayes.gwas._modes import Mode, describe, distinct
+from jbayes.gwas._null import Units, fit_null, trend_test
+from jbayes.gwas._options import as_probability, generator
 from jbayes.gwas._priors import NEG, SparsePrior
 from jbayes.gwas._rates import Calibrated, Formula
 from jbayes.gwas._search import Problem, Search
@@ -25,43 +23,27 @@ from jbayes.gwas._terms import Terms, read_codings
 _DEFAULT_PRIOR = NEG()
 
 
-def as_probability(value: Any, name: str) -> float:
-    """`value` as a number strictly between 0 and 1."""
-    number = float(as_positive(value, name, rank=0))
-    if number >= 1:
-        raise InputError(f"{name} is a probability, so it must be below 1, not {number:g}.")
-    return number
-
-
-def fit_null(study: Study, *, by_residual: bool) -> tuple[Null, Units]:
-    """The null model, with a measurement scaled by its own spread or that of its residuals."""
-    basis, y = Basis.of(study.covariates), study.y
-    centre, scale = (0.0, 1.0) if study.binary else (y.mean(), y.std())
-    null = Null(Likelihood((y - centre) / scale, study.binary, basis.rows))
-    null.require_unexplained()
-    if by_residual and not study.binary:
-        scale *= null.variance**0.5
-        null = Null(null.likelihood._replace(y=(y - centre) / scale))
-    return null, Units(centre, scale, basis.transform)
-
-
-def _trend(problem: Problem, std: np.ndarray) -> np.ndarray:
-    """The single-SNP score test of the additive coding, as Z."""
-    if problem.terms.codings[0] == "additive":
-        return problem.scores[0] / std[0]
-    additive = Terms(problem.terms.genotypes, ("additive",))
-    return (additive.scores(problem.null.residual) / problem.null.score_std(additive))[0]
+def set_up(
+    study: Study, codings: tuple[str, ...], prior: SparsePrior, level: float, calibrate: bool
+) -> tuple[Problem, Units, np.ndarray]:
+    """Fit the null and score every term. The trend test of each SNP comes with that."""
+    null, units = fit_null(study, by_residual=calibrate)
+    terms = Terms(study.genotypes, codings)
+    scores, std = terms.scores(null.residual), null.score_std(terms)
+    rates = Calibrated(terms, null, level, std) if calibrate else Formula(terms, null, level)
+    trend_z = scores[0] / std[0] if codings[0] == "additive" else trend_test(study.genotypes, null)
+    return Problem(terms, null, rates, prior, scores), units, trend_z
 
 
 def _explore(
     problem: Problem, units: Units, restarts: int, key: Any, interactions: bool
 ) -> tuple[Mode, ...]:
-    random = generator(jax.random.key(0) if key is None else key) if restarts else None
+    random = generator(key)
     modes = []
     with progress_bar("hyperlasso", unit=" entries") as bar:
         for run in range(restarts + 1):
             bar.set_postfix_str(f"run {run + 1} of {restarts + 1}", refresh=False)
-            order = random.permutation(problem.terms.snps) if random and run else None
+            order = random.permutation(problem.terms.snps) if run else None
             search = Search(problem, order, bar.update)
             search.run()
             if interactions:
@@ -81,7 +63,7 @@ def hyperlasso(
     codings: str | Sequence[str] = "additive",
     interactions: bool = False,
     restarts: int = 0,
-    key: Any = None,
+    key: Any = 0,
     trait: str | None = None,
     calibrate: bool = True,
 ) -> Selection:
@@ -112,18 +94,14 @@ def hyperlasso(
     level, codings = as_probability(type1_error, "type1_error"), read_codings(codings)
     restarts = as_count(restarts, "restarts", least=0)
     study = read_study(genotypes, y, covariates, trait)
-    null, units = fit_null(study, by_residual=calibrate)
-    terms = Terms(study.genotypes, codings)
-    std = null.score_std(terms)
-    rates = Calibrated(terms, null, level, std) if calibrate else Formula(terms, null, level)
-    problem = Problem(terms, null, rates, prior, terms.scores(null.residual))
+    problem, units, trend_z = set_up(study, codings, prior, level, calibrate)
     modes = _explore(problem, units, restarts, key, interactions)
     if not all(mode.converged for mode in modes):
         message = "The search stopped short of a mode; lower type1_error to keep the model sparse."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return Selection(
         modes=modes,
-        trend_z=_trend(problem, std),
+        trend_z=trend_z,
         variants=study.genotypes.variants,
         encoding=study.encoding,
         people=len(study.y),

@@ -1,22 +1,14 @@
 """Posterior modes in the user's units."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.trees import Array, replace
+from jbayes.gwas._null import Units
 from jbayes.gwas._search import Search
 from jbayes.gwas._terms import Terms, apply_coding
-
-
-class Units(NamedTuple):
-    """How the trait was standardised, and the map from the null's basis to the covariates."""
-
-    centre: float
-    scale: float
-    transform: np.ndarray
 
 
 class Coded(eqx.Module):

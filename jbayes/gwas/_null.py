@@ -8,7 +8,9 @@ from scipy import special
 
 from jbayes._foundation.errors import InputError
 from jbayes.gwas._climb import Active, Likelihood, climb
+from jbayes.gwas._genotypes import Genotypes
 from jbayes.gwas._priors import Laplace
+from jbayes.gwas._study import Study
 from jbayes.gwas._terms import Terms
 
 # A direction with less than this share of the variance is a combination of the others.
@@ -77,3 +79,29 @@ class Null:
         if len(self.likelihood.basis) > 1:
             variance = terms.squares(self.weight, self.weight[:, None] * self._whitened)
         return np.sqrt(np.where(variance > 1e-6 * plain, variance, np.nan))
+
+
+class Units(NamedTuple):
+    """How the trait was standardised, and the map from the null's basis to the covariates."""
+
+    centre: float
+    scale: float
+    transform: np.ndarray
+
+
+def fit_null(study: Study, *, by_residual: bool = True) -> tuple[Null, Units]:
+    """The null model, with a measurement scaled by its own spread or that of its residuals."""
+    basis, y = Basis.of(study.covariates), study.y
+    centre, scale = (0.0, 1.0) if study.binary else (y.mean(), y.std())
+    null = Null(Likelihood((y - centre) / scale, study.binary, basis.rows))
+    null.require_unexplained()
+    if by_residual and not study.binary:
+        scale *= null.variance**0.5
+        null = Null(null.likelihood._replace(y=(y - centre) / scale))
+    return null, Units(centre, scale, basis.transform)
+
+
+def trend_test(genotypes: Genotypes, null: Null) -> np.ndarray:
+    """The score test of each SNP's additive coding, as Z."""
+    terms = Terms(genotypes, ("additive",))
+    return (terms.scores(null.residual) / null.score_std(terms))[0]

@@ -50,6 +50,10 @@ class Format(NamedTuple):
         for field, part in enumerate(np.split(padded, self.fields, axis=1)):
             rows |= part.astype(np.uint32) << field * self.bits
 
+    def field(self, rows: Array, index: int) -> Array:
+        """The codes in one field of each word."""
+        return (rows.view(np.int32) >> index * self.bits) & self.missing
+
     def unpack(self, rows: Array) -> Array:
         """The codes in `rows`, padding included, with shape (snps, fields × words)."""
         shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[None, :, None]
@@ -104,14 +108,16 @@ def scan(
 ) -> np.ndarray:
     """`kernel(*static, *shared, *rows)` over all SNPs, `size` at a time. Words lead `rows`."""
 
-    def run(start: int) -> np.ndarray:
-        block = tuple(row[start : start + size] for row in rows)
-        held = len(block[0])
-        if held < size:
-            block = tuple(_extend(part, size) for part in block)
-        return np.asarray(_by_chunk(kernel, static, shared, block))[:held]
+    snps = len(rows[0])
+    if snps < size:
+        rows = tuple(_extend(row, size) for row in rows)
 
-    return np.concatenate(in_parallel(run, range(0, max(len(rows[0]), 1), size), "scanning SNPs"))
+    def run(start: int) -> np.ndarray:
+        first = min(start, len(rows[0]) - size)  # the last block steps back to stay in bounds
+        block = tuple(row[first : first + size] for row in rows)
+        return np.asarray(_by_chunk(kernel, static, shared, block))[start - first :]
+
+    return np.concatenate(in_parallel(run, range(0, len(rows[0]), size), "scanning SNPs"))[:snps]
 
 
 def _extend(part: np.ndarray, size: int) -> np.ndarray:

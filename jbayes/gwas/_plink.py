@@ -16,6 +16,8 @@ from jbayes.gwas._variants import Variants, as_text
 
 _SUFFIXES = (".bed", ".bim", ".fam")
 _BY_SNP, _BY_PERSON = b"l\x1b\x01", b"l\x1b\x00"
+# The number of SNPs whose padding is checked.
+_SAMPLE = 1000
 
 
 def read_plink(prefix: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Genotypes:
@@ -132,5 +134,14 @@ def _open(path: Path, people: int, snps: int) -> Any:
             f"{path} has {size:,} bytes, but {people:,} people and {snps:,} SNPs take {needed:,}: "
             f"it {cause} not belong with its .bim and .fam."
         )
+    if header == _BY_SNP:
+        _require_no_more_people(path, people, snps)
     reader = import_extra("bed_reader", "gwas")
     return reader.open_bed(path, iid_count=people, sid_count=snps, num_threads=1)
+
+
+def _require_no_more_people(path: Path, people: int, snps: int) -> None:
+    """A .fam that lacks up to three lines needs the same size, but finds calls in the padding."""
+    last_bytes = np.memmap(path, mode="r", offset=3).reshape(snps, -1)[:_SAMPLE, -1]
+    if people % 4 and len(np.unique(last_bytes >> 2 * (people % 4))) > 1:
+        raise InputError(f"{path} has calls for more people than the {people:,} in its .fam.")

@@ -72,7 +72,7 @@ class _Tilted(NamedTuple):
     """Moments when category k is favoured by exp(shiftₖ + tilt × ab). One count is implied."""
 
     cumulant: np.ndarray
-    count: np.ndarray
+    counts: np.ndarray
     score: np.ndarray
     covariance: np.ndarray  # of the counts
     regression: np.ndarray  # of the score on the counts
@@ -115,11 +115,11 @@ def _trace(table: Table, first: float, last: float) -> tuple[np.ndarray, np.ndar
     step = 1 / np.maximum(std / first, abs(table.product).max(axis=(1, 2)) / 1.5)
     points = [np.zeros((2, terms))]
     while live.size and len(points) <= _MOST_TILTS:
-        part, count = table.take(live), null.count[live]
+        part, count = table.take(live), null.counts[live]
         tilt, shift = tilt + step, shift - step[:, None] * now.regression
         now = _tilted(part, shift, tilt)
         for _ in range(_CORRECTIONS):
-            shift = shift + _solve(now.covariance, count - now.count).clip(-2, 2)
+            shift = shift + _solve(now.covariance, count - now.counts).clip(-2, 2)
             now = _tilted(part, shift, tilt)
         rate = (shift * count).sum(axis=1) + tilt * now.score - now.cumulant
         root = np.sqrt(np.maximum(2 * rate, 1e-12))

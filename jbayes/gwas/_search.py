@@ -5,17 +5,17 @@ false positives, so no step here may bypass it: no warm starts, no swaps, no jum
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jbayes.gwas._climb import TIE, Active, Point, climb
+from jbayes.gwas._climb import TIE, Active, climb
 from jbayes.gwas._null import COLLINEAR, Basis, Null
 from jbayes.gwas._packing import pieces
 from jbayes.gwas._priors import SparsePrior
 from jbayes.gwas._rates import Rates
-from jbayes.gwas._terms import Terms
+from jbayes.gwas._terms import ROUNDING, Terms
 
 # The most candidates decoded at a time, and the most numbers that they may fill.
 _BATCH, _BATCH_FLOATS = 256, 1 << 24
@@ -29,9 +29,6 @@ class Candidates(NamedTuple):
     group: np.ndarray
     rate: np.ndarray
     column: np.ndarray
-
-    def join(self, other: "Candidates") -> "Candidates":
-        return Candidates(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 class Problem(NamedTuple):
@@ -64,11 +61,8 @@ class Search:
     def run(self, pairs: Candidates | None = None) -> None:
         """Admit terms until a pass over all SNPs finds no more."""
         for _ in range(_MOST_ROUNDS):
-            terms = self._violators()
-            found = Candidates(
-                terms, terms % self._terms.snps, self._rates(terms), self._terms.columns(terms)
-            )
-            if not self._absorb(found if pairs is None else found.join(pairs)):
+            batches = itertools.chain(self._batches(), [] if pairs is None else [pairs])
+            if not any(self._absorb(batch) for batch in batches):
                 return
         self.point = self.point._replace(converged=False)
 
@@ -105,33 +99,36 @@ class Search:
         return np.where(terms < self._scores.size, terms % self._terms.snps, terms)
 
     def _suspects(self) -> tuple[np.ndarray, np.ndarray]:
-        """The terms whose scores are above the floor, and the magnitudes of those scores."""
+        """The terms whose scores may be above the floor, and upper bounds on those scores."""
         residual, floor = self._residual, self._rates.floor
         # No score has moved further than this since the last pass (Cauchy–Schwarz).
         drift = len(residual) ** 0.5 * np.linalg.norm(residual - self._scanned)
-        snps = np.flatnonzero((abs(self._scores) > floor - drift).any(axis=0))
-        if 8 * len(snps) > self._terms.snps and drift > 0:
+        rounding = ROUNDING * len(residual) ** 0.5 * np.linalg.norm(self._null.residual)
+        near = abs(self._scores) + (drift + rounding) > floor
+        if 8 * near.sum() > near.size and drift > 0:
             self._scores, self._scanned, drift = self._terms.scores(residual), residual, 0
-            snps = np.flatnonzero((abs(self._scores) > floor).any(axis=0))
-        snps = snps[~np.isin(snps, self._taken)]
-        sizes = abs(self._terms.scores(residual, snps) if drift else self._scores[:, snps])
+            near = abs(self._scores) + rounding > floor
+        snps = np.setdiff1d(np.flatnonzero(near.any(axis=0)), self._taken)
+        sizes = rounding + abs(
+            self._terms.scores(residual, snps) if drift else self._scores[:, snps]
+        )
         codings, places = np.nonzero(sizes > floor[:, snps])
         return codings * self._terms.snps + snps[places], sizes[codings, places]
 
-    def _violators(self) -> np.ndarray:
-        """The next batch of terms that pass the entry rule."""
+    def _batches(self) -> Iterator[Candidates]:
+        """The terms that may pass the entry rule, in their order, decoded a batch at a time."""
         terms, sizes = self._suspects()
-        first = self._ranking(terms % self._terms.snps, sizes / self._rates.floor.ravel()[terms])
+        groups = terms % self._terms.snps
+        first = self._ranking(groups, sizes / self._rates.floor.ravel()[terms])
         for start in range(0, len(terms), self._batch):
             batch = first[start : start + self._batch]
-            passed = sizes[batch] > (1 + TIE) * self._rates(terms[batch])
-            if passed.any():
-                return terms[batch[passed]]
-        return terms[:0]
+            rates = self._rates(terms[batch])
+            batch, rates = (part[sizes[batch] > rates] for part in (batch, rates))
+            yield Candidates(terms[batch], groups[batch], rates, self._terms.columns(terms[batch]))
 
     def _ranking(self, groups: np.ndarray, strength: np.ndarray) -> np.ndarray:
         # Rounding sends duplicate SNPs, and codings that coincide, to the earlier one.
-        keys = [-np.round(strength, 9)]
+        keys = [groups, -np.round(strength, 9)]
         if self._order is not None:
             keys.append(self._order[groups % len(self._order)])
         return np.lexsort(keys)

@@ -1,33 +1,49 @@
 """Simulated genotypes with linkage disequilibrium, for examples and power calculations."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from jbayes._foundation.numbers import as_count
 from jbayes.gwas._genotypes import Genotypes, assemble
-from jbayes.gwas._keys import generator
+from jbayes.gwas._options import generator
 from jbayes.gwas._packing import CALLS
 from jbayes.gwas._variants import Variants
 
 _FOUNDERS = 32
 _SPACING = 5000
 # The chance of a hotspot before each SNP, and that a haplotype changes founder at one.
-_HOTSPOT, _CROSSOVER = 0.08, 0.6
+_HOTSPOT, _CROSSOVER = 0.08, 0.8
+# The step of an arc, as a share of the founders, and the share of SNPs on an unrelated arc.
+_DRIFT, _STRAY = 0.03, 0.2
 # The chance that a haplotype differs from its founder at a SNP.
 _MUTATION = 0.005
+
+
+def _founder_alleles(random: np.random.Generator, snps: int) -> np.ndarray:
+    """Each allele belongs to an arc of the founders, as it would to a branch of their genealogy.
+
+    The ends of the arc drift from SNP to SNP, so that linkage fades with distance.
+    """
+    centre, size = random.uniform(size=(2, 1)) + random.normal(0, _DRIFT, (2, snps)).cumsum(axis=1)
+    stray = random.random(snps) < _STRAY
+    centre, size = np.where(stray, random.random((2, snps)), [centre, abs(4 * size % 2 - 1)])
+    carriers = 2 + size * (_FOUNDERS / 2 - 2)
+    offset = (
+        np.arange(_FOUNDERS) - _FOUNDERS * centre[:, None] + carriers[:, None] / 2
+    ) % _FOUNDERS
+    return (offset < carriers[:, None]).view(np.uint8)
 
 
 def _draw_run(random: np.random.Generator, people: int, fresh: np.ndarray) -> np.ndarray:
     """Calls at a run of SNPs. Where `fresh`, every haplotype takes a new founder."""
     snps = len(fresh)
-    # An allele belongs to an arc of the founders, as it would to a branch of their genealogy.
-    start, carriers = random.integers([0, 2], [_FOUNDERS, _FOUNDERS // 2 + 1], (snps, 2)).T
-    alleles = ((np.arange(_FOUNDERS) - start[:, None]) % _FOUNDERS < carriers[:, None]).view("u1")
+    alleles = _founder_alleles(random, snps)
     edges = [*np.flatnonzero(fresh | (random.random(snps) < _HOTSPOT)), snps]
     founder = np.zeros(2 * people, dtype=np.intp)
     haplotypes = np.empty((snps, 2 * people), dtype=np.uint8)
-    for first, last in zip(edges, edges[1:], strict=False):
+    for first, last in itertools.pairwise(edges):
         moved = fresh[first] | (random.random(2 * people) < _CROSSOVER)
         founder = np.where(moved, random.integers(_FOUNDERS, size=2 * people), founder)
         haplotypes[first:last] = alleles[first:last].take(founder, axis=1)

@@ -1,5 +1,6 @@
 """Genotypes, a trait and covariates for the same people, with nothing missing but calls."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,9 @@ def _read_y(y: Any, genotypes: Genotypes) -> np.ndarray:
 def read_study(genotypes: Any, y: Any, covariates: Any, trait: str | None) -> Study:
     """Check and match the inputs, and leave out people with a missing phenotype or covariate."""
     genotypes, encoding = as_genotypes(genotypes), Encoding.of(covariates)
+    if genotypes.samples is None and np.shape(y)[:1] == (genotypes.people,):
+        # With no IDs of their own the genotypes are in y's order, which covariates must follow.
+        genotypes = dataclasses.replace(genotypes, samples=row_labels(y))
     y, binary = read_trait(_read_y(y, genotypes), trait)
     columns = read_covariates(covariates, encoding, genotypes)
     complete = ~np.isnan(y) & ~np.isnan(columns).any(axis=1)

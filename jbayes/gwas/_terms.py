@@ -19,6 +19,7 @@ from jbayes.gwas._packing import Format, block_size, scan
 CODINGS = {"additive": (1, 1), "dominant": (1, 0), "recessive": (0, 1), "heterozygous": (1, -1)}
 # Variance below this is rounding, in a coding that takes one value.
 _CONSTANT = 1e-12
+ROUNDING = 1e-5
 
 
 def read_codings(codings: Any) -> tuple[str, ...]:
@@ -44,13 +45,13 @@ def _centred(form: Format, coding: str, codes: Array, centre: Array) -> Array:
 
 def _products(form: Format, codings: tuple, residual: Array, words: Array, centre: Array) -> Array:
     """Columns times a vector. Adding up a word's fields first fuses decoding and multiplying."""
-    found = []
+    found, ones = [], jnp.ones(words.shape[1], residual.dtype)
     for index, coding in enumerate(codings):
-        total = 0
-        for field in range(form.fields):
-            codes = ((words >> field * form.bits) & form.missing).astype(jnp.int32)
-            total += _centred(form, coding, codes, centre[:, index]) * residual[field][None, :]
-        found.append(jnp.asarray(total) @ jnp.ones(words.shape[1]))
+        total = sum(
+            _centred(form, coding, form.field(words, field), centre[:, index]) * part[None, :]
+            for field, part in enumerate(residual)
+        )
+        found.append(jnp.dot(total, ones, precision="highest"))
     return jnp.stack(found, axis=1)
 
 
@@ -102,8 +103,12 @@ class Terms:
         return found
 
     def scores(self, residual: np.ndarray, snps: Any = slice(None)) -> np.ndarray:
-        """The product of `residual` with the columns of all SNPs, or of some."""
-        fields = self._spread(residual).reshape(self.genotypes.form.fields, -1)
+        """The product of `residual` with the columns of all SNPs, or of some.
+
+        This pass only screens, so it runs in float32 at twice the speed. Its error is below
+        `ROUNDING` × √n × |residual|.
+        """
+        fields = self._spread(residual.astype(np.float32)).reshape(self.genotypes.form.fields, -1)
         return self._scan(_products, (fields,), snps) * self._unit[:, snps]
 
     def squares(self, weight: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -120,5 +125,5 @@ class Terms:
 
     def _scan(self, kernel: Any, shared: tuple, snps: Any) -> np.ndarray:
         form, words = self.genotypes.form, self.genotypes.words
-        rows = words[snps], self.mean[:, snps].T * form.one
+        rows = words[snps], (self.mean[:, snps].T * form.one).astype(shared[0].dtype)
         return scan(kernel, (form, self.codings), shared, rows, block_size(*words.shape)).T

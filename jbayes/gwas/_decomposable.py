@@ -1,0 +1,101 @@
+"""The marginal likelihood of a decomposable graph over categorical variables."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_count, as_finite, as_positive
+
+
+def log_rising(weight: Any, count: Any) -> Any:
+    """log Γ(weight + count) − log Γ(weight), which is what a cell adds to a Dirichlet integral."""
+    return special.gammaln(weight + count) - special.gammaln(weight)
+
+
+def _neighbours(cliques: Iterable[Iterable[int]], variables: int) -> list[set[int]]:
+    neighbours: list[set[int]] = [set() for _ in range(variables)]
+    for clique in cliques:
+        members = {as_count(member, "each member of a clique", least=0) for member in clique}
+        if max(members, default=0) >= variables:
+            raise InputError(f"cliques names column {max(members)}, but data has {variables}.")
+        for a, b in itertools.permutations(members, 2):
+            neighbours[a].add(b)
+    return neighbours
+
+
+def junction_sequence(neighbours: list[set[int]]) -> list[tuple[set[int], set[int]]]:
+    """Each maximal clique and its overlap with those before it, by maximum cardinality search."""
+    sequence: list[tuple[set[int], set[int]]] = []
+    earlier: dict[int, set[int]] = {vertex: set() for vertex in range(len(neighbours))}
+    while earlier:
+        vertex = max(earlier, key=lambda other: len(earlier[other]))
+        parents = earlier.pop(vertex)
+        if any(b not in neighbours[a] for a, b in itertools.combinations(parents, 2)):
+            raise InputError(
+                "The graph is not decomposable: it has a cycle of four or more with no chord. "
+                "Add an edge across the cycle."
+            )
+        if sequence and parents == sequence[-1][0]:
+            sequence[-1][0].add(vertex)
+        else:
+            sequence.append((parents | {vertex}, parents))
+        for other in neighbours[vertex] & earlier.keys():
+            earlier[other].add(vertex)
+    return sequence
+
+
+def _read_levels(levels: Any, data: np.ndarray) -> list[np.ndarray]:
+    """For each variable, the share of the prior weight at each of its levels."""
+    entries = list(levels) if np.iterable(levels) else [levels] * data.shape[1]
+    if len(entries) != data.shape[1]:
+        raise InputError(
+            f"levels has {len(entries)} entries, but data has {data.shape[1]} columns."
+        )
+    shares = [
+        as_positive(entry, "levels", rank=1)
+        if np.iterable(entry)
+        else np.ones(as_count(entry, "levels", least=1))
+        for entry in entries
+    ]
+    for column, (values, share) in enumerate(zip(data.T, shares, strict=True)):
+        if not np.isin(values, range(len(share))).all():
+            raise InputError(f"Column {column} of data must hold only 0 to {len(share) - 1}.")
+    return [share / share.sum() for share in shares]
+
+
+def log_marginal_likelihood(
+    data: Any, cliques: Iterable[Iterable[int]], *, levels: Any = 3, prior_weight: float = 1.0
+) -> float:
+    """log p(data | graph) = Σ log m(clique) − Σ log m(separator), which is exact.
+
+    m is the multinomial likelihood of a table, integrated over a Dirichlet prior. Every table
+    spreads the same `prior_weight` over its cells, so a separator's pseudo-counts are the margins
+    of its cliques'. That makes the prior hyper-Dirichlet (Dawid and Lauritzen 1993).
+
+    Args:
+        data: (n, variables) levels, counted from 0.
+        cliques: sets of columns that are all joined, such as edges. Other columns stand alone.
+        levels: the number of levels, for all columns or for each. A list in place of a column's
+            number gives the shares of the weight at its levels, which are otherwise equal.
+        prior_weight: the total of the pseudo-counts.
+    """
+    values, weight = as_finite(data, "data"), as_positive(prior_weight, "prior_weight", rank=0)
+    if values.ndim != 2:
+        raise InputError(f"data has shape {values.shape}, but must be (n, variables).")
+    shares = _read_levels(levels, values)
+
+    def log_table(members: set[int]) -> float:
+        if not members:
+            return 0.0
+        columns = sorted(members)
+        cells, counts = np.unique(values[:, columns].astype(int), axis=0, return_counts=True)
+        share = math.prod(shares[c][cell] for c, cell in zip(columns, cells.T, strict=True))
+        return float(log_rising(weight * share, counts).sum() - log_rising(weight, len(values)))
+
+    sequence = junction_sequence(_neighbours(cliques, values.shape[1]))
+    return sum(log_table(clique) - log_table(separator) for clique, separator in sequence)
