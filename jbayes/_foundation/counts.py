@@ -88,7 +88,7 @@ class BetaBinomials(Components):
     def _log_densities(self, value: np.ndarray) -> np.ndarray:
         return _log_mass(value, self.trials, self.a, self.b)
 
-    def _tables(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _tables(self) -> Iterator[tuple[np.ndarray, Any]]:
         """Sets of cells with equally many trials, and the probability of each count in each."""
         order = np.argsort(self.trials[0], kind="stable")
         for cells in np.split(order, np.flatnonzero(np.diff(self.trials[0, order])) + 1):

@@ -29,7 +29,7 @@ class Mixture(Skewed):
     _mean: Array
     _variance: Array
     _components: Callable[[np.ndarray], Components] = eqx.field(static=True, repr=False)
-    _cells_at_once: int = eqx.field(static=True, repr=False, default=256)
+    _cells_at_once: int = eqx.field(static=True, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:

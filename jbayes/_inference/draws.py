@@ -26,7 +26,7 @@ def as_seed(key: Any) -> np.random.SeedSequence:
     raw = words.dtype == np.uint32 and words.ndim == 1
     if not raw and not (words.ndim == 0 and words.dtype.kind in "iu" and words >= 0):
         raise InputError("key must be one random key, such as jax.random.key(0), or a seed.")
-    return np.random.SeedSequence(words.tolist() if raw else list(divmod(int(words), 1 << 32)))
+    return np.random.SeedSequence(list(map(int, words if raw else divmod(int(words), 1 << 32))))
 
 
 class Draws(eqx.Module):

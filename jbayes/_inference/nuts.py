@@ -74,7 +74,7 @@ class _Settings(NamedTuple):
 
 
 def _transitions(
-    target: Target, state: _State, metric: Array, momenta: Array, keys: Array, settings: _Settings
+    target: Target, settings: _Settings, state: _State, metric: Array, momenta: Array, keys: Array
 ) -> tuple[_State, Chains]:
     from numpyro.infer import hmc_util
 
@@ -88,7 +88,7 @@ def _transitions(
             kinetic,
             hmc_util.IntegratorState(state.point, momenta[index], state.energy, state.gradient),
             metric,
-            jnp.exp(jnp.where(settings.adapting, *state.averaging[:2])),
+            jnp.exp(jnp.where(settings.adapting, state.averaging[0], state.averaging[1])),
             as_key(keys[index]),
             max_tree_depth=(settings.depth, _DEEPEST),
         )
@@ -111,8 +111,8 @@ def _transitions(
 def _advance(target: Target, settings: _Settings, *lanes: Any) -> tuple[_State, Chains]:
     """`_transitions` for chains along the first axis of `lanes`."""
     if len(lanes[-1]) > 1:
-        return jax.vmap(lambda *lane: _transitions(target, *lane, settings))(*lanes)
-    found = _transitions(target, *jax.tree.map(lambda leaf: leaf[0], lanes), settings)
+        return jax.vmap(functools.partial(_transitions, target, settings))(*lanes)
+    found = _transitions(target, settings, *jax.tree.map(lambda leaf: leaf[0], lanes))
     return jax.tree.map(lambda leaf: leaf[None], found)
 
 

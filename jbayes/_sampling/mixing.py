@@ -36,7 +36,7 @@ class _Averaged(Prior):
     unresolved: Array
     by_weight: Array
 
-    restore = Spectral.restore  # type: ignore[assignment]
+    restore = Spectral.restore
 
     def log_variance(self, term: Basis) -> Array:
         return jnp.log(self.by_weight)
@@ -51,7 +51,7 @@ class Output(NamedTuple):
     target: Regression
     mode: Belief
     values: list[Array]
-    count: int
+    draws: int
 
 
 def _in_chunks(output: Output, task: str, job: Callable[[Iterator[Any]], T]) -> list[T]:
@@ -60,15 +60,15 @@ def _in_chunks(output: Output, task: str, job: Callable[[Iterator[Any]], T]) -> 
     A chunk is the positions of its draws, and which of them are not padding.
     """
     step = min(max(_ROOM // len(output.mode.mean) ** 2, 1), _MOST_DRAWS)
-    starts = np.arange(0, output.count, step)
+    starts = np.arange(0, output.draws, step)
 
     def chunks(starts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in starts:
             wanted = start + np.arange(step)
-            yield np.minimum(wanted, output.count - 1), wanted < output.count
-            bar.update(min(step, output.count - start))
+            yield np.minimum(wanted, output.draws - 1), wanted < output.draws
+            bar.update(min(step, output.draws - start))
 
-    with progress_bar(task, total=output.count, unit="draw") as bar:
+    with progress_bar(task, total=output.draws, unit="draw") as bar:
         shares = np.array_split(starts, min(_THREADS, len(starts)))
         return side_by_side([functools.partial(job, chunks(share)) for share in shares])
 
@@ -80,7 +80,7 @@ def _weights(target: Regression, values: list[Array], normals: Array) -> Array:
 
 def draw_weights(output: Output, random: np.random.Generator) -> np.ndarray:
     """One exact draw of the weights for each draw of the hyperparameters."""
-    normals = random.standard_normal((output.count, len(output.mode.mean)))
+    normals = random.standard_normal((output.draws, len(output.mode.mean)))
     weights, target = np.empty(normals.shape), jax.device_put(output.target)
 
     def job(chunks: Iterator[Any]) -> None:
@@ -123,16 +123,16 @@ def _add(a: _Sums, b: _Sums) -> _Sums:
 def mix(output: Output) -> Belief:
     """A belief with the mixture's moments. Stacking roots keeps the digits of small variances."""
     mode, target = output.mode, jax.device_put(output.target)
-    means = np.empty((output.count, len(mode.mean)))
+    means = np.empty((output.draws, len(mode.mean)))
 
     def sums(chunk: tuple[np.ndarray, np.ndarray]) -> _Sums:
         rows, real = chunk
-        found, means[rows] = _sums(target, [x[rows] for x in output.values], real / output.count)
+        found, means[rows] = _sums(target, [x[rows] for x in output.values], real / output.draws)
         return found
 
     parts = _in_chunks(output, "mixing", lambda chunks: functools.reduce(_add, map(sums, chunks)))
     total, mean = jax.device_get(functools.reduce(_add, parts)), means.mean(axis=0)
-    rows = np.concatenate([total.root, (means - mean) / output.count**0.5])
+    rows = np.concatenate([total.root, (means - mean) / output.draws**0.5])
     root = np.linalg.qr(rows[:, ::-1], mode="r")[::-1, ::-1].copy()
     priors = tuple(total.spectral.get(k, prior) for k, prior in enumerate(mode.model.priors))
     model = mode.model._replace(priors=priors, noise=total.noise)

@@ -39,7 +39,7 @@ class Predictor:
 
     def components(self, sites: Sites, noisy: bool, cells: np.ndarray) -> Normals:
         """The distributions, under each of some draws, at flat positions in a prediction."""
-        chosen = spaced(self.outputs[0].count)
+        chosen = spaced(self.outputs[0].draws)
         place, which = np.divmod(cells, len(self.outputs))
         moments = np.empty((2, len(chosen), len(cells)))
         for number in np.unique(which):

@@ -1,11 +1,10 @@
 """Rates that are beta-distributed around a population rate."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.components import Betas, Components, beta_moments
 from jbayes._foundation.counts import BetaBinomials, read_counts, read_trials
 from jbayes._foundation.errors import InputError, SingularError
@@ -16,9 +15,9 @@ from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, replace
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
-from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad
+from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
 from jbayes.hierarchical._results import as_distribution, one_draw
-from jbayes.hierarchical._unknowns import positive
+from jbayes.hierarchical._unknowns import is_open, positive
 
 # Many groups with small counts have at most this many distinct outcomes.
 _FEW = 1024
@@ -111,16 +110,14 @@ class Binomial(Model):
         pairs, count = np.unique(
             self._counts[0, :-1] + 1j * self._counts[1, :-1], return_counts=True
         )
-        size = bucket(len(self._labels), _FEW if len(pairs) <= _FEW else 1 << 62)
+        size = room_for(min(len(self._labels), _FEW) if len(pairs) <= _FEW else len(self._labels))
         self._evidence = self._outcomes = _Outcomes(
             *(pad(size, 0, x) for x in (pairs.real, pairs.imag, count))
         )
 
     def _check_determined(self) -> None:
-        (successes, trials), free = (
-            self._counts,
-            {name for name, x in self._given.items() if is_learned(x) and x.hyperprior is None},
-        )
+        successes, trials = self._counts
+        free = {name for name, value in self._given.items() if is_open(value)}
         extreme = ((successes == 0) | (successes == trials)).all()
         if "mean" in free and successes.sum() in (0, trials.sum()):
             name, cause = "mean", f"{'Every' if successes.any() else 'No'} trial succeeded"
@@ -196,11 +193,9 @@ class Binomial(Model):
         found = {name: values[name] for name in ("scale", "concentration")}
         return found | {"population": values["mean"], "effects": effects}
 
-    def _extended(self, successes: Any, trials: Any, groups: Any = None) -> Self:  # type: ignore[override]
-        model, rows = object.__new__(type(self)), _read_rows(successes, trials)
-        vars(model).update(vars(self))
-        model._load(np.hstack([self._rows, rows]), self._labels.followed_by(groups, rows.shape[1]))
-        return model
+    def _append(self, successes: Any, trials: Any, groups: Any = None) -> None:
+        rows = _read_rows(successes, trials)
+        self._load(np.hstack([self._rows, rows]), self._labels.followed_by(groups, rows.shape[1]))
 
 
 def _read_rows(successes: Any, trials: Any) -> np.ndarray:

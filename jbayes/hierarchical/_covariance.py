@@ -10,9 +10,9 @@ from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned
 from jbayes._foundation.numbers import as_finite, require
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._sampling.defaults import HEADROOM, HalfStudent
-from jbayes.hierarchical._blocks import Blocks
+from jbayes.hierarchical._blocks import Blocks, triangle
 from jbayes.hierarchical._problem import Values
-from jbayes.hierarchical._unknowns import Correlation, Root, Unknown, anywhere, positive
+from jbayes.hierarchical._unknowns import Correlation, Root, Unknown, anywhere, is_plain, positive
 
 _ENOUGH_GROUPS = 2000
 
@@ -21,7 +21,8 @@ class Start(NamedTuple):
     """Rough sizes. Scales are those of the orthonormal varying features."""
 
     mean_square: float  # of y, beyond what the flat features explain
-    noise_variance: float
+    noise: float
+    error: float  # of a typical group's own estimate
     scale: np.ndarray
     groups: int
     freedom: float  # within groups
@@ -39,9 +40,20 @@ def rough_sizes(blocks: Blocks, within: np.ndarray, y: np.ndarray) -> Start:
     )
     alone = np.linalg.solve(upper.mT @ upper + 1e-6 * np.eye(order), upper.mT @ carried[..., -1:])
     square = (1.5 * np.median(abs(alone[..., 0]), axis=0)) ** 2
-    return Start(
-        mean_square, noise, np.sqrt(square + 0.1 * noise * len(seen) / len(y)), len(seen), freedom
-    )
+    error = np.sqrt(noise * len(seen) / len(y))
+    return Start(mean_square, noise, error, np.sqrt(square + 0.1 * error**2), len(seen), freedom)
+
+
+def restarts(first: np.ndarray, found: np.ndarray, start: Start) -> list[np.ndarray]:
+    """Further starts for a root, if a search from `first` ended on a boundary or far away.
+
+    The evidence can have several peaks there, and steps scaled for the old start are too coarse.
+    """
+    stretch = np.linalg.svd(np.linalg.solve(first, found), compute_uv=False)
+    if stretch.min() > 0.2 and stretch.max() < 5:
+        return []
+    floors = (size * start.error * np.eye(len(first)) for size in (0.3, 3))
+    return [triangle(np.hstack([found, floor])).T for floor in floors] + [5 * first]
 
 
 def read_scale(value: Any, order: int) -> Any:
@@ -113,15 +125,9 @@ def covariance_spec(given: Values, start: Start, frame: np.ndarray, *, sampling:
     """
     scale, correlation, order = given["scale"], given["correlation"], len(frame)
     information = 1 + start.groups / 2
-    untouched = correlation is None and is_learned(scale) and scale.initial is None
-    untouched = (
-        untouched
-        and scale.hyperprior is None
-        and not scale.low.any()
-        and np.isinf(scale.high).all()
-    )
+    untouched = correlation is None and is_plain(scale) and scale.initial is None
     if untouched and not sampling:
-        return {"root": Root(np.array(information), start.scale)}
+        return {"root": Root(np.array(information), np.diag(start.scale))}
     frame = np.eye(order) if untouched else frame
     unit = HEADROOM * np.sqrt(start.mean_square) * np.linalg.norm(frame, axis=1)
     if correlation is None:

@@ -8,7 +8,8 @@ from scipy.special import gammaln
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float
 from jbayes.hierarchical._labels import Labels
-from jbayes.hierarchical._means import Groups
+from jbayes.hierarchical._means import Groups, gather
+from jbayes.hierarchical._problem import pad
 
 
 class Rows(NamedTuple):
@@ -18,11 +19,14 @@ class Rows(NamedTuple):
     std_error: np.ndarray | None
     df: np.ndarray | None
 
-    def variance(self, added: Any) -> np.ndarray:
-        """The variance of each observation, in units of the noise variance if that is unknown."""
-        return np.ones((1, 1)) if self.std_error is None else self.std_error**2 + added
+    def by_group(self, labels: Labels, added: Any) -> Groups:
+        """Statistics of each group. `added` is a variance that every known error also has."""
+        if self.df is not None:
+            return self._estimates(labels)
+        variance = np.ones((1, 1)) if self.std_error is None else self.std_error**2 + added
+        return gather(self.y, variance, labels)
 
-    def estimates(self, labels: Labels) -> Groups:
+    def _estimates(self, labels: Labels) -> Groups:
         """Each estimate as a group, whose noise variance is the true squared standard error."""
         if self.y.size != len(labels) or self.std_error is None or self.df is None:
             raise InputError("With df, each group must have one estimate and one std_error.")
@@ -35,16 +39,14 @@ class Rows(NamedTuple):
         return Groups(mean, np.where(count, 1, np.inf), squares, df, constant)
 
     def followed_by(self, more: "Rows") -> "Rows":
-        width, joined = max(self.y.shape[1], more.y.shape[1]), []
-        for name, old, new in zip(self._fields, self, more, strict=True):
+        width = max(self.y.shape[1], more.y.shape[1])
+
+        def join(name: str, old: Any, new: Any) -> Any:
             if (old is None) != (new is None):
                 raise InputError(f"Pass {name} for the new rows if, and only if, the model has it.")
-            parts = (
-                np.pad(x, ((0, 0), (0, width - x.shape[1])), constant_values=np.nan)
-                for x in (old, new)
-            )
-            joined.append(None if old is None else np.concatenate(list(parts)))
-        return Rows(*joined)  # type: ignore[arg-type]
+            return None if old is None else np.vstack([pad(width, np.nan, x) for x in (old, new)])
+
+        return Rows(*map(join, self._fields, self, more))
 
 
 def _refuse(bad: np.ndarray, values: np.ndarray, name: str, remedy: str) -> None:

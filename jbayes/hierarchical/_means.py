@@ -6,16 +6,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array, namespace
 from jbayes.conjugate._normal import log_student_evidence
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._pooling import FEW, pool
-from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad
+from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
 
 _LOG_2PI = math.log(2 * math.pi)
-_UNLIMITED = 1 << 62
 
 
 class Groups(NamedTuple):
@@ -29,7 +27,11 @@ class Groups(NamedTuple):
 
     def observed(self) -> "Groups":
         seen = self.variance < np.inf
-        return Groups(*(array[seen] for array in self[:4]), self.constant)  # type: ignore[call-arg]
+        return Groups._make([*(array[seen] for array in self[:4]), self.constant])
+
+    def with_unseen(self) -> "Groups":
+        """With a last group, of no data, to stand for every group that has not been seen."""
+        return Groups._make([*map(np.append, self[:4], (0, np.inf, 0, 0)), self.constant])
 
 
 def gather(y: np.ndarray, variance: np.ndarray, labels: Labels) -> Groups:
@@ -76,7 +78,7 @@ class SharedNoise(Evidence):
         centre = groups.mean[groups.variance.argmin()]
         offset = groups.mean - centre
         variance, sums = pool(groups.variance, np.stack([offset**0, offset, offset**2]))
-        size = bucket(most_sizes, FEW if len(variance) <= FEW else _UNLIMITED)
+        size = room_for(min(most_sizes, FEW) if len(variance) <= FEW else most_sizes)
         totals = groups.squares.sum(), groups.freedom.sum(), groups.constant, 1e-60 * unit**2
         padded = pad(size, variance[-1], variance), pad(size, 0, sums)
         return cls(*padded, np.asarray(centre), *map(np.asarray, totals))
@@ -126,13 +128,12 @@ class SeparateNoise(Evidence):
 
     @classmethod
     def of(cls, groups: Groups, most_groups: int, most_sizes: int) -> "SeparateNoise":
-        rows, size = groups.freedom + 1, bucket(most_groups, _UNLIMITED)
+        rows, size = groups.freedom + 1, room_for(most_groups)
         each = groups.mean, groups.variance, groups.squares, rows
-        kinds = (
-            pad(bucket(most_sizes, _UNLIMITED), 0, x) for x in np.unique(rows, return_counts=True)
-        )
-        constant = np.asarray(groups.constant + 0.5 * _LOG_2PI * groups.freedom.sum())
-        return cls(*map(pad, [size] * 4, (groups.mean[0], 1, 0, 0), each), *kinds, constant)
+        fields = list(map(pad, [size] * 4, (groups.mean[0], 1, 0, 0), each))
+        fields += [pad(room_for(most_sizes), 0, x) for x in np.unique(rows, return_counts=True)]
+        fields.append(np.asarray(groups.constant + 0.5 * _LOG_2PI * groups.freedom.sum()))
+        return cls(*fields)
 
     def _information(self, values: Values, spread: Array) -> Array:
         """The Fisher information about the population mean."""

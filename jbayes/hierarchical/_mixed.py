@@ -43,13 +43,13 @@ def _plus_identity(matrix: Array) -> Array:
 
 def _whiten(matrix: Array, right: Array) -> tuple[Array, Array]:
     """log |L| and L⁻¹ · right, where LLᵀ = matrix, over the first two axes."""
-    rows, half_log_det, found = jnp.concatenate([matrix, right], axis=1), 0.0, []
+    rows, logs, found = jnp.concatenate([matrix, right], axis=1), [], []
     for left in reversed(range(len(matrix))):
-        half_log_det += 0.5 * jnp.log(rows[0, 0])
+        logs.append(jnp.log(rows[0, 0]))
         head = rows[0, 1:] * jax.lax.rsqrt(rows[0, :1])
         rows = rows[1:, 1:] - head[:left, None] * head[None]
         found.append(head[left:])
-    return half_log_det, jnp.stack(found)
+    return 0.5 * sum(logs), jnp.stack(found)
 
 
 class Population(NamedTuple):

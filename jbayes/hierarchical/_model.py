@@ -3,6 +3,7 @@
 import abc
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -18,7 +19,7 @@ from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts, side_by_side
 from jbayes._models.diagnose import warn
 from jbayes.hierarchical._labels import Labels
-from jbayes.hierarchical._problem import Evidence, Problem, Values, maximise, unknowns
+from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, maximise, unknowns
 from jbayes.hierarchical._results import Draws, Fit
 
 # Draws of the effects are made this many numbers at a time, which stay in the cache.
@@ -59,6 +60,8 @@ class Model(abc.ABC):
     _labels: Labels
     _evidence: Evidence
     _given: dict[str, Any]
+    # Takes in further rows, given as the constructor took them.
+    _append: Callable[..., None]
 
     @property
     def labels(self) -> np.ndarray:
@@ -88,9 +91,11 @@ class Model(abc.ABC):
     def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Exact draws of everything, given some draws of the hyperparameters."""
 
-    @abc.abstractmethod
     def _extended(self, *data: Any, **named: Any) -> Self:
         """This model with more rows."""
+        model = copy.copy(self)
+        model._append(*data, **named)
+        return model
 
     @property
     def _draws_at_once(self) -> int:
@@ -100,9 +105,12 @@ class Model(abc.ABC):
         """The hyperparameters that were fitted to `old`, in this model's coordinates."""
         return held
 
-    def _fit(self, spec: Values) -> Fit:
+    def _maximise(self, spec: Values) -> Optimum:
         problem = Problem(self._evidence, spec)
-        optimum = jax.device_get(maximise(problem, problem.information))
+        return jax.device_get(maximise(problem, problem.information))
+
+    def _fit(self, spec: Values) -> Fit:
+        optimum = self._maximise(spec)
         return Fit(self, optimum, **self._estimates(optimum.described))
 
     @in_float64
@@ -141,10 +149,12 @@ class Model(abc.ABC):
         )
         if complaint:
             warn(complaint, ConvergenceWarning)
-        return Draws(self._complete(run.values, seeds, draws), run.diverging, self, run.values)
+        named = self._complete(run.values, seeds, draws)
+        return Draws(_draws=named, diverging=run.diverging, _model=self, _values=run.values)
 
     def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, np.ndarray]:
-        step, results = self._draws_at_once, {}
+        step = self._draws_at_once
+        results: dict[str, np.ndarray] = {}
 
         def complete(chain: int) -> None:
             random = np.random.Generator(np.random.SFC64(seeds[chain]))

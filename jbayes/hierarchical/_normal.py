@@ -1,7 +1,7 @@
 """Group means that are normal around a population mean."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from jbayes._models.hyperpriors import LogNormal
 from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
 from jbayes.hierarchical._labels import Labels
-from jbayes.hierarchical._means import Groups, SeparateNoise, SharedNoise, gather
+from jbayes.hierarchical._means import SeparateNoise, SharedNoise
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Values
 from jbayes.hierarchical._results import as_distribution, one_draw
-from jbayes.hierarchical._unknowns import anywhere, positive
+from jbayes.hierarchical._unknowns import anywhere, is_open, positive
 
 _SCAN = 48
 _TYPICAL_DF = 10.0
@@ -122,29 +122,17 @@ class Normal(Model):
 
     def _load(self, rows: Rows, groups: Any) -> None:
         self._rows, self._labels = rows, Labels(groups, len(rows.y))
-        every = (
-            rows.estimates(self._labels)
-            if rows.df is not None
-            else gather(rows.y, rows.variance(self._added), self._labels)
-        )
-        seen = every.observed()
+        every, count = rows.by_group(self._labels, self._added), len(self._labels)
+        self._groups, self._seen = every.with_unseen(), (seen := every.observed())
         if not len(seen.mean):
-            raise InputError(
-                "There are no observations: every y is NaN, or has infinite std_error."
-            )
-        # One more group, with no data, stands for every group that has not been seen.
-        ends = zip(every[:4], (0, np.inf, 0, 0), strict=True)
-        self._groups = Groups(*(np.append(*pair) for pair in ends), every.constant)  # type: ignore[call-arg]
-        noise = seen.squares.sum() / max(seen.freedom.sum(), 1)
-        unit = math.sqrt(
-            seen.mean.var() + (np.median(seen.variance) if self._known_errors else noise)
-        )
-        unit = unit or abs(seen.mean[0]) or 1.0
-        count = len(self._labels)
+            raise InputError("There are no observations: each y is NaN, or has infinite std_error.")
+        noise = 1.0 if self._known_errors else seen.squares.sum() / max(seen.freedom.sum(), 1)
+        within = np.median(seen.variance) if self._known_errors else noise
+        unit = math.sqrt(seen.mean.var() + within) or abs(seen.mean[0]) or 1.0
+        # n rows fall into groups of at most √(2n) different sizes.
         sizes = count if rows.std_error is not None else min(count, math.isqrt(2 * rows.y.size))
-        shared = SharedNoise.of(seen, sizes, unit)
+        shared, noise = SharedNoise.of(seen, sizes, unit), noise or unit**2 / 2
         self._evidence = SeparateNoise.of(seen, count, sizes) if self._separate else shared
-        self._seen, noise = seen, 1.0 if self._known_errors else noise or unit**2 / 2
         self._start = _Start(unit, self._scan(shared, noise, unit), noise)
 
     def _scan(self, shared: SharedNoise, noise: float, unit: float) -> float:
@@ -162,22 +150,16 @@ class Normal(Model):
 
     def _check_determined(self, *, sampling: bool) -> None:
         seen, noise, scale = self._seen, self._given.get("noise_variance"), self._given["scale"]
-        if is_learned(noise) and noise.hyperprior is None and not seen.squares.any():
-            cause = (
-                "y is constant within every group"
-                if seen.freedom.any()
-                else "No group has two observations"
-            )
-            if seen.freedom.any() or is_learned(scale):
-                raise SingularError(
-                    f"{cause}, so the noise cannot be learned. Pass groups=, std_error= or "
-                    "noise_variance=."
-                )
         alone = len(seen.mean) == 1 and self._given["mean"] is None
-        if alone and not sampling and is_learned(scale) and scale.hyperprior is None:
-            raise SingularError(
-                "One group says nothing about how groups differ. Add groups, or give scale or mean."
-            )
+        if is_open(noise) and seen.freedom.any() and not seen.squares.any():
+            cause = "y is constant within every group, so the noise cannot be learned"
+            raise SingularError(f"{cause}. Pass std_error= or noise_variance=.")
+        if is_open(noise) and is_learned(scale) and not seen.freedom.any():
+            cause = "No group has two observations, so the noise cannot be learned"
+            raise SingularError(f"{cause}. Pass groups=, std_error= or noise_variance=.")
+        if is_open(scale) and alone and not sampling:
+            cause = "One group says nothing about how groups differ"
+            raise SingularError(f"{cause}. Add groups, or give scale or mean.")
 
     def _spec(self, *, sampling: bool) -> Values:
         self._check_determined(sampling=sampling)
@@ -279,10 +261,6 @@ class Normal(Model):
             found["group_variance"], square = given.noise * inflation, square * inflation
         return found | {"population": mean, "effects": Normals(given.mean, square).draw(random)}
 
-    def _extended(  # type: ignore[override]
-        self, y: Any, groups: Any = None, *, std_error: Any = None, df: Any = None
-    ) -> Self:
-        model, rows = object.__new__(type(self)), read_rows(y, std_error, df)
-        vars(model).update(vars(self))
-        model._load(self._rows.followed_by(rows), self._labels.followed_by(groups, len(rows.y)))
-        return model
+    def _append(self, y: Any, groups: Any = None, *, std_error: Any = None, df: Any = None) -> None:
+        rows = read_rows(y, std_error, df)
+        self._load(self._rows.followed_by(rows), self._labels.followed_by(groups, len(rows.y)))

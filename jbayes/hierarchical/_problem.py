@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.blocks import bucket
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
 from jbayes._inference.lbfgs import minimise
@@ -52,20 +53,23 @@ class Problem(eqx.Module):
         """A guess at the curvature of the log density in each coordinate."""
         return np.array([x for n in unknowns(self.spec) for x in [n.information] * n.size], float)
 
-    def read(self, point: Array, *, settle: bool = False) -> tuple[Values, Array]:
+    def _pieces(self, point: Array) -> list[tuple[Unknown, Array]]:
+        nodes = unknowns(self.spec)
+        ends = np.cumsum([node.size for node in nodes], dtype=int)
+        return [(node, point[end - node.size : end]) for node, end in zip(nodes, ends, strict=True)]
+
+    def read(self, point: Array) -> tuple[Values, Array]:
         """The hyperparameters at `point`, and the log density of their hyperprior."""
-        start, log_prior = 0, jnp.zeros(())
+        found = [node.read(u) for node, u in self._pieces(point)]
+        remaining = (value for value, _ in found)
+        values = jax.tree.map(
+            lambda x: next(remaining) if _is_unknown(x) else x, self.spec, is_leaf=_is_unknown
+        )
+        return values, sum((term for _, term in found), start=jnp.zeros(()))
 
-        def value_of(node: Any) -> Any:
-            nonlocal start, log_prior
-            if not _is_unknown(node):
-                return node
-            u, start = point[start : start + node.size], start + node.size
-            value, term = node.read(node.settle(u) if settle else u)
-            log_prior += term
-            return value
-
-        return jax.tree.map(value_of, self.spec, is_leaf=_is_unknown), log_prior
+    def settle(self, point: Array) -> Array:
+        """`point`, moved onto any boundary that is near."""
+        return jnp.concatenate([point[:0], *(node.settle(u) for node, u in self._pieces(point))])
 
     def log_density(self, point: Array) -> Array:
         values, log_prior = self.read(point)
@@ -79,6 +83,7 @@ class Optimum(NamedTuple):
     held: Values  # the hyperparameters, in the form that a `Problem` takes
     described: Values
     log_evidence: Array
+    log_density: Array  # with the hyperpriors
     converged: Array
 
 
@@ -91,14 +96,21 @@ def maximise(problem: Problem, information: Array) -> Optimum:
         value, gradient = jax.value_and_grad(problem.log_density)(point)
         return -value, -gradient, jnp.diag(information)
 
+    rounding = 1e-9 + 1e4 * EPSILON * information.sum()
     if len(point):
-        rounding = 1e-9 + 1e4 * EPSILON * information.sum()
         minimum = minimise(objective, point, tolerance=_SETTLED, rounding=rounding)
         point, converged = minimum.point, minimum.converged
-    values = problem.read(point, settle=True)[0]
-    evidence = problem.evidence.log_evidence(values)
-    described = problem.evidence.describe(values)
-    return Optimum(values, described, evidence, converged & jnp.isfinite(evidence))
+    candidates = jnp.stack([point, problem.settle(point)])
+    scores = jax.lax.map(problem.log_density, candidates)
+    best = (scores[1] >= scores[0] - rounding).astype(int)
+    values, log_prior = problem.read(candidates[best])
+    described, score = problem.evidence.describe(values), scores[best]
+    return Optimum(values, described, score - log_prior, score, converged & jnp.isfinite(score))
+
+
+def room_for(count: int) -> int:
+    """The padded length of `count` items: one of a few, so that new data seldom compiles."""
+    return bucket(count, 1 << 62)
 
 
 def pad(size: int, fill: float, array: np.ndarray) -> np.ndarray:

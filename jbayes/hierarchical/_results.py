@@ -30,6 +30,7 @@ _FAMILIES = {
 }
 # The most moments, of one element under one draw, to hold at once.
 _BLOCK = 1 << 22
+_CELLS_AT_ONCE = 1024
 
 
 def as_distribution(components: Components, shape: tuple[int, ...]) -> Any:
@@ -186,7 +187,8 @@ class Draws(draws.Draws, _Predicts):
             moments[:, part] = pool_moments(*self._model._components(values, query, part).moments())
         thinned = jax.tree.map(lambda x: x[spaced(count)], values)
         components = functools.partial(self._model._components, thinned, query)
-        return Mixture(*moments.reshape(2, *query.shape), components, 1024)
+        mean, variance = moments.reshape(2, *query.shape)
+        return Mixture(mean, variance, components, _CELLS_AT_ONCE)
 
     def __repr__(self) -> str:
         return draws.Draws.__repr__(self)

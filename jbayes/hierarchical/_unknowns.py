@@ -44,14 +44,15 @@ class Bounded(Unknown):
     """A `Learn`, in the same coordinates as in a regression."""
 
     node: Learn
+    start: Array
 
     @property
     def size(self) -> int:
-        return int(np.size(self.node.initial))
+        return self.start.size
 
     def read(self, u: Array) -> tuple[Array, Array]:
-        space = Space(self.node, (np.shape(self.node.initial),))
-        values = space.unpack(space.pack([clip(self.node, jnp.asarray(self.node.initial))]) + u)
+        space = Space(self.node, (self.start.shape,))
+        values = space.unpack(space.pack([clip(self.node, self.start)]) + u)
         return values[0], log_hyperprior(self.node, values)
 
 
@@ -78,7 +79,7 @@ def _triangle(u: Array, size: int, offset: int) -> Array:
 
 
 class Root(Unknown):
-    """A free lower-triangular square root of a covariance, which starts as diag(start)."""
+    """A free lower-triangular square root of a covariance, which begins as `start`."""
 
     start: Array
 
@@ -88,7 +89,7 @@ class Root(Unknown):
 
     def read(self, u: Array) -> tuple[Array, Array]:
         lower = np.eye(len(self.start)) + _triangle(u, len(self.start), 0)
-        return self.start[:, None] * lower, jnp.zeros(())
+        return (self.start[:, :, None] * lower[None]).sum(axis=1), jnp.zeros(())
 
     def settle(self, u: Array) -> Array:
         identity, place = np.eye(len(self.start)), np.tril_indices(len(self.start))
@@ -155,8 +156,18 @@ class Anywhere(Unknown):
 
 def anywhere(hyperprior: Any, start: Any, unit: Any, information: float) -> Anywhere:
     """`Anywhere`, with every number in float64."""
-    information, start, unit = map(np.asarray, (float(information), start, unit))
-    return Anywhere(information, jax.tree.map(_widen, hyperprior), start, unit)
+    hyperprior = jax.tree.map(_widen, hyperprior)
+    return Anywhere(np.asarray(float(information)), hyperprior, np.asarray(start), np.asarray(unit))
+
+
+def is_open(given: Any) -> bool:
+    """Whether only the data can decide a hyperparameter."""
+    return isinstance(given, Learn) and given.hyperprior is None
+
+
+def is_plain(given: Any) -> bool:
+    """Whether a hyperparameter is open, and has no bounds either."""
+    return is_open(given) and not given.low.any() and bool(np.isinf(given.high).all())
 
 
 def positive(
@@ -171,6 +182,6 @@ def positive(
     node, start = or_default(given, default), np.asarray(start, dtype=float)
     if node.initial is not None:
         start = np.broadcast_to(np.squeeze(node.initial), start.shape)
-    if power and node.hyperprior is None and not node.low.any() and np.isinf(node.high).all():
+    if power and is_plain(node):
         return Signed(np.asarray(float(information)), start, power)
-    return Bounded(np.asarray(float(information)), replace(node, initial=start))
+    return Bounded(np.asarray(float(information)), replace(node, initial=None), start)

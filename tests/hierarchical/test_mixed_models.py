@@ -40,7 +40,8 @@ def dense(features, varying, y, group, covariance, noise, precision=0.0):
 
 
 def covariance_of(fit):
-    return fit.correlation * np.outer(fit.scale, fit.scale)
+    """With a nudge, since the dense formula needs an inverse and estimates can be singular."""
+    return fit.correlation * np.outer(fit.scale, fit.scale) + 1e-8 * np.eye(len(fit.scale))
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,19 @@ def test_no_search_finds_a_better_optimum(scale):
         assert -best / 2 - 1e-6 < fit.log_evidence < -best / 2 + 1e-2
 
 
+@pytest.mark.parametrize("scale", [(1, 400), (300, 0.02)])
+def test_scales_of_very_different_sizes_are_both_found(scale):
+    for seed in range(30):
+        x, y, group = simulate(np.random.default_rng(seed), scale)
+        model = Regression(x, y, groups=group, varying=LINE)
+        fit = model.fit()
+        for sizes in (scale, np.where(np.array(scale) > 1, fit.scale, scale)):
+            rival = model.log_evidence(
+                scale=sizes, correlation=0, noise_variance=fit.noise_variance
+            )
+            assert fit.log_evidence > rival
+
+
 def test_an_intercept_alone_is_the_model_of_group_means(rng):
     x, y, group = simulate(rng)
     ours = Regression(x, y, jb.basis.Constant(), groups=group).fit()
@@ -147,7 +161,7 @@ def test_the_origin_and_units_change_nothing(rng):
 
 def test_missing_rows_and_updates(rng):
     x, y, group = simulate(rng)
-    early, labels = (np.arange(60) < 55) & (group != 3), [f"g{k:02}" for k in group]
+    early, labels = (np.arange(60) < 40) & (group != 3), [f"g{k:02}" for k in group]
     first = Regression(x, np.where(early, y, np.nan), groups=labels, varying=LINE).fit()
     dropped = Regression(x[early], y[early], groups=group[early], varying=LINE).fit()
     assert first.log_evidence == pytest.approx(dropped.log_evidence)
