@@ -42,6 +42,13 @@ class Likelihood(NamedTuple):
     def weight(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean) if self.binary else np.ones_like(mean)
 
+    def step(self, mean: np.ndarray, direction: np.ndarray, slope: float) -> float:
+        """Newton's step along `direction`, shortened so that it cannot pass the peak."""
+        newton = slope / (direction**2 @ self.weight(mean))
+        # A logistic weight grows by at most a factor exp(d) when its predictor moves by d.
+        reach = abs(direction).max()
+        return np.log1p(reach * newton) / reach if self.binary else newton
+
     @property
     def precision(self) -> np.ndarray:
         return _COVARIATE_PRECISION * self.binary * (np.arange(len(self.basis)) > 0)
@@ -68,6 +75,7 @@ class Point(NamedTuple):
 
     nuisance: np.ndarray  # of the likelihood's basis
     active: Active
+    predictor: np.ndarray
     mean: np.ndarray
     log_posterior: float
     converged: bool = True
@@ -80,7 +88,7 @@ def _evaluate(
     penalty = prior.penalty(active.size, active.rate).value.sum()
     penalty += likelihood.precision @ nuisance**2 / 2
     value = likelihood.log_value(predictor) - penalty
-    return Point(nuisance, active, likelihood.mean(predictor), value)
+    return Point(nuisance, active, predictor, likelihood.mean(predictor), value)
 
 
 def _solve_on(matrix: np.ndarray, target: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ def assemble(
     runs = pieces(len(variants), people)
     in_parallel(lambda run: form.pack(encode(run), words[run]), runs, "packing genotypes")
     sums = scan(_sum_copies, (form,), (), (words,), block_size(*words.shape))
-    return Genotypes(words, form, people, sums, variants, samples, phenotype)
+    return Genotypes(words, form, people, np.asfortranarray(sums), variants, samples, phenotype)
 
 
 def as_genotypes(genotypes: Any) -> Genotypes:

@@ -74,7 +74,8 @@ def _read_table(path: Path) -> tuple[np.ndarray, list[int]]:
             )
     if not lines:
         raise InputError(f"{path} is empty.")
-    return as_text(cells).reshape(-1, 6).T, lines
+    # R's write.table puts quotation marks around text.
+    return np.strings.strip(as_text(cells), '"').reshape(-1, 6).T, lines
 
 
 def _parse(

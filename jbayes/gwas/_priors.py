@@ -23,7 +23,7 @@ class Penalty(NamedTuple):
 class SparsePrior(abc.ABC):
     """A family of densities f, indexed by the `rate` ξ = P′(0) that a score must beat to enter."""
 
-    # Whether P is convex, so that there is one mode and the order of entry cannot matter.
+    # Whether P is convex, so that there is one mode.
     convex: ClassVar[bool]
 
     @abc.abstractmethod

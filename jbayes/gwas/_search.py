@@ -134,22 +134,37 @@ class Search:
         return np.lexsort(keys)
 
     def _absorb(self, candidates: Candidates) -> bool:
-        """Admit candidates until none passes. Returns whether any did."""
-        for admitted in range(_MOST_ROUNDS):
-            score = candidates.column @ self._residual
-            strength = abs(score) / candidates.rate
-            able = np.flatnonzero((strength > 1 + TIE) & ~np.isin(candidates.group, self._taken))
-            if not able.size:
-                return admitted > 0
-            able = able[self._ranking(candidates.group[able], strength[able])]
-            best_coding = np.sort(np.unique(candidates.group[able], return_index=True)[1])
-            # Under a concave penalty, proxies that entered together would all stay.
-            chosen = able[best_coding] if self._prior.convex else able[:1]
-            sign = np.sign(score[chosen])
-            term, _, rate, column = (field[chosen] for field in candidates)
-            active = self.point.active.join(
-                Active(term, sign, rate, 0 * rate, sign[:, None] * column)
-            )
-            self.point = climb(self._null.likelihood, self._prior, self.point.nuisance, active)
-            self._tick()
+        """Sweep and climb in turn until no candidate passes. Returns whether any did."""
+        for sweeps in range(_MOST_ROUNDS):
+            start = self._sweep(candidates)
+            if start is None:
+                return sweeps > 0
+            self.point = climb(self._null.likelihood, self._prior, *start)
         return True
+
+    def _sweep(self, candidates: Candidates) -> tuple[np.ndarray, Active] | None:
+        """Admit candidates one at a time, each by a coordinate step that refreshes the scores."""
+        likelihood, predictor = self._null.likelihood, self.point.predictor
+        waiting, entries = ~np.isin(candidates.group, self._taken), []
+        while True:
+            mean = likelihood.mean(predictor)
+            score = candidates.column @ (likelihood.y - mean)
+            strength = abs(score) / candidates.rate
+            able = np.flatnonzero(waiting & (strength > 1 + TIE))
+            if not able.size:
+                break
+            best = able[self._ranking(candidates.group[able], strength[able])[0]]
+            sign = np.sign(score[best])
+            # The covariates move too, so that the step leaves their scores at zero.
+            direction = sign * self._null.adjust(candidates.column[best])
+            size = likelihood.step(mean, direction, abs(score[best]) - candidates.rate[best])
+            predictor = predictor + size * direction
+            waiting &= candidates.group != candidates.group[best]
+            entries.append((best, sign, size))
+            self._tick()
+        if not entries:
+            return None
+        chosen, sign, size = map(np.array, zip(*entries, strict=True))
+        term, _, rate, column = (field[chosen] for field in candidates)
+        active = self.point.active.join(Active(term, sign, rate, size, sign[:, None] * column))
+        return likelihood.basis @ (predictor - active.size @ active.column) / len(predictor), active

@@ -70,14 +70,13 @@ class Terms:
 
     def __init__(self, genotypes: Genotypes, codings: tuple[str, ...]) -> None:
         self.genotypes, self.codings = genotypes, codings
-        self.observed = genotypes.sums[:, 0]
-        self.snps = len(self.observed)
-        first, second = np.array([CODINGS[name] for name in codings], dtype=float).T
+        self._weights = np.array([CODINGS[name] for name in codings]).T[:, :, None]
+        self.observed, first, second, first_square, second_square = genotypes.sums.T
+        self.snps, count, (a, b) = len(first), np.maximum(self.observed, 1), self._weights
+        self.mean = (a * first + b * second) / count
         # The second copy is only there when the first is whole, so their product is the second.
-        zero, count = 0 * first, np.maximum(self.observed, 1)
-        self.mean = np.array([zero, first, second, zero, zero]).T @ genotypes.sums.T / count
-        square = np.array([zero, zero, 2 * first * second, first**2, second**2]).T
-        variance = square @ genotypes.sums.T / count - self.mean**2
+        square = a**2 * first_square + 2 * a * b * second + b**2 * second_square
+        variance = square / count - self.mean**2
         self.varies = variance > _CONSTANT
         self.std = np.sqrt(np.where(self.varies, variance, 1))
 
@@ -88,7 +87,7 @@ class Terms:
         spread = np.sqrt(np.maximum(first_square - first**2, _CONSTANT))
         along = second * (1 - first) / spread
         across = np.sqrt(np.maximum(second_square - second**2 - along**2, 0))
-        a, b = np.array([CODINGS[name] for name in self.codings]).T[:, :, None]
+        a, b = self._weights
         return np.arctan2(b * across, a * spread + b * along) % np.pi
 
     def columns(self, terms: np.ndarray) -> np.ndarray:

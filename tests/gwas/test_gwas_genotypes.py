@@ -77,7 +77,7 @@ def test_real_files_match_bed_reader(data, asthma, mice):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\t", "  ").replace("\n", " \n\n"),
         lambda text: text.replace(" ", "\t").rstrip(),
-        lambda text: text.replace("100000", "1e+05").replace("-9", "NA"),
+        lambda text: text.replace("100000", "1e+05").replace("-9", "NA").replace("007", '"007"'),
     ],
     ids=["plain", "windows", "spaces", "tabs", "r"],
 )

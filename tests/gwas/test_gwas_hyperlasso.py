@@ -61,7 +61,11 @@ def test_mouse_hdl_reference_fits(mice, mouse_traits):
     assert_allclose(lasso.log_posterior, -761.13752, atol=1e-5)
     neg = hyperlasso(mice, **options)
     assert neg.table()["snp"][abs(neg.effects).argmax()] == "rs13476237_A"
-    assert set(neg.table()["chromosome"]) <= set(lasso.table()["chromosome"])
+    # Cyclic coordinate descent in file order ends at −646.42, with its larger effects at these.
+    found = set(zip(neg.table()["chromosome"], neg.table()["position"] // 10**6, strict=True))
+    assert found >= {("1", 92), ("3", 29), ("4", 63), ("8", 28), ("X", 28)}
+    assert 7 <= len(found) <= 10
+    assert hyperlasso(mice, calibrate=False, restarts=5, **options).log_posterior > -646.42
     assert_allclose(np.nanmax(neg.trend_z), 13.6, atol=0.05)
 
 
