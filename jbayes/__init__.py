@@ -14,7 +14,9 @@ from jbayes._foundation.errors import (
 )
 from jbayes._foundation.learn import Learn
 from jbayes._interchange.grid import Grid
+from jbayes._models.compare import compare
 from jbayes._models.fit import fit
+from jbayes._models.functions import Functions
 from jbayes._models.likelihood import MaximumLikelihood, maximum_likelihood
 from jbayes._models.posterior import Posterior
 from jbayes._models.statistics import Statistics, summarize
@@ -24,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "Distribution",
+    "Functions",
     "Grid",
     "InputError",
     "Learn",
@@ -34,6 +37,7 @@ __all__ = [
     "SingularError",
     "Statistics",
     "basis",
+    "compare",
     "fit",
     "maximum_likelihood",
     "prior",

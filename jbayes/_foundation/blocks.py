@@ -33,7 +33,7 @@ def bucket(length: int, most: int) -> int:
     return min(max(_SMALLEST_BLOCK, 1 << (length - 1).bit_length()), most)
 
 
-def _block(array: np.ndarray, start: int, size: int, fill: float | None = None) -> np.ndarray:
+def padded(array: np.ndarray, start: int, size: int, fill: float | None = None) -> np.ndarray:
     """`size` rows in float64, padded with `fill` or else with copies of the last row."""
     part = array[start : start + size]
     block = np.empty((size, *array.shape[1:]))
@@ -82,7 +82,7 @@ def reduce_blocks(
     size = bucket(len(weight), block)
 
     def reduce(start: int) -> T:
-        return kernel(_block(weight, start, size, 0), *(_block(a, start, size) for a in arrays))
+        return kernel(padded(weight, start, size, 0), *(padded(a, start, size) for a in arrays))
 
     first, rest = reduce(0), range(size, len(weight), size)
     return functools.reduce(merge, _in_threads(reduce, rest, "reading rows", threads), first)
@@ -91,35 +91,41 @@ def reduce_blocks(
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
     """An empty array that JAX can adopt without a copy, which needs 64-byte alignment."""
     spare = np.empty(math.prod(shape) + 8)
-    skip = -spare.ctypes.data % 64 // 8
+    skip = -spare.__array_interface__["data"][0] % 64 // 8
     return spare[skip : skip + math.prod(shape)].reshape(shape)
+
+
+def _tile(field: np.ndarray, place: tuple[slice, ...], sizes: Sequence[int]) -> np.ndarray:
+    part = field[place]
+    return np.pad(part, [(0, n - m) for n, m in zip(sizes, part.shape, strict=True)], mode="edge")
 
 
 def map_blocks(
     kernel: Callable[[tuple[Array, ...]], tuple[Array, ...]],
-    axes: Sequence[Array],
+    arrays: Sequence[Array],
     *,
     block: Sequence[int],
     outputs: int,
+    lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
-    """Assemble the `outputs` arrays that `kernel(axes)` gives over the product of `axes`."""
-    shape = tuple(len(axis) for axis in axes)
+    """Assemble what `kernel(arrays)` gives. The arguments are those of `map_chunks`."""
+    shape = tuple(len(axis) for axis in arrays[: len(block)])
     if 0 in shape:
-        return tuple(np.empty(shape) for _ in range(outputs))
+        return tuple(np.empty(lead + shape) for _ in range(outputs))
     if in_trace() or not on_cpu():
-        return kernel(tuple(axes))
-    axes = [np.asarray(axis) for axis in axes]
+        return kernel(tuple(arrays))
+    arrays = [np.asarray(array) for array in arrays]
     sizes = tuple(map(bucket, shape, block))
     first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
-
-    results = tuple(_aligned(shape) for _ in range(outputs))
+    results = tuple(_aligned(lead + shape) for _ in range(outputs))
 
     def store(starts: tuple[int, ...]) -> None:
         place = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
+        fields = [_tile(field, place, sizes) for field in arrays[len(block) :]]
         for result, tile in zip(
-            results, kernel(tuple(map(_block, axes, starts, sizes))), strict=True
+            results, kernel((*map(padded, arrays, starts, sizes), *fields)), strict=True
         ):
-            target = result[place]
+            target = result[(slice(None),) * len(lead) + place]
             target[...] = np.asarray(tile)[tuple(map(slice, target.shape))]
 
     store(first)  # alone, since it may have to compile

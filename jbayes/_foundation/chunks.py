@@ -32,16 +32,21 @@ def reduce_chunks(add: Callable[..., T], total: T, weight: Array, *arrays: Array
 
 def map_chunks(
     function: Callable[[tuple[Array, ...]], tuple[Array, ...]],
-    axes: Sequence[Array],
+    arrays: Sequence[Array],
     *,
     chunk: Sequence[int],
     outputs: int,
+    lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
-    """Assemble `outputs` arrays over the product of `axes` from tiles of shape `chunk`."""
+    """Assemble `outputs` arrays of shape `lead` + a grid's from tiles of shape `chunk`.
+
+    `arrays` holds the grid's axes, one for each entry of `chunk`, then any arrays of its shape.
+    """
+    axes, fields = arrays[: len(chunk)], arrays[len(chunk) :]
     shape = tuple(len(axis) for axis in axes)
     chunk = tuple(map(min, chunk, shape))
     if chunk == shape:
-        return function(tuple(axes))
+        return function(tuple(arrays))
     counts = [-(-length // size) for length, size in zip(shape, chunk, strict=True)]
 
     @jax.checkpoint
@@ -50,8 +55,10 @@ def map_chunks(
         starts = [
             i * size for i, size in zip(jnp.unravel_index(number, counts), chunk, strict=True)
         ]
-        tiles = function(tuple(map(jax.lax.dynamic_slice_in_dim, axes, starts, chunk)))
-        pairs = zip(results, tiles, strict=True)
-        return tuple(jax.lax.dynamic_update_slice(r, t, starts) for r, t in pairs), None
+        pieces = [jax.lax.dynamic_slice(field, starts, chunk) for field in fields]
+        tiles = function((*map(jax.lax.dynamic_slice_in_dim, axes, starts, chunk), *pieces))
+        pairs, corner = zip(results, tiles, strict=True), [0] * len(lead) + starts
+        return tuple(jax.lax.dynamic_update_slice(r, t, corner) for r, t in pairs), None
 
-    return jax.lax.scan(step, (jnp.zeros(shape),) * outputs, jnp.arange(math.prod(counts)))[0]
+    empty = (jnp.zeros(lead + shape),) * outputs
+    return jax.lax.scan(step, empty, jnp.arange(math.prod(counts)))[0]

@@ -7,12 +7,21 @@ import numpy as np
 
 from jbayes._foundation.errors import InputError
 
+Levels = tuple[Hashable, ...]
+
 
 class Columns(NamedTuple):
     """How many columns X has, and their names if it came as a frame."""
 
     width: int
     names: tuple[Hashable, ...] | None = None
+    levels: tuple[tuple[int, Levels], ...] = ()  # of each categorical column
+
+    @staticmethod
+    def codes(levels: Levels) -> list[float]:
+        """The number that stands for each level: itself if all are numbers, or else its place."""
+        numbers = [level for level in levels if isinstance(level, int | float)]
+        return list(map(float, numbers if len(numbers) == len(levels) else range(len(levels))))
 
     def find(self, column: Hashable) -> int:
         """The position of a column given by position or name."""
@@ -29,8 +38,12 @@ class Columns(NamedTuple):
         return self.names.index(column)
 
     def select(self, columns: tuple[Hashable, ...] | None) -> tuple[int, ...]:
-        """The positions of several columns, or of all."""
-        return tuple(range(self.width) if columns is None else map(self.find, columns))
+        """The positions of several columns, or of all that are not categorical."""
+        if columns is not None:
+            return tuple(map(self.find, columns))
+        if len(self.levels) == self.width:
+            raise InputError("Every column of X is categorical; choose one to read with columns=.")
+        return tuple(index for index in range(self.width) if index not in dict(self.levels))
 
     def key(self, index: int) -> Hashable:
         """What a user would call a column: its name if that is text, or else its position."""

@@ -1,7 +1,8 @@
 """The boundary inside which everything is float64, whatever the caller's JAX settings."""
 
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -22,6 +23,21 @@ _NEEDS_X64 = (
     "jbayes computes in float64, but this call is inside a jit, vmap or grad that rounds to "
     'float32. Run jax.config.update("jax_enable_x64", True) at the start of your program.'
 )
+
+
+_CALLER_X64 = contextvars.ContextVar("caller_x64", default=False)
+_EXHAUSTED = object()
+
+
+def as_caller(items: Iterable[T]) -> Iterator[T]:
+    """Iterate from inside the boundary, while the user's generator keeps the user's setting."""
+    enabled, iterator = _CALLER_X64.get(), iter(items)
+    while True:
+        with jax.enable_x64(enabled):
+            item: Any = next(iterator, _EXHAUSTED)
+        if item is _EXHAUSTED:
+            return
+        yield item
 
 
 def _to_host(leaf: Any) -> Any:
@@ -49,8 +65,12 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if not jax.enable_x64.value and in_trace():
             raise PrecisionError(_NEEDS_X64)
-        with jax.enable_x64(True):
-            result = function(*args, **kwargs)
+        token = _CALLER_X64.set(jax.enable_x64.value)
+        try:
+            with jax.enable_x64(True):
+                result = function(*args, **kwargs)
+        finally:
+            _CALLER_X64.reset(token)
         return for_caller(result)
 
     return call

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.columns import Columns
+from jbayes._foundation.columns import Columns, Levels
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
 from jbayes._foundation.trees import Array, is_traced, namespace
+
+# The categorical columns of a basis, by position or name, each with its levels if they are given.
+Categories = Sequence[tuple[Hashable, Levels | None]]
 
 
 def _names(table: Any) -> tuple[Hashable, ...] | None:
@@ -27,18 +30,11 @@ def require_names(given: Sequence[Hashable], wanted: Sequence[Hashable], name: s
         )
 
 
-def _stack(table: Any, names: Sequence[Hashable], name: str) -> Array:
-    parts = [as_numeric(table[column], f"{name}[{column!r}]") for column in names]
-    if len({part.shape for part in parts}) != 1 or parts[0].ndim != 1:
-        raise InputError(f"{name} needs columns of one length, each with a name of its own.")
-    return namespace(*parts).stack([part.astype(float) for part in parts], axis=1)
-
-
 def require_finite(points: Array, name: str, columns: Columns | None = None) -> None:
     """Refuse NaN or infinity, naming the first. Good input costs no temporary array."""
     if is_traced(points) or points.size == 0 or points.dtype.kind != "f":
         return
-    if np.isfinite(float(points.min())) and np.isfinite(float(points.max())):
+    if -np.inf < points.min() and points.max() < np.inf:
         return
     place = np.argwhere(~np.isfinite(points))[0]
     column = f", column {columns.key(int(place[1]))!r}" if columns and columns.width > 1 else ""
@@ -48,25 +44,84 @@ def require_finite(points: Array, name: str, columns: Columns | None = None) -> 
     )
 
 
-def read_points(table: Any, name: str, like: Columns | None = None) -> tuple[Array, Columns]:
-    """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
-    names = _names(table)
-    if names is None:
-        points = as_numeric(table, name)
-    else:
-        if like and like.names:
-            require_names(names, like.names, name)
-            names = like.names
-        points = _stack(table, names, name)
+def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels]:
+    """A categorical column as numbers, and its levels: those given, or else those that it has.
+
+    Numeric levels stand for themselves. Any others are numbered in order.
+    """
+    if is_traced(labels):
+        if levels is None:
+            raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
+        return labels, levels
+    labels = np.asarray(labels if hasattr(labels, "dtype") else np.array(labels, dtype=object))
+    cells = labels.ravel().tolist()
+    seen = dict.fromkeys(cells)
+    for label in seen:
+        absent = label is None or type(label).__name__ == "NAType" or label != label
+        if absent or (levels is not None and label not in levels):
+            row = next(k for k, cell in enumerate(cells) if cell is label)
+            remedy = "fill in or drop that row" if absent else "list it in Categorical(levels=...)"
+            raise InputError(f"{name} has {label!r} in row {row}, which is not a level; {remedy}.")
+    if levels is None:
+        levels = tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
+    number = dict(zip(levels, Columns.codes(levels), strict=True))
+    return np.array([number[cell] for cell in cells]).reshape(labels.shape), levels
+
+
+def _as_matrix(points: Array, name: str, like: Columns | None) -> Array:
     if points.ndim == 1 or (points.ndim == 0 and like):
         points = points.reshape(-1, 1)
     if points.ndim != 2 or points.shape[1] == 0:
         raise InputError(f"{name} has shape {points.shape}, but must be (n,) or (n, columns).")
-    columns = Columns(points.shape[1], names)
-    if like and like.width != columns.width:
+    return points
+
+
+def _require_width(width: int, like: Columns | None, name: str) -> None:
+    if like and like.width != width:
         raise InputError(
-            f"{name} has {columns.width} column(s), but the model was fitted to {like.width}; "
+            f"{name} has {width} column(s), but the model was fitted to {like.width}; "
             f"pass an array of shape (n, {like.width}), even for one point."
         )
+
+
+def _by_column(
+    table: Any, name: str, like: Columns | None, categories: Categories
+) -> tuple[Array, Columns]:
+    """Read a frame, or an array that may hold labels, one column at a time."""
+    names = _names(table)
+    if names is None:
+        cells = table if hasattr(table, "reshape") else np.array(table, dtype=object)
+        raw = list(_as_matrix(cells, name, like).T)
+    else:
+        if like and like.names:
+            require_names(names, like.names, name)
+            names = like.names
+        raw = [table[column] for column in names]
+    _require_width(len(raw), like, name)
+    columns = Columns(len(raw), names)
+    levels: dict[int, Any] = {columns.find(key): given for key, given in categories}
+    for index, values in enumerate(raw):
+        label = f"{name}[{columns.key(index)!r}]" if names else name
+        if index in levels:
+            values, levels[index] = encode(values, levels[index], label)
+        raw[index] = as_numeric(values, label).astype(float)
+    if len({part.shape for part in raw}) != 1 or raw[0].ndim != 1:
+        raise InputError(f"{name} needs columns of one length, each with a name of its own.")
+    return namespace(*raw).stack(raw, axis=1), columns._replace(
+        levels=tuple(sorted(levels.items()))
+    )
+
+
+def read_points(
+    table: Any, name: str, like: Columns | None = None, categories: Categories = ()
+) -> tuple[Array, Columns]:
+    """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
+    categories = like.levels if like else categories
+    if categories or _names(table) is not None:
+        points, columns = _by_column(table, name, like, categories)
+    else:
+        points = _as_matrix(as_numeric(table, name), name, like)
+        columns = Columns(points.shape[1])
+        _require_width(columns.width, like, name)
     require_finite(points, name, columns)
-    return points, columns
+    return points, like or columns

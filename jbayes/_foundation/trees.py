@@ -58,6 +58,7 @@ def unless(trusted: Array, result: T, fallback: Callable[[], T]) -> T:
     Eagerly, an unused fallback is never compiled. Under `vmap` a batched `cond` would always run
     both branches, so the whole batch takes the fallback when any member needs it, and only then.
     """
+    trusted = _in_every_lane(trusted) if is_traced(trusted) else trusted
     if not is_traced(trusted):
         return result if trusted else fallback()
-    return jax.lax.cond(_in_every_lane(trusted), lambda: result, fallback)
+    return jax.lax.cond(trusted, lambda: result, fallback)

@@ -9,11 +9,11 @@ from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
-from jbayes._gaussian.evidence import Problem, cholesky, log_evidence, whitening
+from jbayes._gaussian.evidence import Problem, absorbs_offset, cholesky, log_evidence, whitening
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
 from jbayes._gaussian.triangles import invert
-from jbayes.basis._base import spans
+from jbayes.basis._base import spans, unit_weights
 from jbayes.basis._sites import column_sums
 
 # How many rounding errors the entries of a Gram matrix and of its factor are allowed to collect.
@@ -38,6 +38,8 @@ class Belief(NamedTuple):
     error: Array  # an estimate of the relative error, were the Gram matrix the source
     determined: Array  # whether the data fixes all the flat weights, and the noise if needed
     converged: Array
+    residual_squares: Array  # the weighted residual sum of squares
+    summary: Summary | None = None  # what it was conditioned on
 
 
 def natural_magnitude(model: Model, magnitude: Array) -> Array:
@@ -49,6 +51,24 @@ def natural_magnitude(model: Model, magnitude: Array) -> Array:
     return magnitude
 
 
+def _centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Array, ...]:
+    """Hand the mean over the rows of each spline whose constant was dropped to the intercept.
+
+    No prediction changes, but each curve then sums to zero over the data, as in mgcv, which gives
+    it the narrowest band.
+    """
+    (flat, proper), unit = model.directions(), unit_weights(model.basis)
+    for prior, term, place in model.parts:
+        dropped = prior.null_space(term) and not (flat | proper)[place.start]
+        if dropped and term.sums_to_one and absorbs_offset(model) and not unit[place].any():
+            averages = unit @ summary.gram[:-1, place] / summary.totals.mass
+            move = unit - np.isin(np.arange(len(unit)), np.r_[place])
+            weights = tuple(
+                w + jnp.tensordot(w[..., place] @ averages, move, axes=0) for w in weights
+            )
+    return weights
+
+
 def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) -> Belief:
     """The posterior, for a model whose hyperparameters are all numbers."""
     log_scale, log_noise = whitening(model)
@@ -57,7 +77,8 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     student = model.noise is None
     noise = misfit / problem.freedom if student else jnp.exp(log_noise)
     inverse = invert(lower[:-1, :-1], exact=exact)
-    mean = scale * solve_triangular(lower[:-1, :-1], lower[-1, :-1], lower=True, trans="T")
+    whitened = solve_triangular(lower[:-1, :-1], lower[-1, :-1], lower=True, trans="T")
+    mean = scale * whitened
     root = model.rotate(inverse * (jnp.sqrt(noise) * scale)[None, :], back=True)
 
     flat = model.directions()[0]
@@ -69,18 +90,23 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     finite = jnp.isfinite(evidence)
     determined = finite & (EPSILON**2 * inflation[np.flatnonzero(flat)].sum() < DEPENDENT**2)
     error = jnp.where(finite, _SAFETY * EPSILON * (inflation.sum() + cancellation), jnp.inf)
+    penalty = jnp.where(flat, 0, whitened) @ whitened
+    mean, root = _centre_splines(
+        summary, model, problem.anchor + model.rotate(mean, back=True), root
+    )
     return Belief(
         model=model._replace(noise=noise) if student else model,
-        mean=problem.anchor + model.rotate(mean, back=True),
+        mean=mean,
         root=root,
         covariance=root.T @ root,
         df=problem.freedom if student else None,
         log_evidence=evidence,
         effective_size=jnp.where(flat, 1, 1 - spread).sum(),
-        mean_square=misfit / summary.count,
+        mean_square=misfit / summary.totals.mass,
         low=summary.low,
         high=summary.high,
         error=jax.lax.stop_gradient(error),
         determined=determined,
         converged=determined,
+        residual_squares=jnp.maximum(misfit - penalty, 0),
     )

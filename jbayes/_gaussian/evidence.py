@@ -41,6 +41,7 @@ class Problem(NamedTuple):
     freedom: Array  # n - f
     anchor: Array  # the weights that these coordinates call zero
     floor: Array  # the least that Q can be, given that y is rounded
+    log_share: Array  # twice what measurement errors add to the log evidence
 
 
 def absorbs_offset(model: Model) -> bool:
@@ -62,7 +63,8 @@ def pose(summary: Summary, model: Model) -> Problem:
     # A search needs Q well above its own rounding error, or an exact fit would never settle.
     margin = 1e3 if is_learned(model.noise) else 1e-3
     rounding = (
-        margin**2 * summary.magnitude[-1] + min(margin, 0.1) * summary.count * summary.offset**2
+        margin**2 * summary.magnitude[-1]
+        + min(margin, 0.1) * summary.totals.mass * summary.offset**2
     )
     return Problem(
         gram=model.rotate(model.rotate(summary.gram).T) if model.is_rotated else summary.gram,
@@ -70,14 +72,17 @@ def pose(summary: Summary, model: Model) -> Problem:
         magnitude=model.rotate(summary.magnitude, squared=True),
         freedom=summary.count - float(model.directions()[0].sum()),
         anchor=anchor,
-        floor=jax.lax.stop_gradient(jnp.where(rounding > 0, EPSILON**2 * rounding, 1e-60)),
+        floor=jax.lax.stop_gradient(
+            jnp.where(rounding > 0, EPSILON**2 * rounding, 1e-60 * summary.totals.mass)
+        ),
+        log_share=summary.totals.log_share,
     )
 
 
 def whitening(model: Model) -> tuple[Array, Array]:
     """log D, and log v. The noise includes the prior's unresolved detail."""
     flat, proper = model.directions()
-    log_noise = jnp.zeros(()) if model.noise is None else jnp.log(model.noise + model.remainder())
+    log_noise = jnp.zeros(()) if model.noise is None else jnp.log(model.total_noise())
     log_scale = 0.5 * (model.log_variance() - log_noise)
     return jnp.where(proper, log_scale, np.where(flat, 0, -np.inf)), log_noise
 
@@ -97,7 +102,9 @@ def log_evidence(problem: Problem, model: Model, lower: Array, log_noise: Array)
     """The log evidence. Noise that is integrated out has the prior 1/v."""
     misfit, half_log_det = lower[-1, -1] ** 2, jnp.log(jnp.diag(lower)[:-1]).sum()
     if model.noise is not None:
-        return _log_evidence(problem.freedom, log_noise, misfit, half_log_det)
+        return (
+            _log_evidence(problem.freedom, log_noise, misfit, half_log_det) + problem.log_share / 2
+        )
     half = problem.freedom / 2
     return gammaln(half) - half * jnp.log(math.pi * misfit) - half_log_det
 

@@ -1,32 +1,33 @@
 """One pass over the rows, in bounded memory, for their sufficient statistics."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.blocks import reduce_blocks
+from jbayes._foundation.blocks import bucket, reduce_blocks
 from jbayes._foundation.chunks import reduce_chunks
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._gaussian import tiling
-from jbayes._gaussian.pairs import Pair, is_structured, pairs_of, point_blocks
-from jbayes._gaussian.summary import Summary
+from jbayes._gaussian.pairs import (
+    Pair,
+    folds_on_grids,
+    grid_blocks,
+    is_structured,
+    pairs_of,
+    point_blocks,
+)
+from jbayes._gaussian.rows import Errors, Mesh, Rows
+from jbayes._gaussian.summary import Summary, Totals
 from jbayes._gaussian.triangles import compress, lower_blocks
 from jbayes.basis._base import Basis, Sum, shape_of
-from jbayes.basis._sites import Sites, accumulate
+from jbayes.basis._sites import Factor, Form, Sites, accumulate
 
 # Up to this many multiply-adds, n·M², structure saves less time than it takes to compile.
 _SMALL_JOB = 2e7
-
-
-class Rows(NamedTuple):
-    """Observations of one output. A row whose y is NaN is missing."""
-
-    weight: Array  # (n,)
-    X: Array  # (n, d)
-    y: Array  # (n,)
 
 
 class _Sums(NamedTuple):
@@ -34,24 +35,19 @@ class _Sums(NamedTuple):
 
     products: list[list[Array]]  # for each pair of blocks: one tensor, or a triangle's pieces
     projections: list[Array]  # Φᵀy for each block
-    squares: Array
 
 
 class _Partial(NamedTuple):
     sums: _Sums
+    squares: Array
     root: Array | None
-    count: Array
-    missing: Array
+    totals: Totals
     low: Array
     high: Array
 
 
-def _blocks(basis: Basis, plain: bool) -> list[Basis]:
-    return [Sum(basis.terms)] if plain else point_blocks(basis)
-
-
 def _is_triangle(pair: Pair) -> bool:
-    return pair.is_square and not is_structured(pair.first)
+    return pair.is_square and isinstance(pair.first, Sum)
 
 
 def _zeros(blocks: list[Basis]) -> _Sums:
@@ -61,27 +57,28 @@ def _zeros(blocks: list[Basis]) -> _Sums:
         return [pair.shape]
 
     products = [[jnp.zeros(shape) for shape in shapes(pair)] for pair in pairs_of(blocks)]
-    return _Sums(products, [jnp.zeros(shape_of(block)) for block in blocks], jnp.zeros(()))
+    return _Sums(products, [jnp.zeros(shape_of(block)) for block in blocks])
 
 
-def _add_rows(blocks: list[Basis], sums: _Sums, weight: Array, X: Array, y: Array) -> _Sums:
-    sites = Sites((X,))
+def _add(blocks: list[Basis], sums: _Sums, sites: Sites, weight: Array, y: Array) -> _Sums:
+    def add(tensor: Array, factors: list[Factor], weight: Array) -> Array:
+        if sites.layout is None:
+            return accumulate(tensor, [factor.band for factor in factors], weight)
+        _, transposed = jax.vjp(lambda tensor: sites.total([Form(tensor, factors)]), tensor)
+        return tensor + transposed(weight.reshape(sites.shape))[0]
 
-    def add(pair: Pair, pieces: list[Array]) -> list[Array]:
+    def add_pair(pair: Pair, pieces: list[Array]) -> list[Array]:
         if not _is_triangle(pair):
-            return [accumulate(pieces[0], [f.band for f in pair.factors(sites)], weight)]
+            return [add(pieces[0], pair.factors(sites), weight)]
         features = sites.factor(pair.first).band.dense()
         return [
             piece + (features[rows] * weight[None, :]) @ features[columns].T
             for piece, (rows, columns) in zip(pieces, lower_blocks(len(features)), strict=True)
         ]
 
-    projections = [
-        accumulate(total, [f.band for f in sites.features(block)], weight * y)
-        for block, total in zip(blocks, sums.projections, strict=True)
-    ]
-    products = list(map(add, pairs_of(blocks), sums.products))
-    return _Sums(products, projections, sums.squares + (weight * y) @ y)
+    pairs = zip(sums.projections, blocks, strict=True)
+    projections = [add(total, sites.features(block), weight * y) for total, block in pairs]
+    return _Sums(list(map(add_pair, pairs_of(blocks), sums.products)), projections)
 
 
 def _root(basis: Basis, weight: Array, X: Array, y: Array) -> Array:
@@ -99,46 +96,105 @@ def _root_chunk(basis: Basis) -> int:
     return max(4096, 1 << (2 * basis.size).bit_length())
 
 
-@kernel("plain", "root", "chunk")
-def _partial(
-    basis: Basis, offset: Array, *rows: Array, plain: bool, root: bool, chunk: int
-) -> _Partial:
-    weight, X, y = (array.astype(float) for array in rows)
+def _weigh(
+    weight: Array, y: Array, offset: Array, errors: Errors | None
+) -> tuple[Array, Array, Totals]:
+    """The weight of each row in the sums, y less its offset, and the totals of the rows."""
+    weight, y = weight.astype(float), y.astype(float)
     absent = jnp.isnan(y)
     missing = (absent & (weight > 0)).sum().astype(float)
     # Under a trace a negative weight cannot be refused, so it spoils the result visibly.
     weight = jnp.where(weight < 0, jnp.nan, jnp.where(absent, 0, weight))
-    y = jnp.where(absent, 0, y - offset)
-    blocks, used = _blocks(basis, plain), (weight > 0)[:, None]
+    y, count, log_share = jnp.where(absent, 0, y - offset), weight.sum(), jnp.zeros(())
+    if errors is not None:
+        total = errors.noise + jnp.where(absent, 1, errors.std_error.astype(float)) ** 2
+        shares = jnp.log(errors.noise) - jnp.log(total)
+        weight, log_share = weight * jnp.exp(shares), weight @ shares
+    return weight, y, Totals(count, missing, weight.sum(), weight @ y, log_share)
+
+
+def _blocks(basis: Basis, route: str) -> list[Basis]:
+    if route == "grid":
+        return grid_blocks(basis) or []
+    return [Sum(basis.terms)] if route == "plain" else point_blocks(basis)
+
+
+@kernel("route", "root", "chunk")
+def _from_points(
+    basis: Basis,
+    offset: Array,
+    noise: Array | None,
+    *arrays: Array,
+    route: str,
+    root: bool,
+    chunk: int,
+) -> _Partial:
+    weight, X, y, *std_error = arrays
+    weight, y, totals = _weigh(
+        weight, y, offset, None if noise is None else Errors(std_error[0], noise)
+    )
+    X, blocks, used = X.astype(float), _blocks(basis, route), (weight > 0)[:, None]
+
+    def add(sums: _Sums, weight: Array, X: Array, y: Array) -> _Sums:
+        return _add(blocks, sums, Sites((X,)), weight, y)
+
     return _Partial(
-        sums=reduce_chunks(
-            functools.partial(_add_rows, blocks), _zeros(blocks), weight, X, y, chunk=chunk
-        ),
+        sums=reduce_chunks(add, _zeros(blocks), weight, X, y, chunk=chunk),
+        squares=(weight * y) @ y,
         root=_root(*jax.lax.stop_gradient((basis, weight, X, y))) if root else None,
-        count=weight.sum(),
-        missing=missing,
+        totals=totals,
         low=jnp.where(used, X, jnp.inf).min(axis=0),
         high=jnp.where(used, X, -jnp.inf).max(axis=0),
     )
 
 
-@jax.jit
-def _join(a: _Partial, b: _Partial) -> _Partial:
-    return _Partial(
-        sums=jax.tree.map(jnp.add, a.sums, b.sums),
-        root=None if a.root is None else compress(a.root, b.root),
-        count=a.count + b.count,
-        missing=a.missing + b.missing,
-        low=jnp.minimum(a.low, b.low),
-        high=jnp.maximum(a.high, b.high),
+@kernel("order")
+def _from_grid(
+    basis: Basis,
+    offset: Array,
+    errors: Errors | None,
+    weight: Array,
+    axes: tuple[Array, ...],
+    y: Array,
+    *,
+    order: tuple[int, ...],
+) -> Summary:
+    weight, y, totals = _weigh(weight, y, offset, errors)
+    sites, blocks = Sites(axes, order), _blocks(basis, "grid")
+    used, ends = (weight > 0).reshape(sites.shape), []
+    for axis in map(order.index, range(len(order))):
+        seen = used.any(axis=tuple(k for k in range(len(order)) if k != axis))
+        ends.append(
+            [
+                jnp.where(seen, axes[axis], jnp.inf).min(),
+                jnp.where(seen, axes[axis], -jnp.inf).max(),
+            ]
+        )
+    sums = _add(blocks, _zeros(blocks), sites, weight, y)
+    return _finish(
+        basis,
+        offset,
+        _Partial(sums, (weight * y) @ y, None, totals, *jnp.array(ends).T),
+        route="grid",
     )
 
 
-@kernel("plain")
-def _finish(basis: Basis, offset: Array, partial: _Partial, *, plain: bool) -> Summary:
-    sums, width = partial.sums, basis.size + 1
+@jax.jit
+def _join(a: _Partial, b: _Partial) -> _Partial:
+    sums, squares, totals = jax.tree.map(
+        jnp.add, (a.sums, a.squares, a.totals), (b.sums, b.squares, b.totals)
+    )
+    root = None if a.root is None else compress(a.root, b.root)
+    return _Partial(
+        sums, squares, root, totals, jnp.minimum(a.low, b.low), jnp.maximum(a.high, b.high)
+    )
+
+
+@kernel("route")
+def _finish(basis: Basis, offset: Array, partial: _Partial, *, route: str) -> Summary:
+    sums, width, squares = partial.sums, basis.size + 1, partial.squares[None]
     lower, magnitudes = jnp.zeros((width, width)), []
-    for pair, pieces in zip(pairs_of(_blocks(basis, plain)), sums.products, strict=True):
+    for pair, pieces in zip(pairs_of(_blocks(basis, route)), sums.products, strict=True):
         if _is_triangle(pair):
             block = jnp.zeros((pair.first.size,) * 2)
             for piece, place in zip(pieces, lower_blocks(len(block)), strict=True):
@@ -148,12 +204,12 @@ def _finish(basis: Basis, offset: Array, partial: _Partial, *, plain: bool) -> S
             block = pair.unfold(pieces[0])
             magnitudes += [pair.magnitude(pieces[0])] if pair.is_square else []
         lower = lower.at[pair.rows, pair.columns].set(block)
-    lower = lower.at[-1].set(
-        jnp.concatenate([*(p.ravel() for p in sums.projections), sums.squares[None]])
-    )
+    lower = lower.at[-1].set(jnp.concatenate([*(p.ravel() for p in sums.projections), squares]))
     gram = jnp.where(jnp.tri(width, dtype=bool), lower, lower.T)
-    magnitude = jax.lax.stop_gradient(jnp.concatenate([*magnitudes, sums.squares[None]]))
-    return Summary(basis, offset, gram, partial.root, magnitude, *partial[2:])
+    magnitude = jax.lax.stop_gradient(jnp.concatenate([*magnitudes, squares]))
+    return Summary(
+        basis, offset, gram, partial.root, magnitude, partial.totals, partial.low, partial.high
+    )
 
 
 def root_is_cheap(rows: int, size: int) -> bool:
@@ -161,18 +217,41 @@ def root_is_cheap(rows: int, size: int) -> bool:
     return rows * size**2 <= _SMALL_JOB or size <= 16 or 2 * rows <= size
 
 
-def gather(rows: Rows, basis: Basis, offset: Array, *, root: bool) -> Summary:
-    """The statistics of [Φ, y - offset], with a root of their Gram matrix if asked."""
-    plain = len(rows.y) * basis.size**2 <= _SMALL_JOB
-    dense = sum(term.size for term in basis.terms if plain or not is_structured(term))
+def _at_points(
+    rows: Rows, basis: Basis, offset: Array, errors: Errors | None, root: bool
+) -> Summary:
+    length = bucket(len(rows.y), 1 << 62)  # so that the route changes only when the block does
+    route = "plain" if length * basis.size**2 <= _SMALL_JOB else "folded"
+    dense = sum(term.size for term in basis.terms if route == "plain" or not is_structured(term))
     (chunk,), (block,) = tiling.for_rows(dense, basis.size)
-    if root:
-        block = max(block, 2 * _root_chunk(basis))
-    small = tiling.is_small(len(rows.y), basis.size)
-    read = functools.partial(
-        _partial.sized(small=small), basis, offset, plain=plain, root=root, chunk=chunk
+    small = tiling.is_small(length, basis.size)
+    read: Callable[..., _Partial] = functools.partial(
+        _from_points.sized(small=small),
+        basis,
+        offset,
+        errors and errors.noise,
+        route=route,
+        root=root,
+        chunk=chunk,
     )
     # Large products and factorisations already use every core, and each thread holds an M × M sum.
     threads = {"threads": 1} if max(dense, basis.size * root) > 1500 else {}
-    partial = reduce_blocks(read, _join, *rows, block=block, **threads)
-    return _finish.sized(small=small)(basis, offset, partial, plain=plain)
+    block = max(block, 2 * _root_chunk(basis)) if root else block
+    partial = reduce_blocks(read, _join, *rows, *(errors or ())[:1], block=block, **threads)
+    return _finish.sized(small=small)(basis, offset, partial, route=route)
+
+
+def gather(
+    rows: Rows, basis: Basis, offset: Array, *, root: bool, errors: Errors | None = None
+) -> Summary:
+    """The statistics of [Φ, y - offset], with a root of their Gram matrix if asked.
+
+    With `errors`, each row is weighted down by the share of its variance that is common noise.
+    """
+    if isinstance(rows.X, Mesh) and not root and folds_on_grids(basis):
+        summary = _from_grid(
+            basis, offset, errors, rows.weight, rows.X.axes, rows.y, order=rows.X.order
+        )
+    else:
+        summary = _at_points(rows.listed(), basis, offset, errors, root)
+    return summary._replace(noise=errors and errors.noise)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
-from jbayes.basis._base import Basis, spans
+from jbayes._foundation.trees import Array, replace
+from jbayes.basis._base import Basis, side_by_side, spans
+from jbayes.basis._kernel import Kernel
 from jbayes.prior._base import Prior
 
 
@@ -33,6 +34,30 @@ class Model(NamedTuple):
         return [
             Part(prior, *placed) for prior, placed in zip(self.priors, spans(terms), strict=True)
         ]
+
+    def _with_terms(self, terms: Sequence[Basis]) -> "Model":
+        return self._replace(basis=side_by_side([t for term in terms for t in term.terms]))
+
+    def shaped(self) -> "Model":
+        """The model with each prior's hyperparameters passed to a basis that depends on them."""
+        return self._with_terms([prior.shape(term) for prior, term, _ in self.parts])
+
+    def observing(self, gram: Array, mass: Array) -> "Model":
+        """The model with each `Kernel` told how much of its process it misses at the rows."""
+        if not any(isinstance(term, Kernel) for term in self.basis.terms):
+            return self
+        return self._with_terms(
+            [
+                replace(term, missed=jnp.maximum(1 - jnp.diag(gram)[place].sum() / mass, 0))
+                if isinstance(term, Kernel)
+                else term
+                for term, place in spans(self.basis.terms)
+            ]
+        )
+
+    def total_noise(self) -> Array:
+        """The noise plus the prior's unresolved detail. A tiny value stands for zero."""
+        return jnp.maximum(self.noise + self.remainder(), 1e-100)
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rotated weights are flat, and which have a proper prior.
@@ -69,7 +94,7 @@ class Model(NamedTuple):
 
     @property
     def is_rotated(self) -> bool:
-        return any(prior.rotation(term) is not None for prior, term, _ in self.parts)
+        return any(prior.rotates for prior in self.priors)
 
     def rotate(self, array: Array, *, back: bool = False, squared: bool = False) -> Array:
         """array · U, or array · Uᵀ if `back`, or array · (U ∘ U) if `squared`.

@@ -20,6 +20,8 @@ from jbayes.basis._sites import Factor, Sites
 
 # Below this size a term's plain products are as cheap as its expansion.
 _WORTH_FOLDING = 32
+# Past this many functions along an axis of a grid, other routes are faster.
+_WIDEST_FOLD = 2048
 
 
 def is_structured(term: Basis) -> bool:
@@ -100,22 +102,30 @@ class Pair(NamedTuple):
 
     def unfold(self, sums: Array) -> Array:
         """This pair's block of the Gram matrix, from the sums of the expansion's functions."""
-        if self.is_square and is_structured(self.first):
+        if self.is_square:
+            sums = sums.reshape(self._one_axis_each())
             for axis, f in reversed(list(enumerate(self.first.factors))):
-                c = f.products()
-                both = c.left * f.size + c.right
-                sums = _transfer(sums, axis, c.index, both, c.coefficient, f.size**2)
+                if f.product_size:
+                    c = f.products()
+                    both = c.left * f.size + c.right
+                    sums = _transfer(sums, axis, c.index, both, c.coefficient, f.size**2)
             sums = sums.reshape(np.repeat(shape_of(self.first), 2))
             sums = sums.transpose(np.argsort(self._interleaving()))
         return sums.reshape(self.first.size, self.second.size)
 
+    def _one_axis_each(self) -> list[int]:
+        return [f.product_size or f.size**2 for f in self.first.factors]
+
     def magnitude(self, sums: Array) -> Array:
-        """What the diagonal of a structured square block would be if nothing cancelled."""
-        sums = jnp.abs(sums)
+        """What the diagonal of a square block would be if nothing cancelled."""
+        sums = jnp.abs(sums).reshape(self._one_axis_each())
         for axis, f in enumerate(self.first.factors):
-            c = f.products()
-            weight = jnp.where(c.left == c.right, jnp.abs(c.coefficient), 0)
-            sums = _transfer(sums, axis, c.index, c.left, weight, f.size)
+            if f.product_size:
+                c = f.products()
+                weight = jnp.where(c.left == c.right, jnp.abs(c.coefficient), 0)
+                sums = _transfer(sums, axis, c.index, c.left, weight, f.size)
+            else:
+                sums = jnp.take(sums, np.arange(f.size) * (f.size + 1), axis=axis)
         return slack(self.first) * sums.ravel()
 
 
@@ -134,8 +144,10 @@ def pairs_of(blocks: Sequence[Basis]) -> list[Pair]:
     ]
 
 
-def functions_per_axis(blocks: Sequence[Basis]) -> int:
-    """The most functions that the expansions of all pairs put along one axis of a grid."""
+def folds_on_grids(basis: Basis) -> bool:
+    """Whether the basis separates, with few enough products along each axis of a grid."""
+    if (blocks := grid_blocks(basis)) is None:
+        return False
 
     def count(pair: Pair, column: int) -> int:
         here = [f for f in pair.first.factors if f.reads == (column,)]
@@ -146,4 +158,4 @@ def functions_per_axis(blocks: Sequence[Basis]) -> int:
         )
 
     pairs, columns = pairs_of(blocks), {c for block in blocks for c in block.reads}
-    return max((sum(count(pair, column) for pair in pairs) for column in columns), default=1)
+    return all(sum(count(pair, column) for pair in pairs) <= _WIDEST_FOLD for column in columns)

@@ -6,31 +6,22 @@ at every site. The sum of squares cannot cancel, and takes over any block where 
 
 import functools
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.blocks import map_blocks
-from jbayes._foundation.chunks import map_chunks
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import EPSILON, TOLERANCE
 from jbayes._foundation.trees import Array, unless
-from jbayes._gaussian import tiling
+from jbayes._gaussian import routes
 from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.pairs import (
-    functions_per_axis,
-    grid_blocks,
-    is_structured,
-    pairs_of,
-    point_blocks,
-    slack,
-)
+from jbayes._gaussian.pairs import folds_on_grids, is_structured, pairs_of, slack
+from jbayes._gaussian.routes import Route, linear_forms
 from jbayes._gaussian.triangles import squared_norms
+from jbayes._gaussian.unresolved import Unresolved
 from jbayes.basis._base import Basis, shape_of, spans
 from jbayes.basis._sites import Form, Sites
-
-Layout = tuple[int, ...] | None
 
 # How many rounding errors the folded sum is allowed to collect.
 _SAFETY = 32
@@ -38,45 +29,28 @@ _SAFETY = 32
 _NEGLIGIBLE = 1e-290
 # Folding costs about as much as this many points by the sum of squares.
 _FOLDING_COST = 256
-# Past this many functions along an axis, the sum of squares by lines is the faster on a grid.
-_WIDEST_FOLD = 2048
 
 
-def _separates(basis: Basis, layout: Layout) -> bool:
-    return layout is not None and len(layout) > 1 and grid_blocks(basis) is not None
+class Field(NamedTuple):
+    """A Gaussian function: φᵀw, plus whatever its prior has that the basis cannot express."""
 
+    basis: Basis
+    mean: Array
+    root: Array
+    covariance: Array
+    unresolved: Unresolved
 
-def _blocks(basis: Basis, layout: Layout) -> list[Basis]:
-    return (grid_blocks(basis) if _separates(basis, layout) else None) or point_blocks(basis)
-
-
-def _sites(basis: Basis, axes: Sequence[Array], layout: Layout) -> Sites:
-    """The sites as a grid if the basis separates, and otherwise as points."""
-    sites = Sites(tuple(axis.astype(float) for axis in axes), layout)
-    return sites if _separates(basis, layout) else Sites((sites.points(),))
-
-
-def _linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[Form]:
-    """weights · φ. Leading axes of `weights` are kept."""
-    return [
-        Form(
-            weights[..., place].reshape(*weights.shape[:-1], *shape_of(term)), sites.features(term)
+    @classmethod
+    def of(cls, belief: Belief) -> "Field":
+        return cls(
+            belief.model.basis, belief.mean, belief.root, belief.covariance, Unresolved.of(belief)
         )
-        for term, place in spans(blocks)
-    ]
 
 
-def _restored(variance: Array, belief: Belief, sites: Sites) -> Array:
-    """`variance`, plus the prior's that the basis cannot express beyond the data."""
-    for prior, term, _ in belief.model.parts:
-        variance = prior.restore(variance, term, sites, belief.low, belief.high)
-    return variance
-
-
-@kernel("layout")
-def _fold(basis: Basis, covariance: Array, *, layout: Layout) -> tuple[list[Array], list[Array]]:
+@kernel("route")
+def _fold(basis: Basis, covariance: Array, *, route: Route) -> tuple[list[Array], list[Array]]:
     """The coefficients of φᵀSφ, and of the estimate of its rounding error."""
-    blocks, variances = _blocks(basis, layout), jnp.diag(covariance)
+    blocks, variances = route.blocks(basis), jnp.diag(covariance)
     errors = [
         _SAFETY * EPSILON * slack(block) * variances[place].reshape(shape_of(block))
         for block, place in spans(blocks)
@@ -107,120 +81,117 @@ def _guarded(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Ar
     return jax.lax.cond(crude <= TOLERANCE * variance.min(), lambda: variance, site_by_site)
 
 
-@kernel("layout", "chunk")
+@kernel("route")
 def _folded(
-    belief: Belief,
+    field: Field,
     folded: tuple[list[Array], list[Array]],
     noise: Array,
-    axes: tuple[Array, ...],
+    arrays: tuple[Array, ...],
     *,
-    layout: Layout,
-    chunk: tuple[int, ...],
+    route: Route,
 ) -> tuple[Array, Array, Array]:
-    basis, remainder = belief.model.basis, belief.model.remainder()
-    blocks = _blocks(basis, layout)
+    blocks, everywhere = route.blocks(field.basis), noise + field.unresolved.remainder()
 
-    def tile(axes: tuple[Array, ...]) -> tuple[Array, Array]:
-        sites, shape = _sites(basis, axes, layout), tuple(map(len, axes))
+    def at(sites: Sites) -> tuple[Array, Array]:
         pairs = zip(folded[0], pairs_of(blocks), strict=True)
         forms = [Form(tensor, pair.factors(sites)) for tensor, pair in pairs]
-        variance = sites.total([*forms, sites.constant(noise + remainder)])
-        variance = _guarded(_restored(variance, belief, sites), blocks, sites, folded[1])
-        mean = sites.total(_linear_forms(blocks, sites, belief.mean))
-        return mean.reshape(shape), variance.reshape(shape)
+        variance = field.unresolved.restore(
+            sites.total([*forms, sites.constant(everywhere)]), sites
+        )
+        mean = sites.total(linear_forms(blocks, sites, field.mean))
+        return mean, _guarded(variance, blocks, sites, folded[1])
 
-    mean, variance = map_chunks(tile, axes, chunk=chunk, outputs=2)
+    mean, variance = route.assemble(at, arrays, 2)
     return mean, variance, variance.min() >= 0
 
 
-def _squares_by_line(belief: Belief, blocks: list[Basis], sites: Sites) -> Array:
+def _squares_by_line(root: Array, blocks: list[Basis], sites: Sites) -> Array:
     """‖Wφ‖² on a grid. Along a line φ has few distinct factors, so QR shrinks W to their number."""
-    roots, functions = sites.along_lines(_linear_forms(blocks, sites, belief.root))
+    roots, functions = sites.along_lines(linear_forms(blocks, sites, root))
     roots = jnp.moveaxis(roots, 0, -2)
     if min(roots.shape[-2], sites.shape[-1]) > 2 * roots.shape[-1]:
         roots = jnp.linalg.qr(roots, mode="r")
     return ((roots @ functions) ** 2).sum(axis=-2)
 
 
-@kernel("layout", "chunk")
+@kernel("route", "triangular")
 def _squares(
-    belief: Belief, noise: Array, axes: tuple[Array, ...], *, layout: Layout, chunk: tuple[int, ...]
+    field: Field, noise: Array, arrays: tuple[Array, ...], *, route: Route, triangular: bool
 ) -> tuple[Array, ...]:
-    basis, remainder = belief.model.basis, belief.model.remainder()
-    blocks = _blocks(basis, layout)
+    blocks, everywhere = route.blocks(field.basis), noise + field.unresolved.remainder()
 
-    def tile(axes: tuple[Array, ...]) -> tuple[Array, Array]:
-        sites, shape = _sites(basis, axes, layout), tuple(map(len, axes))
-        if sites.layout is None:
-            features, triangular = sites.factor(basis).band.dense(), not belief.model.is_rotated
-            mean, variance = (
-                belief.mean @ features,
-                squared_norms(belief.root, features, triangular=triangular),
-            )
+    def at(sites: Sites) -> tuple[Array, Array]:
+        if route.separable:
+            mean = sites.total(linear_forms(blocks, sites, field.mean))
+            variance = _squares_by_line(field.root, blocks, sites)
         else:
-            mean = sites.total(_linear_forms(blocks, sites, belief.mean))
-            variance = _squares_by_line(belief, blocks, sites)
-        variance = _restored(variance + (noise + remainder), belief, sites)
-        return mean.reshape(shape), variance.reshape(shape)
+            features = sites.factor(field.basis).band.dense()
+            mean, variance = (
+                field.mean @ features,
+                squared_norms(field.root, features, triangular=triangular),
+            )
+        return mean, field.unresolved.restore(variance + everywhere, sites)
 
-    return map_chunks(tile, axes, chunk=chunk, outputs=2)
-
-
-@kernel("layout", "chunk")
-def _mean(
-    basis: Basis, weights: Array, axes: tuple[Array, ...], *, layout: Layout, chunk: tuple[int, ...]
-) -> tuple[Array, ...]:
-    def tile(axes: tuple[Array, ...]) -> tuple[Array]:
-        sites = _sites(basis, axes, layout)
-        blocks = basis.terms if sites.layout is None else _blocks(basis, layout)
-        return (sites.total(_linear_forms(blocks, sites, weights)).reshape(tuple(map(len, axes))),)
-
-    return map_chunks(tile, axes, chunk=chunk, outputs=1)
+    return route.assemble(at, arrays, 2)
 
 
-def _tiling(basis: Basis, sites: Sites, *, squares: bool) -> tiling.Tiling:
-    if _separates(basis, sites.layout):
-        grid = tiling.for_grid(sites.shape)
-        lines = tiling.spread(16, sites.shape[:-1], 1)
-        return grid._replace(chunk=(*lines, grid.block[-1])) if squares else grid
-    dense = sum(term.size for term in basis.terms if squares or not is_structured(term))
-    (chunk,), (block,) = tiling.for_rows(dense, basis.size)
-    return tiling.Tiling(tiling.spread(chunk, sites.shape, 1), tiling.spread(block, sites.shape, 1))
-
-
-def mean_at(basis: Basis, weights: Array, sites: Sites) -> Array:
-    """weights · φ at every site."""
-    chunk, block = _tiling(basis, sites, squares=False)
-    small = tiling.is_small(math.prod(sites.shape), basis.size)
-    mean = functools.partial(
-        _mean.sized(small=small), basis, weights, layout=sites.layout, chunk=chunk
+def combination(basis: Basis, weights: Array, sites: Sites) -> Array:
+    """weights · φ, inside a kernel."""
+    blocks = (
+        basis.terms if sites.layout is None else [p for t in basis.terms for p in t.by_column()]
     )
-    return map_blocks(mean, sites.axes, block=block, outputs=1)[0]
+    return sites.total(linear_forms(blocks, sites, weights))
 
 
-def _worth_folding(basis: Basis, sites: Sites) -> bool:
-    if math.prod(sites.shape) <= _FOLDING_COST:
-        return False
-    if _separates(basis, sites.layout):
-        return functions_per_axis(_blocks(basis, sites.layout)) <= _WIDEST_FOLD
-    return any(map(is_structured, basis.terms))
+@kernel("route")
+def _mean(
+    basis: Basis, weights: Array, arrays: tuple[Array, ...], *, route: Route
+) -> tuple[Array, ...]:
+    return route.assemble(lambda sites: (combination(basis, weights, sites),), arrays, 1)
+
+
+def mean_at(basis: Basis, weights: Array, sites: Sites, name: str = "where") -> Array:
+    """weights · φ at every site."""
+    route = routes.choose(basis, sites)
+    (mean,) = route.run(functools.partial(_mean.sized(small=route.small), basis, weights), sites, 1)
+    routes.require_finite_features(routes.masked(mean, sites, 0), name)
+    return routes.masked(mean, sites)
+
+
+def _worth_folding(basis: Basis, sites: Sites, route: Route) -> bool:
+    return folds_on_grids(basis) if route.separable else any(map(is_structured, basis.terms))
+
+
+def field_moments(
+    field: Field, sites: Sites, noise: Array, *, triangular: bool = False, exact: bool = False
+) -> tuple[Array, ...]:
+    """The mean of a field at every site, and its variance plus `noise`.
+
+    `triangular` says that the root is; `exact` rules out the folded route.
+    """
+    slow, squared = routes.choose(field.basis, sites, squares=True), []
+
+    def squares(arrays: tuple[Array, ...], route: Route) -> tuple[Array, ...]:
+        squared.append(True)
+        return _squares.sized(small=slow.small)(
+            field, noise, arrays, route=slow, triangular=triangular
+        )
+
+    def guarded(arrays: tuple[Array, ...], route: Route) -> tuple[Array, ...]:
+        mean, variance, trusted = _folded(field, folded, noise, arrays, route=route)
+        return unless(trusted, (mean, variance), lambda: squares(arrays, route))
+
+    many = not exact and math.prod(sites.shape) > _FOLDING_COST
+    if many and _worth_folding(field.basis, sites, fast := routes.choose(field.basis, sites)):
+        folded = _fold(field.basis, field.covariance, route=fast._replace(chunk=(), block=()))
+        results = fast.run(guarded, sites, 2)
+    else:
+        results = slow.run(squares, sites, 2)
+    if squared:  # the guard trusts nothing that is not finite
+        routes.require_finite_features(routes.masked(results[0], sites, 0), "where")
+    return tuple(routes.masked(result, sites) for result in results)
 
 
 def moments_at(belief: Belief, sites: Sites, noise: Array) -> tuple[Array, ...]:
-    """The mean of the function at every site, and its variance plus `noise`."""
-    basis, layout = belief.model.basis, sites.layout
-    slow = _tiling(basis, sites, squares=True)
-    small = tiling.is_small(math.prod(sites.shape), basis.size)
-    squares = functools.partial(
-        _squares.sized(small=small), belief, noise, layout=layout, chunk=slow.chunk
-    )
-    if not _worth_folding(basis, sites):
-        return map_blocks(squares, sites.axes, block=slow.block, outputs=2)
-    chunk, block = _tiling(basis, sites, squares=False)
-    folded = _fold(basis, belief.covariance, layout=layout)
-
-    def guarded(axes: tuple[Array, ...]) -> tuple[Array, ...]:
-        mean, variance, trusted = _folded(belief, folded, noise, axes, layout=layout, chunk=chunk)
-        return unless(trusted, (mean, variance), lambda: squares(axes))
-
-    return map_blocks(guarded, sites.axes, block=block, outputs=2)
+    """The mean of the fitted function at every site, and its variance plus `noise`."""
+    return field_moments(Field.of(belief), sites, noise, triangular=not belief.model.is_rotated)

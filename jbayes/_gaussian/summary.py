@@ -10,6 +10,16 @@ from jbayes._gaussian.triangles import compress
 from jbayes.basis._base import Basis, spans, unit_weights
 
 
+class Totals(NamedTuple):
+    """Sums over the rows. A row's share is the part of its variance that is common noise."""
+
+    count: Array  # of the sample weights
+    missing: Array  # the number of rows left out for having no y
+    mass: Array  # of the weights times the shares, by which all other sums are weighted
+    response: Array  # of y - offset
+    log_share: Array  # of the sample weights times the log shares
+
+
 class Summary(NamedTuple):
     """All that the rows say about the weights, in terms of A = [Φ, y - offset].
 
@@ -21,10 +31,15 @@ class Summary(NamedTuple):
     gram: Array  # AᵀA
     root: Array | None  # any R with RᵀR = AᵀA, found without forming that product
     magnitude: Array  # entry (i, j) of `gram` has a rounding error near ε√(magnitudeᵢ magnitudeⱼ)
-    count: Array  # the total weight of the rows
-    missing: Array  # the number of rows left out for having no y
+    totals: Totals
     low: Array  # the corners of the data's bounding box
     high: Array
+    noise: Array | None = None  # what the shares assume; None if no row has a std_error
+
+    @property
+    def count(self) -> Array:
+        """The total weight of the rows."""
+        return self.totals.count
 
 
 def transition(old: Basis, new: Basis) -> Array | None:
@@ -80,14 +95,28 @@ def merge(first: Summary, second: Summary) -> Summary:
         subtract(recentre(part, basis), (offset - part.offset) * unit_weights(basis))
         for part in (first, second)
     )
+    totals = jax.tree.map(jnp.add, a.totals, b.totals)
+    moved = sum((part.offset - offset) * part.totals.mass for part in (first, second))
     return Summary(
         basis=basis,
         offset=offset,
         gram=a.gram + b.gram,
         root=None if a.root is None or b.root is None else compress(a.root, b.root),
         magnitude=a.magnitude + b.magnitude,
-        count=a.count + b.count,
-        missing=a.missing + b.missing,
+        totals=totals._replace(response=totals.response + moved),
         low=jnp.minimum(a.low, b.low),
         high=jnp.maximum(a.high, b.high),
+        noise=b.noise if a.noise is None else a.noise,
+    )
+
+
+@jax.jit
+def with_root(summary: Summary) -> Summary:
+    """The statistics with a root taken from their Gram matrix, and so no more accurate than it."""
+    lengths = jnp.sqrt(jnp.where(summary.magnitude > 0, summary.magnitude, 1))
+    values, vectors = jnp.linalg.eigh(
+        jax.lax.stop_gradient(summary.gram) / jnp.outer(lengths, lengths)
+    )
+    return summary._replace(
+        root=jnp.sqrt(jnp.maximum(values, 0))[:, None] * vectors.T * lengths[None, :]
     )

@@ -4,11 +4,13 @@ A chunk is what one step of a compiled loop handles, and on a CPU it should fit 
 block is what one call from the host handles, and should take a few milliseconds.
 """
 
+import math
 from typing import NamedTuple
 
 from jbayes._foundation.device import on_cpu
 
 _ACCELERATOR_CHUNK = 1 << 25  # elements of the widest temporary array
+_LONGEST_LINE = 1 << 13  # cells along one axis of a tile, each with hundreds of functions
 
 
 class Tiling(NamedTuple):
@@ -39,7 +41,7 @@ def for_rows(dense: int, size: int) -> Tiling:
 def spread(cells: int, shape: tuple[int, ...], last: int) -> tuple[int, ...]:
     """A tile of about `cells` cells in a grid of `shape`, if possible `last` or more across."""
     sides = [_power_of_two(2 * length - 1, 1, cells) for length in shape]
-    tile = [1] * (len(shape) - 1) + [min(last, sides[-1])]
+    tile = [1] * (len(shape) - 1) + [min(last, sides[-1], cells)]
     room = cells // tile[-1]
     while room > 1 and (short := [k for k, side in enumerate(sides) if tile[k] < side]):
         tile[min(short, key=tile.__getitem__)] *= 2
@@ -47,7 +49,13 @@ def spread(cells: int, shape: tuple[int, ...], last: int) -> tuple[int, ...]:
     return tuple(tile)
 
 
-def for_grid(shape: tuple[int, ...]) -> Tiling:
-    """For a grid whose variance is a product of thin matrices."""
-    tile = spread(1 << 20, shape, 1024) if on_cpu() else spread(_ACCELERATOR_CHUNK, shape, 1 << 13)
+def for_grid(shape: tuple[int, ...], copies: int = 1, width: int = 0) -> Tiling:
+    """For `copies` sums of thin matrix products on a grid, with `width` more values to a line."""
+    cells = _power_of_two((1 << 20 if on_cpu() else _ACCELERATOR_CHUNK) / copies, 64, 1 << 30)
+    tile = spread(cells, shape, 1024 if on_cpu() else 1 << 13)
+    lines = _power_of_two(4 * cells / max(width, 1), 1, 1 << 30)
+    if math.prod(tile[:-1]) > lines:
+        tile = (*spread(lines, shape[:-1], 1), tile[-1])
+    tile = (*tile[:-1], min(tile[-1], max(_LONGEST_LINE // (1 + width // 256), 64)))
+    tile = tuple(min(side, _LONGEST_LINE) for side in tile)
     return Tiling(tile, tile)

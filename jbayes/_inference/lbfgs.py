@@ -13,7 +13,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.trees import Array
 
-# From a point to the value, the gradient, and a positive definite guess at the Hessian.
+# From a point to the value, the gradient, and a guess at the Hessian: a matrix or a diagonal.
 Objective = Callable[[Array], tuple[Array, Array, Array]]
 
 _MOST_EVALUATIONS = 400
@@ -30,6 +30,7 @@ class Minimum(NamedTuple):
     """Where a search ended."""
 
     point: Array
+    value: Array
     converged: Array
     evaluations: Array
 
@@ -67,6 +68,16 @@ def _select(condition: Array, yes: Any, no: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
+def _whitening(curvature: Array) -> Array:
+    if curvature.ndim == 1:
+        return curvature**-0.5
+    return solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(len(curvature)), lower=True).T
+
+
+def _apply(frame: Array, vector: Array) -> Array:
+    return frame * vector if frame.ndim == 1 else frame @ vector
+
+
 def _narrow(bracket: _Bracket, base: _Base, value: Array, too_long: Array) -> _Bracket:
     step = bracket.step
     short, long = jnp.where(too_long, bracket.short, step), jnp.where(too_long, step, bracket.long)
@@ -76,11 +87,14 @@ def _narrow(bracket: _Bracket, base: _Base, value: Array, too_long: Array) -> _B
     return _Bracket(following, short, long, bracket.trials + 1)
 
 
-def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: Array) -> Minimum:
+def minimise(
+    objective: Objective, start: Array, *, tolerance: Array, rounding: Array, diagonal: bool = False
+) -> Minimum:
     """Descend until the next step is expected to gain less than `tolerance`.
 
     A step must meet Wolfe's conditions. Values that differ by less than `rounding` cannot be told
-    apart, and slopes alone then decide (Hager and Zhang, 2005).
+    apart, and slopes alone then decide (Hager and Zhang, 2005). `diagonal` says which form the
+    objective's curvature takes.
     """
     import optax
 
@@ -91,11 +105,10 @@ def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: 
     def advance(state: _State) -> _State:
         base, bracket, first = state.base, state.bracket, state.evaluations == 0
         shift = bracket.step * base.direction
-        point = base.point + state.frame @ shift
+        point = base.point + _apply(state.frame, shift)
         value, gradient, curvature = objective(point)
-        whitening = solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(size), lower=True).T
-        frame = jnp.where(first, whitening, state.frame)
-        gradient = gradient @ frame
+        frame = jnp.where(first, _whitening(curvature), state.frame)
+        gradient = _apply(frame.T, gradient)
         slope = gradient @ base.direction
         decreased = value <= base.value + 1e-4 * bracket.step * base.slope
         level = (value <= base.value + rounding) & (slope <= -0.8 * base.slope)
@@ -106,7 +119,7 @@ def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: 
             descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
         direction = -jnp.where(first, gradient, descent)
         moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
-        step = jnp.minimum(1, _LONGEST_STEP / jnp.abs(frame @ direction).max())
+        step = jnp.minimum(1, _LONGEST_STEP / jnp.abs(_apply(frame, direction)).max())
         base, bracket = _select(
             accepted,
             (moved, _Bracket(step, zero, zero + jnp.inf, count)),
@@ -125,8 +138,30 @@ def minimise(objective: Objective, start: Array, *, tolerance: Array, rounding: 
     origin = jnp.zeros(size)
     base = _Base(start, zero, origin, zero, lbfgs.init(origin), origin)
     state = _State(
-        base, _Bracket(zero, zero, zero, count), jnp.eye(size), count, zero + jnp.inf, count
+        base,
+        _Bracket(zero, zero, zero, count),
+        jnp.ones(size) if diagonal else jnp.eye(size),
+        count,
+        zero + jnp.inf,
+        count,
     )
     state = jax.lax.while_loop(unfinished, advance, state)
     near = jnp.abs(state.base.slope) <= 2 * jnp.maximum(tolerance, _CLOSE_ENOUGH)
-    return Minimum(state.base.point, near & jnp.isfinite(state.base.value), state.evaluations)
+    return Minimum(
+        state.base.point, state.base.value, near & jnp.isfinite(state.base.value), state.evaluations
+    )
+
+
+def best_of(search: Callable[[Array], Minimum], starts: Array, *, together: bool) -> Minimum:
+    """The lowest minimum reached from several starts, run side by side or in turn."""
+    if len(starts) == 1:
+        return search(starts[0])
+    found = jax.vmap(search)(starts) if together else jax.lax.map(search, starts)
+    # Between equally good ends, prefer one that converged, and then the earliest.
+    rank = (
+        found.value
+        + jnp.where(found.converged, 0, _CLOSE_ENOUGH)
+        + 1e-9 * jnp.arange(len(starts), dtype=float)
+    )
+    best = jnp.argmin(jnp.where(jnp.isnan(rank), jnp.inf, rank))
+    return jax.tree.map(lambda array: array[best], found)

@@ -4,14 +4,17 @@ import math
 from typing import Any
 
 import equinox as eqx
+import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_float
-from jbayes._foundation.table import read_points, require_finite, require_names
-from jbayes._foundation.trees import Array
+from jbayes._foundation.numbers import as_float, as_numeric
+from jbayes._foundation.table import encode, read_points, require_finite, require_names
+from jbayes._foundation.trees import Array, is_traced, namespace, replace
 from jbayes.basis._sites import Sites
+
+_SURELY_FITS = 1 << 20
 
 
 class Grid(eqx.Module):
@@ -28,11 +31,15 @@ class Grid(eqx.Module):
 
     axes: tuple[Array, ...]
     names: tuple[str, ...] | None = eqx.field(static=True)
+    rasters: tuple[Array, ...]
+    raster_names: tuple[str, ...] = eqx.field(static=True)
+    mask: Array | None
 
     def __init__(self, /, *axes: Any, **named_axes: Any) -> None:
         if bool(axes) == bool(named_axes):
             raise InputError("Grid needs at least one axis, and all by position or all by name.")
         self.names = tuple(named_axes) or None
+        self.rasters, self.raster_names, self.mask = (), (), None
         labelled = named_axes.items() if named_axes else enumerate(axes)
         self.axes = tuple(_read_axis(values, f"Grid axis {label!r}") for label, values in labelled)
 
@@ -40,6 +47,37 @@ class Grid(eqx.Module):
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
         return tuple(len(axis) for axis in self.axes)
+
+    def _require_shape(self, array: Array, name: str) -> None:
+        if array.shape != self.shape:
+            raise InputError(
+                f"{name} has shape {array.shape} but the grid has shape {self.shape}; give one "
+                "value for each cell, with the axes in the grid's order."
+            )
+
+    def with_columns(self, /, **rasters: Any) -> "Grid":
+        """The grid with further input columns, given cell by cell.
+
+        They follow the axes in the order given, unless all are matched to a frame by name. Linear
+        terms in them keep the fast route. They may be NaN where the grid is masked.
+        """
+        added = {name: as_numeric(values, name) for name, values in rasters.items()}
+        for name, raster in added.items():
+            self._require_shape(raster, name)
+            if name in (*(self.names or ()), *self.raster_names):
+                raise InputError(f"The grid already has a column {name!r}; choose another name.")
+        return replace(
+            self,
+            rasters=(*self.rasters, *added.values()),
+            raster_names=(*self.raster_names, *added),
+        )
+
+    def where(self, mask: Any) -> "Grid":
+        """The grid restricted to the cells where `mask` is true. Results elsewhere are NaN."""
+        mask = as_numeric(mask, "mask")
+        self._require_shape(mask, "mask")
+        mask = (mask != 0) & (mask == mask) if mask.dtype != bool else mask.copy()
+        return replace(self, mask=mask if self.mask is None else mask & self.mask)
 
 
 def _read_axis(values: Any, name: str) -> Array:
@@ -51,23 +89,57 @@ def _read_axis(values: Any, name: str) -> Array:
 
 
 def _layout(grid: Grid, columns: Columns) -> tuple[int, ...]:
-    by_name = grid.names and columns.names and all(isinstance(n, str) for n in columns.names)
+    names = (*grid.names, *grid.raster_names) if grid.names else None
+    by_name = names and columns.names and all(isinstance(n, str) for n in columns.names)
     if by_name:
-        require_names(grid.names or (), columns.names or (), "The grid")
-    if len(grid.axes) != columns.width:
+        require_names(names or (), columns.names or (), "The grid")
+    if len(grid.axes) + len(grid.rasters) != columns.width:
         raise InputError(
-            f"The grid has {len(grid.axes)} axes, but the model was fitted to {columns.width} "
-            "column(s); give one axis for each."
+            f"The grid has {len(grid.axes)} axes and {len(grid.rasters)} further columns, but the "
+            f"model was fitted to {columns.width} column(s); give one for each."
         )
-    return columns.select(grid.names if by_name else None)
+    return columns.select(names) if by_name else tuple(range(columns.width))
+
+
+def _filled(raster: Array, mask: Array | None, name: str) -> Array:
+    """A raster that is finite in every cell. Masked cells copy one that is not masked."""
+    xp = namespace(raster, mask)
+    if mask is not None and raster.size:
+        raster = xp.where(mask, raster, raster.ravel()[xp.argmax(mask)])
+    if not is_traced(raster) and (mask is None or mask.any()) and not np.isfinite(raster).all():
+        cell = tuple(
+            np.argwhere(~np.isfinite(raster) & (True if mask is None else mask))[0].tolist()
+        )
+        raise InputError(
+            f"{name} is {raster[cell]} in cell {cell}; fill it in, or leave such cells out with "
+            "grid.where(mask)."
+        )
+    return raster
+
+
+def grid_sites(grid: Grid, columns: Columns) -> Sites:
+    """A grid as the sites of a model with the given columns."""
+    rasters = [
+        _filled(r, grid.mask, n) for r, n in zip(grid.rasters, grid.raster_names, strict=True)
+    ]
+    arrays, layout = [*grid.axes, *rasters], _layout(grid, columns)
+    for index, levels in columns.levels:
+        # A grid holds numbers, so levels that are not are given by their places.
+        codes = tuple(Columns.codes(levels))
+        encode(arrays[layout.index(index)], codes, f"The grid's column {columns.key(index)!r}")
+    if len(grid.axes) > 1:
+        return Sites(arrays, layout, grid.mask)
+    points = namespace(*arrays).stack([arrays[k].astype(float) for k in np.argsort(layout)], axis=1)
+    return Sites((points,), mask=grid.mask)
 
 
 def read_where(where: Any, columns: Columns, results: int) -> Sites:
     """Points or a grid as sites, if `results` arrays over them fit in memory."""
     if isinstance(where, Grid):
-        sites = Sites(where.axes, _layout(where, columns))
+        sites = grid_sites(where, columns)
     else:
         sites = Sites((read_points(where, "where", columns)[0],))
-    subject = f"A prediction of shape {' × '.join(f'{length:,}' for length in sites.shape)}"
-    require_memory(results * math.prod(sites.shape), subject, "predict one part of it at a time")
+    if (floats := results * math.prod(sites.shape)) > _SURELY_FITS:
+        subject = f"A prediction of shape {' × '.join(f'{length:,}' for length in sites.shape)}"
+        require_memory(floats, subject, "predict one part of it at a time")
     return sites

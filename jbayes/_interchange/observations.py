@@ -7,60 +7,108 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
-from jbayes._foundation.table import read_points, require_finite
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.table import Categories, read_points, require_finite
+from jbayes._foundation.trees import Array, is_traced, namespace
+from jbayes._gaussian.rows import Mesh, as_mesh
+from jbayes._interchange.grid import Grid, grid_sites
 
 
 class Observations(NamedTuple):
     """Rows of training data, in the dtypes and the memory in which they came."""
 
-    X: Array  # (n, d)
+    X: Array | Mesh  # (n, d)
     y: Array  # (n,) or (n, k); NaN where missing
     weight: Array  # (n,)
     columns: Columns
+    std_error: Array | None = None  # shaped like y
+    shape: tuple[int, ...] = ()  # of the rows as given: (n,), or a grid's
 
 
-def _require_rows(array: Array, name: str, rows: int, ranks: tuple[int, ...]) -> None:
-    if array.ndim not in ranks or 0 in array.shape[1:]:
-        wanted = "(n,) or (n, outputs)" if 2 in ranks else "(n,)"
-        raise InputError(f"{name} has shape {array.shape}, but must be {wanted}.")
-    if len(array) != rows:
+def _per_row(value: Any, name: str, shape: tuple[int, ...], *, outputs: bool) -> Array:
+    """An array with an entry for each row or cell, and perhaps a last axis, as (n,) or (n, k)."""
+    array, rank = as_numeric(value, name), len(shape)
+    if array.ndim == 0 and name != "y":
+        array = namespace(array).broadcast_to(array, shape)
+    if rank == 1 and array.ndim and len(array) != shape[0]:
         raise InputError(
-            f"{name} has {len(array)} rows but X has {rows}; pass one for each row of X."
+            f"{name} has {len(array)} rows but X has {shape[0]}; pass one for each row of X."
+        )
+    if array.shape[:rank] != shape or array.ndim > rank + outputs or 0 in array.shape:
+        more = ", or that with a last axis of outputs" if outputs else ""
+        raise InputError(f"{name} has shape {array.shape}, but must have shape {shape}{more}.")
+    return array.reshape(-1, *array.shape[rank:])
+
+
+def _require_no_infinity(y: Array) -> None:
+    if is_traced(y) or y.dtype.kind != "f":
+        return
+    # These skip NaN, and make no temporary array.
+    ends = (np.fmin.reduce(y, None), np.fmax.reduce(y, None)) if isinstance(y, np.ndarray) else y
+    if (abs(namespace(y).asarray(ends)) == np.inf).any():
+        raise InputError(
+            f"y is infinite in row {np.argwhere(np.isinf(y))[0, 0]}; correct it, or make it NaN "
+            "to leave the row out."
         )
 
 
-def _read_response(y: Any, rows: int) -> Array:
-    y = as_numeric(y, "y")
-    _require_rows(y, "y", rows, (1, 2))
-    if not is_traced(y) and y.dtype.kind == "f" and (infinite := abs(y) == np.inf).any():
-        raise InputError(
-            f"y is infinite in row {np.argwhere(infinite)[0, 0]}; correct it, or make it NaN to "
-            "leave the row out."
-        )
-    return y
+def require_sizes(array: Array, name: str) -> None:
+    """Refuse weights or errors that are negative or not finite."""
+    require_finite(array, name)
+    if not is_traced(array) and array.size and array.min() < 0:
+        place = tuple(np.argwhere(np.asarray(array) < 0)[0])
+        raise InputError(f"{name} is {array[place]} in row {place[0]}; it must be zero or more.")
 
 
-def _read_weight(weight: Any, rows: int) -> Array:
-    if weight is None:
-        return np.broadcast_to(1.0, rows)
-    weight = as_numeric(weight, "sample_weight")
-    _require_rows(weight, "sample_weight", rows, (1,))
-    require_finite(weight, "sample_weight")
-    if not is_traced(weight) and float(weight.min()) < 0:
-        row = np.argwhere(np.asarray(weight) < 0)[0, 0]
-        raise InputError(
-            f"sample_weight is {weight[row]} in row {row}; a weight counts rows, so it must be "
-            "zero or more."
-        )
-    return weight
+def _read_errors(std_error: Any, y: Array, shape: tuple[int, ...]) -> Array:
+    errors = _per_row(std_error, "std_error", shape, outputs=y.ndim == 2)
+    if errors.ndim == 2 and errors.shape != y.shape:
+        raise InputError(f"std_error has shape {errors.shape} but y has shape {y.shape}.")
+    xp = namespace(errors, y)
+    # A missing observation needs no error.
+    errors = xp.where(xp.isnan(y), 1, errors if errors.ndim == y.ndim else errors[:, None])
+    require_sizes(errors, "std_error")
+    return errors
 
 
 def read_observations(
-    X: Any, y: Any, sample_weight: Any, like: Columns | None = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    like: Columns | None = None,
+    *,
+    std_error: Any = None,
+    categories: Categories = (),
+    grids: bool = False,
 ) -> Observations:
-    """Check and convert training data."""
-    X, columns = read_points(X, "X", like)
-    if len(X) == 0:
+    """Check and convert training data. With `grids`, rows that form one are kept as a `Mesh`."""
+    mask = None
+    if isinstance(X, Grid):
+        names = (*X.names, *X.raster_names) if X.names else None
+        columns = like or Columns(len(X.axes) + len(X.rasters), names)
+        sites, mask = grid_sites(X, columns), X.mask
+        separable = grids and sites.layout and not X.rasters and not categories
+        shape, X = (
+            sites.shape,
+            Mesh(sites.axes, sites.layout or ()) if separable else sites.points(),
+        )
+        if categories and not like:
+            X, columns = read_points(
+                dict(zip(names, X.T, strict=True)) if names else X, "X", None, categories
+            )
+    else:
+        X, columns = read_points(X, "X", like, categories)
+        shape, X = (len(X),), as_mesh(X) if grids else X
+    if 0 in shape:
         raise InputError("X has no rows; pass at least one observation.")
-    return Observations(X, _read_response(y, len(X)), _read_weight(sample_weight, len(X)), columns)
+    if y is None:
+        raise InputError("y is missing; pass it, or pass an iterable of (X, y) chunks as X.")
+    y = _per_row(y, "y", shape, outputs=True)
+    if mask is not None:
+        y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
+    _require_no_infinity(y)
+    weight = np.broadcast_to(1.0, len(y))
+    if sample_weight is not None:
+        weight = _per_row(sample_weight, "sample_weight", shape, outputs=False)
+        require_sizes(weight, "sample_weight")
+    errors = None if std_error is None else _read_errors(std_error, y, shape)
+    return Observations(X, y, weight, columns, errors, shape)

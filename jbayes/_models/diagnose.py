@@ -10,13 +10,15 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
+from jbayes._foundation.learn import is_learned
 from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, in_trace, is_traced
 from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
 from jbayes._gaussian.evidence import pose
-from jbayes._gaussian.gather import Rows
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
+from jbayes._gaussian.routes import require_finite_features  # noqa: F401
+from jbayes._gaussian.rows import Rows
 from jbayes._gaussian.summary import Summary
 from jbayes._inference.parameters import unknowns
 from jbayes.basis._base import Basis, spans
@@ -35,23 +37,11 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def require_finite_features(values: Array, name: str) -> None:
-    """Refuse results that the basis has made NaN or infinite, naming the first place."""
-    if not is_traced(values) and len(bad := np.argwhere(~np.isfinite(values))):
-        place = f"row {bad[0, 0]}" if values.ndim == 1 else f"cell {tuple(bad[0].tolist())}"
-        raise InputError(
-            f"The basis gives NaN or overflows at {place} of {name}; keep the inputs where its "
-            "functions are defined, or rescale them."
-        )
-
-
 def check_features(summary: Summary, rows: Rows) -> None:
     """Refuse rows whose features or squares are not finite."""
     if is_traced(summary.magnitude) or np.isfinite(summary.magnitude).all():
         return
-    require_finite_features(
-        mean_at(summary.basis, np.ones(summary.basis.size), Sites((rows.X,))), "X"
-    )
+    mean_at(summary.basis, np.ones(summary.basis.size), Sites((rows.listed().X,)), "X")
     raise InputError("The squares of y or of the features overflow float64; rescale the data.")
 
 
@@ -70,9 +60,41 @@ def require_observations(count: Array) -> None:
         raise InputError("There are no observations: every y is missing or has zero sample_weight.")
 
 
+def check_noise(spec: Model, std_error: Array | None) -> None:
+    """Refuse rows that would have no noise at all."""
+    if (
+        spec.noise is None
+        or is_learned(spec.noise)
+        or is_traced(spec.noise, std_error)
+        or spec.noise > 0
+    ):
+        return
+    if not any(prior.has_shape for prior in spec.priors) and (
+        std_error is None or (std_error == 0).any()
+    ):
+        row = 0 if std_error is None else int(np.argmax(std_error == 0))
+        raise InputError(
+            f"Row {row} has no std_error and noise_variance is zero, so it has no noise at all; "
+            "make one of them positive."
+        )
+
+
+def check_boxes(spec: Model, low: Array, high: Array, columns: Columns) -> None:
+    """Refuse data outside the box of a Gaussian process."""
+    for prior, term, _ in spec.parts:
+        for sine in sines(term) if isinstance(prior, Spectral) else ():
+            first, last = np.asarray(low)[sine.index], np.asarray(high)[sine.index]
+            if first < sine.low or last > sine.high:
+                raise InputError(
+                    f"Column {columns.key(sine.index)!r} of X runs from {first:g} to {last:g}, "
+                    f"outside the Sine box [{sine.low:g}, {sine.high:g}], where the basis is zero. "
+                    "Widen the box, or give Auto(bounds=...)."
+                )
+
+
 def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     """Refuse data that cannot inform the model."""
-    if is_traced(summary, spec):
+    if in_trace():
         return
     count, low, high = float(summary.count), np.asarray(summary.low), np.asarray(summary.high)
     require_observations(count)
@@ -80,13 +102,7 @@ def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     for prior, term, _ in spec.parts:
         if prior.has_shape and unknowns(prior):
             require_spread(low, high, term.reads, columns)
-        for sine in sines(term) if isinstance(prior, Spectral) else ():
-            if low[sine.index] < sine.low or high[sine.index] > sine.high:
-                raise InputError(
-                    f"Column {columns.key(sine.index)!r} of X runs from {low[sine.index]:g} to "
-                    f"{high[sine.index]:g}, outside the Sine box [{sine.low:g}, {sine.high:g}], "
-                    "where the basis is zero. Widen the box."
-                )
+    check_boxes(spec, low, high, columns)
     if count <= flat.sum() and (spec.noise is None or unknowns(spec)):
         raise SingularError(
             f"With {count:g} observation(s) and {flat.sum()} flat weight(s) nothing is left to "

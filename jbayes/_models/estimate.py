@@ -2,61 +2,32 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.learn import Learn, is_learned
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, namespace, unless
+from jbayes._foundation.trees import Array, is_traced, namespace, unless
 from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.evidence import absorbs_offset
-from jbayes._gaussian.gather import Rows, gather, root_is_cheap
+from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.model import Model
+from jbayes._gaussian.rows import Errors, Rows
 from jbayes._gaussian.summary import Summary
 from jbayes._gaussian.tiling import is_small
-from jbayes._models import diagnose
-from jbayes._models.solve import solve
-from jbayes.basis._base import Basis, constant_term, side_by_side
-from jbayes.basis._polynomial import Linear
-from jbayes.prior import Flat
+from jbayes._inference.parameters import unknowns
+from jbayes._models import diagnose, pruning, revisit
+from jbayes._models.centring import allowed_centring, centre, middle
+from jbayes._models.revisit import Data
+from jbayes._models.solve import Effort, solve
+from jbayes.basis import Constant
 
-# Centring needs only a rough middle, which this many rows supply.
-_SAMPLE = 4096
-# Up to this size QR costs too little to try the Gram matrix first.
-_ALWAYS_EXACT = 48
+# Up to this size, one QR costs too little to try the Gram matrix first.
+_SMALL_QR = 48
 # Up to this size a search can afford to polish its optimum to rounding error.
 _CHEAP_STEPS = 256
-
-
-def middle(rows: Rows, basis: Basis) -> tuple[Array | None, Array]:
-    """A central value of each column and of y. Only a basis with a constant can use them."""
-    if constant_term(basis) is None:
-        return None, np.zeros(())
-    xp = namespace(*rows)
-    weight, X, y = (array[:: 1 + len(array) // _SAMPLE].astype(float) for array in rows)
-    weight, y = xp.where(xp.isnan(y), 0, weight), xp.where(xp.isnan(y), 0, y)
-    share = weight / xp.maximum(weight.sum(), 1e-300)
-    found = share @ X, xp.asarray(share @ y)
-    return found if xp is np else jax.lax.stop_gradient(found)
-
-
-def centre(basis: Basis, origin: Array | None) -> Basis:
-    """Every term measured from `origin`; or, for None, as the user wrote it."""
-    return side_by_side([term.centred(origin) for term in basis.terms])
-
-
-def allowed_centring(model: Model) -> Basis:
-    """The model's basis, keeping only the centring that leaves the model unchanged."""
-    absorbed, priors = absorbs_offset(model), model.priors * len(model.basis.terms)
-    return side_by_side(
-        [
-            term
-            if absorbed and (isinstance(prior, Flat) or isinstance(term, Linear))
-            else term.centred(None)
-            for term, prior in zip(model.basis.terms, priors, strict=False)
-        ]
-    )
 
 
 def estimate(
@@ -67,41 +38,120 @@ def estimate(
     *,
     tolerance: float = TOLERANCE,
     settled: float | None = None,
+    restarts: int | None = None,
+    prompt: bool = False,
 ) -> Belief:
     """The posterior: from the Gram matrix, and again from its root if that lost digits.
 
     `regather` rereads the rows for a root, if the summary has none and the rows are at hand.
-    The search stops when it expects to gain less than `settled` in log evidence.
+    The search stops when it expects to gain less than `settled` in log evidence. `prompt` puts a
+    short compilation before a fast search.
     """
-    settled = settled or (1e-14 if spec.basis.size <= _CHEAP_STEPS else 1e-8)
+    size, searches = spec.basis.size, bool(unknowns(spec))
+    settled = settled or (1e-13 if size <= _CHEAP_STEPS else 1e-8)
+    run = solve.sized(small=is_small(size, size) and (prompt or not searches))
     diagnose.check_data(summary, spec, columns)
-    with_root = functools.cache(regather) if regather and summary.root is None else lambda: summary
+    kept = [summary]
 
-    run = solve.sized(small=is_small(spec.basis.size, spec.basis.size))
+    def with_root() -> Summary:
+        if kept[0].root is None and regather:
+            found = regather()
+            kept[0] = kept[0] if is_traced(found) else found
+            return found
+        return kept[0]
 
     def exactly() -> Belief:
-        return run(with_root(), spec, settled, exact=True)
+        return run(with_root(), spec, settled, effort=Effort(True, restarts))[0]
 
-    if summary.root is not None and spec.basis.size <= _ALWAYS_EXACT:
+    if summary.root is not None and size <= _SMALL_QR and not searches:
         belief = exactly()
     else:
-        belief = run(summary, spec, settled, exact=False)
-        accurate = belief.error <= tolerance
+        belief, graded = run(summary, spec, settled, effort=Effort(False, restarts))
+        error, graded = (
+            (belief.error, graded) if is_traced(graded) else jax.device_get((belief.error, graded))
+        )
+        accurate = error <= tolerance
         if summary.root is None and regather is None:
             diagnose.require_digits(accurate)
-            return belief._replace(converged=belief.converged & accurate)
-        belief = unless(accurate, belief, exactly)
+            return belief._replace(converged=belief.converged & accurate, summary=summary)
+        belief = unless(accurate & ~graded if size <= _SMALL_QR else accurate, belief, exactly)
     diagnose.check_determined(belief, spec, columns, with_root)
-    return belief
+    return belief._replace(summary=kept[0])
 
 
-def from_rows(rows: Rows, spec: Model, columns: Columns, **accuracy: float) -> Belief:
-    """The posterior of one output."""
-    origin, offset = middle(rows, spec.basis)
-    basis = allowed_centring(spec._replace(basis=centre(spec.basis, origin)))
-    spec = spec._replace(basis=basis)
-    summary = gather(rows, basis, offset, root=root_is_cheap(len(rows.y), basis.size))
-    diagnose.check_features(summary, rows)
-    return estimate(
-        summary, spec, columns, lambda: gather(rows, basis, offset, root=True), **accuracy
+def _in_one_pass(data: Data, spec: Model, columns: Columns, **options: Any) -> Belief:
+    """The posterior when the statistics depend on no unknown."""
+    spec, length = revisit.shaped(spec), len(data.rows.y)
+    read = functools.partial(revisit.summarise, data, spec)
+    if data.std_error is not None:
+        read = functools.partial(revisit.summarise, data, _with_known_noise(spec))
+    # A search tries the Gram matrix first, unless there are fewer rows than features.
+    root = (
+        2 * length <= spec.basis.size if unknowns(spec) else root_is_cheap(length, spec.basis.size)
     )
+    summary = read(root=root)
+    diagnose.check_features(summary, data.rows)
+    return estimate(summary, spec, columns, lambda: read(root=True), **options)
+
+
+def _with_known_noise(spec: Model) -> Model:
+    """`spec` without the unknowns that a pass has no use for."""
+    return spec._replace(
+        priors=tuple(
+            jax.tree.map(
+                lambda a: np.ones(()) if is_learned(a) else a, spec.priors, is_leaf=is_learned
+            )
+        )
+    )
+
+
+def _pilot(data: Data, spec: Model, columns: Columns) -> Belief:
+    """A rough fit, with the basis at its start and the errors as mere weights."""
+    box = gather(data.rows, Constant(), data.offset, root=False)
+    diagnose.check_data(box, spec, columns)
+    held, rows = revisit.pilot_model(spec, box.high - box.low), data.rows
+    if data.std_error is not None:
+        xp, squares = namespace(data.std_error), data.std_error.astype(float) ** 2
+        typical = xp.maximum(squares.mean(), 1e-100)
+        held = revisit.shaped(held._replace(noise=Learn()))
+        read = functools.partial(
+            gather, rows, held.basis, data.offset, errors=Errors(data.std_error, typical)
+        )
+        return estimate(
+            read(root=False), held, columns, lambda: read(root=True), settled=1e-2, tolerance=1e-2
+        )
+    return _in_one_pass(data, held, columns, settled=1e-2, tolerance=1e-2)
+
+
+def _in_many_passes(
+    data: Data,
+    spec: Model,
+    columns: Columns,
+    *,
+    settled: float = 1e-10,
+    restarts: int | None = None,
+    **options: Any,
+) -> Belief:
+    pilot, size = _pilot(data, spec, columns), spec.basis.size
+
+    def attempt(exact: bool) -> Belief:
+        model, converged = revisit.climb(data, spec, pilot, settled, Effort(exact, restarts))
+        belief = _in_one_pass(data, pruning.reopened(spec, model), columns, **options)
+        return belief._replace(converged=belief.converged & converged)
+
+    if size <= _SMALL_QR and root_is_cheap(len(data.rows.y), size):
+        return attempt(exact=True)
+    belief = attempt(exact=False)
+    lost = not is_traced(belief.error) and not belief.converged and belief.error > TOLERANCE
+    return attempt(exact=True) if lost else belief
+
+
+def from_rows(
+    rows: Rows, spec: Model, columns: Columns, std_error: Array | None = None, **options: Any
+) -> Belief:
+    """The posterior of one output. The options are those of `estimate`."""
+    diagnose.check_noise(spec, std_error)
+    origin, offset = middle(rows, spec.basis)
+    spec = spec._replace(basis=allowed_centring(spec._replace(basis=centre(spec.basis, origin))))
+    passes = _in_many_passes if revisit.needs_rows(spec, std_error is not None) else _in_one_pass
+    return passes(Data(rows, std_error, offset), spec, columns, **options)

@@ -2,32 +2,60 @@
 
 from typing import Any
 
+import numpy as np
+
+from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
-from jbayes._gaussian.gather import Rows
+from jbayes._foundation.trees import Array, is_traced
+from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.rows import Rows
 from jbayes._interchange.observations import Observations, read_observations
 from jbayes._models import diagnose
 from jbayes._models.auto import fit_auto
 from jbayes._models.estimate import from_rows
-from jbayes._models.posterior import Posterior
-from jbayes._models.specify import bind, specify
+from jbayes._models.outputs import output_errors, outputs, over_batch
+from jbayes._models.posterior import Posterior, starts_of
+from jbayes._models.specify import as_basis, specify
+from jbayes._models.statistics import fit_stream, is_stream
+from jbayes._models.warm import warm
 from jbayes.basis import Auto, Basis, Constant
 
+# From this many outputs of a basis up to this size, one batch beats a loop.
+_MANY_OUTPUTS, _SMALL_BASIS = 16, 128
 
-def outputs(data: Observations) -> list[Rows]:
-    """The rows of each output."""
-    responses = [data.y] if data.y.ndim == 1 else data.y.T
-    return [Rows(data.weight, data.X, y) for y in responses]
+
+def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
+    def one(rows: Rows, std_error: Array | None) -> Belief:
+        return from_rows(rows, spec, data.columns, std_error, restarts=restarts)
+
+    diagnose.check_noise(spec, data.std_error)
+    batch = over_batch(one, data)
+    if not is_traced(batch.determined):
+        # Alone, an output raises the error that names the cause. Some errors hold for them all.
+        for k in np.flatnonzero(~np.asarray(batch.determined))[:1]:
+            try:
+                one(outputs(data)[k], output_errors(data)[k])
+            except ValueError as error:
+                raise type(error)(f"In output {k}: {error}") from None
+        diagnose.check_boxes(
+            spec, np.min(batch.low, axis=0), np.max(batch.high, axis=0), data.columns
+        )
+    return batch
 
 
 @in_float64
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     basis: Basis | None = None,
     *,
     prior: Any = None,
     noise_variance: Any = None,
+    std_error: Any = None,
     sample_weight: Any = None,
+    start: Posterior | None = None,
+    restarts: int | None = None,
 ) -> Posterior:
     """Fit y = w · φ(x) + noise, with the weights w integrated out exactly.
 
@@ -36,15 +64,21 @@ def fit(
     every weight is flat and the noise is left out, results are Student-t.
 
     With an explicit basis this works under `jit`, `vmap` and `grad`. It costs one pass over the
-    rows, and M³ for each step of the search, where M is the number of features.
+    rows, and M³ for each step of the search, where M is the number of features. Each step rereads
+    the rows if it changes the basis, or a noise that `std_error` adds to.
 
     Args:
-        X: The inputs: (n,), (n, d) or a frame.
-        y: The responses: (n,), or (n, k) for k independent outputs. NaN is a missing value.
+        X: The inputs: (n,), (n, d), a frame or a `jb.Grid`. Or, with no y, an iterable of
+            `(X, y)` or `(X, y, sample_weight)` chunks.
+        y: The responses: (n,) or a grid's shape, with a last axis for independent outputs. NaN is
+            a missing value.
         basis: The features φ. Left out, `Constant() + Auto()`.
         prior: A prior from `jb.prior`, or a list with one (or None) for each `+` term.
         noise_variance: The variance of the noise.
-        sample_weight: (n,): how many times each row counts.
+        std_error: Each row's known measurement error, whose square adds to the noise variance.
+        sample_weight: How many times each row counts.
+        start: An earlier fit of the same model, whose values start the search.
+        restarts: How many searches to run side by side from scattered starts, keeping the best.
 
     Example:
         >>> x = np.linspace(0, 1, 50)
@@ -53,17 +87,39 @@ def fit(
         >>> post.weights.mean.round(6).tolist()
         [1.0, 2.0]
     """
-    data = read_observations(X, y, sample_weight)
-    basis = bind(Constant() + Auto() if basis is None else basis, data.columns)
-    if any(isinstance(term, Auto) for term in basis.terms):
-        beliefs = [
-            fit_auto(rows, basis, prior, noise_variance, data.columns) for rows in outputs(data)
-        ]
+    basis, listed = (
+        as_basis(Constant() + Auto() if basis is None else basis),
+        isinstance(prior, list | tuple),
+    )
+    restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
+    if is_stream(X, y, std_error, sample_weight):
+        return fit_stream(
+            X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
+        )
+    data = read_observations(
+        X, y, sample_weight, std_error=std_error, categories=basis.categories(), grids=True
+    )
+    basis, columns, several = basis.bind(data.columns), data.columns, data.y.ndim == 2
+    sized, count = any(isinstance(term, Auto) for term in basis.terms), data.y.size // len(data.y)
+    spec = (
+        None if sized else specify(basis, prior, noise_variance, has_errors=std_error is not None)
+    )
+    batched = bool(spec and start is None and count >= _MANY_OUTPUTS and basis.size <= _SMALL_BASIS)
+    if spec and batched:
+        beliefs = [_as_batch(data, spec, restarts)]
     else:
-        spec = specify(basis, prior, noise_variance)
-        beliefs = [from_rows(rows, spec, data.columns) for rows in outputs(data)]
+        beliefs = [
+            from_rows(
+                rows, warm(spec, first) if first else spec, columns, errors, restarts=restarts
+            )
+            if spec
+            else fit_auto(
+                rows, basis, prior, noise_variance, columns, errors, start=first, restarts=restarts
+            )
+            for rows, errors, first in zip(
+                outputs(data), output_errors(data), starts_of(start, count), strict=True
+            )
+        ]
     for belief in beliefs:
         diagnose.check_converged(belief)
-    return Posterior(
-        tuple(beliefs), data.columns, data.y.ndim == 2, isinstance(prior, list | tuple)
-    )
+    return Posterior(tuple(beliefs), columns, several, listed, batched, sized)

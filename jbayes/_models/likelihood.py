@@ -6,13 +6,15 @@ import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.distributions import Normal
-from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, namespace
+from jbayes._inference.parameters import unknowns
 from jbayes._interchange.observations import read_observations
 from jbayes._models.estimate import from_rows
-from jbayes._models.fit import outputs
+from jbayes._models.outputs import outputs
 from jbayes._models.posterior import Posterior
-from jbayes._models.specify import bind, specify
+from jbayes._models.specify import as_basis, specify
 from jbayes.basis import Basis
 from jbayes.prior import Flat
 
@@ -30,7 +32,7 @@ class MaximumLikelihood(eqx.Module):
     @property
     def noise_variance(self) -> Array:
         """The residual sum of squares divided by n."""
-        return for_caller(self._posterior._each(lambda belief: belief.mean_square))
+        return self._posterior._read(lambda belief: belief.mean_square)
 
     @property
     def converged(self) -> Array:
@@ -56,8 +58,12 @@ def maximum_likelihood(
         >>> jb.maximum_likelihood([0, 1, 2], [1, 3, 5], line).weights.round(6).tolist()
         [1.0, 2.0]
     """
-    data = read_observations(X, y, sample_weight)
+    data = read_observations(
+        X, y, sample_weight, categories=as_basis(basis).categories(), grids=True
+    )
     # Any noise gives these weights. The least one makes the accuracy guard protect the RSS.
-    spec = specify(bind(basis, data.columns), Flat(), np.float64(1e-100))
+    spec = specify(basis.bind(data.columns), Flat(), np.float64(1e-100))
+    if unknowns(spec):
+        raise InputError("maximum_likelihood learns nothing inside a basis; fix it, or use jb.fit.")
     beliefs = tuple(from_rows(rows, spec, data.columns) for rows in outputs(data))
     return MaximumLikelihood(Posterior(beliefs, data.columns, data.y.ndim == 2, False))

@@ -1,6 +1,6 @@
 """What `fit` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import equinox as eqx
@@ -10,65 +10,219 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.distributions import Distribution, Normal
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.student import StudentT
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._gaussian import functionals
 from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.predict import mean_at, moments_at
+from jbayes._gaussian.predict import Field, field_moments, mean_at, moments_at
+from jbayes._interchange import queries
 from jbayes._interchange.grid import read_where
-from jbayes._models.diagnose import require_finite_features
-from jbayes._models.estimate import centre
+from jbayes._interchange.observations import Observations, read_observations
+from jbayes._models import outputs, report, rework
+from jbayes._models.centring import centre
+from jbayes._models.functions import Functions
 from jbayes._models.specify import as_given
-from jbayes._models.weights import NormalWeights, StudentWeights, uncentred
+from jbayes._models.weights import NormalWeights, StudentWeights, one_term, uncentred
+
+_ZERO = np.zeros(())
+
+
+def _distribution(mean: Array, square: Array, df: Array | None) -> Distribution:
+    return Normal(mean, square) if df is None else StudentT(mean, square, df)
 
 
 class Posterior(eqx.Module):
     """A fitted model: an immutable pytree.
 
     `where` is an array or frame of points shaped like X, or a `jb.Grid`. If y was (n, k), every
-    array has a last axis of length k, and `basis` and `prior` are tuples with an entry for each.
+    array gains a last axis of length k.
     """
 
-    _beliefs: tuple[Belief, ...]
+    _beliefs: tuple[Belief, ...]  # one for each output, or one batch of them all
     _columns: Columns = eqx.field(static=True)
     _has_outputs: bool = eqx.field(static=True)
     _listed_priors: bool = eqx.field(static=True)
+    _batched: bool = eqx.field(static=True, default=False)
+    _sized: bool = eqx.field(static=True, default=False)  # whether Auto chose the basis
+
+    @property
+    def _count(self) -> int:
+        return len(self._beliefs[0].mean) if self._batched else len(self._beliefs)
+
+    def _members(self) -> tuple[Belief, ...]:
+        if not self._batched:
+            return self._beliefs
+        return tuple(outputs.member(self._beliefs[0], k) for k in range(self._count))
 
     def _each(self, function: Callable[[Belief], Any]) -> Any:
         """`function` of each output, stacked along a last axis if y had one."""
+        if self._batched:
+            return jax.vmap(function, out_axes=-1)(self._beliefs[0])
         results = [function(belief) for belief in self._beliefs]
-        if not self._has_outputs:
-            return results[0]
+        return outputs.stacked(results) if self._has_outputs else results[0]
+
+    def _read(self, field: Callable[[Belief], Any]) -> Any:
+        """A field of each output, with outputs on a last axis, and with nothing compiled."""
+        if not self._batched:
+            return for_caller(self._each(field))
         return jax.tree.map(
-            lambda *parts: namespace(*parts).stack(parts, axis=-1), *for_caller(results)
+            lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._beliefs[0]))
         )
 
-    def _distribution(self, where: Any, *, noisy: bool) -> Distribution:
-        sites = read_where(where, self._columns, 2 * len(self._beliefs))
-        mean, square = self._each(
-            lambda b: moments_at(b, sites, b.model.noise if noisy else np.zeros(()))
-        )
-        require_finite_features(mean, "where")
-        df = self._each(lambda belief: belief.df)
-        return Normal(mean, square) if df is None else StudentT(mean, square, df)
+    def _moments(self, function: Callable[[Belief], tuple[Array, ...]]) -> Distribution:
+        mean, square = self._each(function)
+        return _distribution(mean, square, self._read(lambda belief: belief.df))
 
     @in_float64
-    def predict(self, where: Any) -> Distribution:
-        """The distribution of a new observation at each place: the function plus noise."""
-        return self._distribution(where, noisy=True)
+    def predict(self, where: Any, *, std_error: Any = None) -> Distribution:
+        """The distribution of a new observation at each place: the function plus noise.
+
+        `std_error` is a known measurement error to add: one number, or one for each place.
+        """
+        sites = read_where(where, self._columns, 2 * self._count)
+        found = self._moments(lambda belief: moments_at(belief, sites, belief.model.noise))
+        if std_error is None:
+            return found
+        rework.require_known_noise(self._beliefs[0], std_error)
+        return Normal(found.mean, queries.with_errors(found._scale_squared, std_error, sites.shape))
 
     @in_float64
     def latent(self, where: Any) -> Distribution:
         """The distribution of the function at each place, without noise."""
-        return self._distribution(where, noisy=False)
+        sites = read_where(where, self._columns, 2 * self._count)
+        return self._moments(lambda belief: moments_at(belief, sites, _ZERO))
 
     @in_float64
     def predict_mean(self, where: Any) -> Array:
         """The mean at each place, with no work spent on variances."""
-        sites = read_where(where, self._columns, len(self._beliefs))
-        mean = self._each(lambda belief: mean_at(belief.model.basis, belief.mean, sites))
-        require_finite_features(mean, "where")
-        return mean
+        sites = read_where(where, self._columns, self._count)
+        return self._each(lambda belief: mean_at(belief.model.basis, belief.mean, sites))
+
+    @in_float64
+    def term(self, index: int, where: Any) -> Distribution:
+        """The distribution of one `+` term of `post.basis`. The terms add up to the function."""
+        count = len(self._beliefs[0].model.basis.terms)
+        if as_count(index, "index", least=-count) >= count:
+            raise InputError(f"index is {index}, but the basis has {count} terms, counted from 0.")
+        sites = read_where(where, self._columns, 2 * self._count)
+        return self._moments(lambda b: field_moments(one_term(b, index % count), sites, _ZERO))
+
+    @in_float64
+    def derivative(self, where: Any, column: Hashable = 0) -> Distribution:
+        """The distribution of the function's slope along a column, given by position or name."""
+        index = queries.slope_column(column, self._columns, self._beliefs[0].model)
+        sites = read_where(where, self._columns, 3 * self._count)
+        return self._moments(lambda b: functionals.slope_moments(Field.of(b), sites, index))
+
+    @in_float64
+    def average(self, where: Any, weights: Any = None) -> Distribution:
+        """The distribution of the function's mean over the places, correlations included.
+
+        `weights` has an entry for each place, such as its area. Masked cells are left out.
+        """
+        sites = read_where(where, self._columns, 4)
+        shares = queries.shares(weights, sites)
+        return self._moments(lambda b: functionals.weighted_sum(Field.of(b), sites, shares))
+
+    @in_float64
+    def covariance(self, points: Any) -> Array:
+        """The (n, n) joint covariance of the function at n points."""
+        X = queries.few_points(points, self._columns, self._count)
+        joint, df = (
+            self._each(lambda b: functionals.covariance(Field.of(b), X)),
+            self._read(lambda b: b.df),
+        )
+        return joint if df is None else StudentT(joint, joint, df).variance
+
+    @in_float64
+    def draw(self, key: Any, count: int = 1) -> Functions:
+        """`count` posterior functions, from a JAX key or a seed. Call the result on any `where`.
+
+        Example:
+            >>> x = np.linspace(0, 1, 30)
+            >>> post = jb.fit(x, x**2, jb.basis.BSpline(0, 1, 8), noise_variance=0.01)
+            >>> post.draw(0, 5)(x).shape
+            (5, 30)
+        """
+        count, beliefs = as_count(count, "count", least=1), self._members()
+        drawn = []
+        for belief, own in zip(
+            beliefs, jax.random.split(queries.as_key(key), len(beliefs)), strict=True
+        ):
+            field = Field.of(belief)
+            drawn.append(
+                (
+                    field.basis,
+                    field.unresolved,
+                    functionals.draw(field, belief.df, own, count=count),
+                )
+            )
+        return Functions(tuple(drawn), self._columns, self._has_outputs)
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, std_error: Any) -> Observations:
+        data = read_observations(
+            X, y, sample_weight, self._columns, std_error=std_error, grids=True
+        )
+        if data.y.shape[1:] != ((self._count,) if self._has_outputs else ()):
+            wanted = f"(n, {self._count})" if self._has_outputs else "(n,)"
+            raise InputError(f"y has shape {data.y.shape}, but the model was fitted to {wanted}.")
+        return data
+
+    @in_float64
+    def update(
+        self, X: Any, y: Any, *, std_error: Any = None, sample_weight: Any = None
+    ) -> "Posterior":
+        """The posterior after more rows, with the basis and the hyperparameters held."""
+        data = self._rows(X, y, sample_weight, std_error)
+        if self._batched:
+            batch = outputs.over_batch(
+                lambda r, e, b: rework.update(b, r, e, self._columns), data, *self._beliefs
+            )
+            return replace(self, _beliefs=(batch,))
+        each = zip(self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True)
+        beliefs = tuple(rework.update(*one, self._columns) for one in each)
+        for old, new in zip(self._beliefs, beliefs, strict=True) if self._sized else ():
+            rework.require_room(old, new, self._columns)
+        return replace(self, _beliefs=beliefs)
+
+    @in_float64
+    def loo(
+        self, X: Any, y: Any, *, std_error: Any = None, sample_weight: Any = None
+    ) -> Distribution:
+        """The exact prediction of each training row from all the others, hyperparameters held.
+
+        Pass the rows that were fitted. A row is left out with all of its weight.
+        """
+        data = self._rows(X, y, sample_weight, std_error)
+        if self._batched:
+            found = outputs.over_batch(
+                lambda r, e, b: rework.leave_one_out(b, r, e), data, *self._beliefs, out_axes=-1
+            )
+        else:
+            each = list(
+                map(
+                    rework.leave_one_out,
+                    self._beliefs,
+                    outputs.outputs(data),
+                    outputs.output_errors(data),
+                )
+            )
+            found = outputs.stacked(each) if self._has_outputs else each[0]
+        return _distribution(*jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found))
+
+    def summary(self) -> report.Report:
+        """The fit as text.
+
+        The result also has `.rows`, `.missing`, `.effective_degrees_of_freedom` and `.r_squared`.
+        """
+        with jax.enable_x64(True):
+            members = jax.device_get(self)._members()
+            reports = [
+                report.report(b, self._columns, *jax.device_get(uncentred(b)[:2])) for b in members
+            ]
+        return report.combine(reports) if self._has_outputs else reports[0]
 
     @property
     @in_float64
@@ -76,7 +230,7 @@ class Posterior(eqx.Module):
         """The distribution of the weights, with their joint `.covariance`."""
         if len({belief.mean.shape for belief in self._beliefs}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
-        (mean, square, joint), df = self._each(uncentred), self._each(lambda belief: belief.df)
+        (mean, square, joint), df = self._each(uncentred), self._read(lambda belief: belief.df)
         return (
             NormalWeights(mean, square, joint)
             if df is None
@@ -86,31 +240,43 @@ class Posterior(eqx.Module):
     @property
     def log_evidence(self) -> Array:
         """log p(y | hyperparameters), with flat weights integrated out and no hyperprior."""
-        return for_caller(self._each(lambda belief: belief.log_evidence))
+        return self._read(lambda belief: belief.log_evidence)
 
     @property
     def noise_variance(self) -> Array:
         """The variance of the noise. Where it was integrated out, this is RSS / (n - M)."""
-        return for_caller(self._each(lambda belief: belief.model.noise))
+        return self._read(lambda belief: belief.model.noise)
 
     @property
     def converged(self) -> Array:
         """Whether the fit is sound. Check it under `jit` and `vmap`, where nothing can raise."""
-        return for_caller(self._each(lambda belief: belief.converged))
+        return self._read(lambda belief: belief.converged)
 
     @property
     def basis(self) -> Any:
-        """The basis, with `Auto` replaced by what it chose."""
-        found = tuple(centre(belief.model.basis, None) for belief in self._beliefs)
-        return found if self._has_outputs else found[0]
+        """The basis, with what was learned or chosen filled in; a tuple if outputs differ in it."""
+        found = [centre(belief.model.basis, None) for belief in self._beliefs]
+        if self._batched:
+            found = [outputs.member(found[0], k) for k in range(self._count)]
+        return found[0] if outputs.alike(tuple(found)) else tuple(found)
 
     @property
     def prior(self) -> Any:
         """The prior with learned values filled in: a list by term, unless one prior says it all."""
-        found = tuple(as_given(belief.model, self._listed_priors) for belief in self._beliefs)
-        return found if self._has_outputs else found[0]
+        return self._read(lambda belief: as_given(belief.model, self._listed_priors))
 
     def __repr__(self) -> str:
         sizes = ", ".join(dict.fromkeys(f"{belief.mean.shape[-1]:,}" for belief in self._beliefs))
-        outputs = f", {len(self._beliefs)} outputs" if self._has_outputs else ""
-        return f"Posterior({self._columns.width} column(s), {sizes} weights{outputs})"
+        more = f", {self._count} outputs" if self._has_outputs else ""
+        return f"Posterior({self._columns.width} column(s), {sizes} weights{more})"
+
+
+def starts_of(start: Any, count: int) -> list[Belief | None]:
+    """The fit from which the search for each of `count` outputs starts, if any."""
+    if start is None:
+        return [None] * count
+    if not isinstance(start, Posterior) or start._count not in (1, count):
+        raise InputError(
+            "start must be an earlier result of jb.fit, with one output or as many as y."
+        )
+    return list(start._members() * (count // start._count))

@@ -1,6 +1,7 @@
 """Empirical Bayes: from statistics and a model with unknowns to a posterior."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,79 +15,164 @@ from jbayes._gaussian.evidence import Problem, Reduced
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
 from jbayes._inference.implicit import stationary
-from jbayes._inference.lbfgs import minimise
-from jbayes._inference.parameters import Shapes, Space, fill, log_hyperprior, unknowns
-from jbayes._models.start import starting_values
+from jbayes._inference.lbfgs import Minimum, best_of, minimise
+from jbayes._inference.parameters import Shapes, Space, fill, log_hyperprior, unknowns, values_of
+from jbayes._models import pruning, start
 
 # The least curvature assumed in any logarithm, which keeps first steps moderate.
-_LEAST_CURVATURE = 0.5
+LEAST_CURVATURE = 0.5
+# With more unknowns than this, only the diagonal of the curvature is worth its cost.
+_MANY = 32
+# Up to this size a search is so cheap that every start gets one.
+_CHEAP_SEARCH = 100
+# How often pruning may alternate with the gradient search, and the gain at which each rests.
+_PRUNING_ROUNDS, _PRUNING_GAIN = 20, 1e-7
+# A scan of the Gram matrix can miss an optimum if features differ this much in squared length.
+_GRADED = 1e9
+
+
+class Effort(NamedTuple):
+    """How a search is run. Each choice is compiled separately."""
+
+    exact: bool = False  # factor the root, and not the Gram matrix
+    restarts: int | None = None  # None leaves the number of starts to the size of the problem
 
 
 def _with_slope(
     problem: Problem, reduced: Reduced, space: Space, exact: bool, point: Array
 ) -> tuple[Array, Array, Array]:
     """The negative log posterior, its gradient, and a guess at its Hessian."""
-    spec = space.tree
 
     def pieces(point: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         values = space.unpack(point)
-        found = (*evidence.whitening(fill(spec, values)), log_hyperprior(spec, values))
+        found = (*evidence.whitening(fill(space.tree, values)), log_hyperprior(space.tree, values))
         return found, found
 
-    (d_scale, d_noise, d_prior), (log_scale, log_noise, log_prior) = jax.jacfwd(
-        pieces, has_aux=True
-    )(point)
-    slope = evidence.slope(problem, reduced, spec, log_scale, log_noise, exact=exact)
+    (d_scale, d_noise, d_prior), (*logs, log_prior) = jax.jacfwd(pieces, has_aux=True)(point)
+    slope = evidence.slope(problem, reduced, space.tree, *logs, exact=exact)
     gradient = slope.by_log_scale @ d_scale + slope.by_log_noise * d_noise + d_prior
     # The Fisher information, as it would be if the weights were independent a posteriori.
     weight = slope.leverage**2 / jnp.maximum(slope.leverage.max(), 0.1)
-    d_variance = 2 * d_scale + d_noise[None, :]
-    left_over = jnp.maximum(problem.freedom - slope.leverage.sum(), 1)
-    fisher = d_variance.T @ (weight[:, None] * d_variance) + left_over * jnp.outer(d_noise, d_noise)
-    return (
-        -(slope.value + log_prior),
-        -gradient,
-        0.5 * fisher + _LEAST_CURVATURE * jnp.eye(len(point)),
-    )
+    weight = 0.5 * jnp.append(weight, jnp.maximum(problem.freedom - slope.leverage.sum(), 1))
+    change = jnp.concatenate([2 * d_scale + d_noise[None, :], d_noise[None, :]])
+    if len(point) > _MANY:
+        curvature = weight @ change**2 + 0.01 * LEAST_CURVATURE
+    else:
+        curvature = change.T @ (weight[:, None] * change) + LEAST_CURVATURE * jnp.eye(len(point))
+    return -(slope.value + log_prior), -gradient, curvature
+
+
+def log_evidence(problem: Problem, model: Model, *, exact: bool) -> Array:
+    """The log evidence, in a form that JAX can differentiate to any order."""
+    log_scale, log_noise = evidence.whitening(model)
+    lower = evidence.cholesky(problem, model, log_scale, exact=exact)
+    return evidence.log_evidence(problem, model, lower, log_noise)
 
 
 def _log_posterior(
     shapes: Shapes, exact: bool, point: Array, fixed: tuple[Problem, Model]
 ) -> Array:
-    """What the search maximises, in a form that JAX can differentiate to any order."""
     problem, spec = fixed
     values = Space(spec, shapes).unpack(point)
-    log_scale, log_noise = evidence.whitening(fill(spec, values))
-    lower = evidence.cholesky(problem, spec, log_scale, exact=exact)
-    return evidence.log_evidence(problem, spec, lower, log_noise) + log_hyperprior(spec, values)
+    return log_evidence(problem, fill(spec, values), exact=exact) + log_hyperprior(spec, values)
+
+
+class _Climb(NamedTuple):
+    """A search over one problem. Nothing here is differentiated."""
+
+    problem: Problem
+    reduced: Reduced
+    settled: Array
+    exact: bool
+
+    def from_point(self, space: Space, point: Array) -> Minimum:
+        return minimise(
+            functools.partial(_with_slope, self.problem, self.reduced, space, self.exact),
+            point,
+            tolerance=self.settled,
+            rounding=0.1 * TOLERANCE * self.problem.freedom,
+            diagonal=len(point) > _MANY,
+        )
+
+    def with_pruning(self, space: Space, point: Array) -> tuple[Minimum, Model]:
+        """Alternate the coordinate search, which prunes, with the gradient search over the rest."""
+        spec, climb = (
+            space.tree,
+            self._replace(settled=jnp.maximum(self.settled, 100 * _PRUNING_GAIN)),
+        )
+
+        def once(state: tuple[Minimum, Model, Array]) -> tuple[Minimum, Model, Array]:
+            model, rested = pruning.reselect(self.problem, spec, state[1], jnp.array(_PRUNING_GAIN))
+            chosen = Space(pruning.with_selection(spec, model), space.shapes)
+            found = climb.from_point(chosen, space.pack(values_of(chosen.tree, model)))
+            # If the gradient search moved, another feature may now be worth a change.
+            done = (rested & (found.evaluations == 1)) | (
+                found.value > state[0].value - _PRUNING_GAIN
+            )
+            return (
+                found,
+                fill(chosen.tree, space.unpack(found.point)),
+                jnp.where(done, -1, state[2] - 1),
+            )
+
+        first = Minimum(point, jnp.array(jnp.inf), jnp.array(False), jnp.zeros((), jnp.int32))
+        model = pruning.first_selection(spec, fill(spec, space.unpack(point)))
+        found, model, left = jax.lax.while_loop(
+            lambda s: s[2] > 0, once, (first, model, jnp.array(_PRUNING_ROUNDS))
+        )
+        return found._replace(converged=found.converged & (left < 0)), model
 
 
 def _search(
-    problem: Problem, spec: Model, extent: Array, settled: Array, exact: bool
+    problem: Problem, spec: Model, extent: Array, settled: Array, effort: Effort
 ) -> tuple[Model, Array]:
-    frozen, frozen_spec, extent = jax.lax.stop_gradient((problem, spec, extent))
-    reduced = evidence.reduce(frozen, frozen_spec)
-    values = starting_values(frozen, reduced, frozen_spec, extent)
-    space = Space(frozen_spec, tuple(value.shape for value in values))
-    minimum = minimise(
-        functools.partial(_with_slope, frozen, reduced, space, exact),
-        space.pack(values),
-        tolerance=settled,
-        rounding=0.1 * TOLERANCE * frozen.freedom,
+    frozen, plain, extent = jax.lax.stop_gradient((problem, spec, extent))
+    is_wide = problem.root is not None and 1.5 * len(problem.root) < spec.basis.size
+    reduced = evidence.reduce(
+        frozen if effort.exact or is_wide else frozen._replace(root=None), plain
     )
+    size = len(reduced.gram if reduced.root is None else reduced.root)
+    trials = start.count_trials(plain, size)
+    values = start.starting_values(frozen, reduced, plain, extent, trials)
+    starts = effort.restarts or (len(values[0]) if size <= _CHEAP_SEARCH else 1)
+    space, climb = (
+        Space(plain, tuple(v.shape[1:] for v in values)),
+        _Climb(frozen, reduced, settled, effort.exact),
+    )
+    points = jax.vmap(space.pack)(start.restarted(plain, values, starts))
+    if any(map(pruning.prunes, spec.priors)):
+        found, models = jax.lax.map(
+            functools.partial(climb.with_pruning, space), points[: effort.restarts or 1]
+        )
+        minimum, model = jax.tree.map(lambda a: a[jnp.nanargmin(found.value)], (found, models))
+        spec = pruning.with_selection(spec, model)
+    else:
+        minimum = best_of(
+            functools.partial(climb.from_point, space), points, together=bool(effort.restarts)
+        )
     point = stationary(
-        functools.partial(_log_posterior, space.shapes, exact), minimum.point, (problem, spec)
+        functools.partial(_log_posterior, space.shapes, effort.exact),
+        minimum.point,
+        (problem, spec),
     )
-    return fill(spec, Space(spec, space.shapes).unpack(point)), minimum.converged
+    return pruning.without_selection(
+        fill(spec, Space(spec, space.shapes).unpack(point))
+    ), minimum.converged
 
 
-@kernel("exact")
-def solve(summary: Summary, spec: Model, settled: Array, *, exact: bool) -> Belief:
-    """Learn the unknowns of `spec`, whose basis is that of `summary`, and condition on the data."""
+@kernel("effort")
+def solve(summary: Summary, spec: Model, settled: Array, *, effort: Effort) -> tuple[Belief, Array]:
+    """Learn the unknowns of `spec`, whose basis is that of `summary`, and condition on the data.
+
+    Also says whether the features are so uneven in length that only the root is safe to scan.
+    """
+    spec = spec.observing(summary.gram, summary.totals.mass)
     problem = evidence.pose(summary, spec)
     if not unknowns(spec):
-        return condition(summary, problem, spec, exact=exact)
-    model, converged = _search(problem, spec, summary.high - summary.low, settled, exact)
-    belief = condition(summary, problem, model, exact=exact)
+        return condition(summary, problem, spec, exact=effort.exact), jnp.array(False)
+    model, converged = _search(problem, spec, summary.high - summary.low, settled, effort)
+    belief = condition(summary, problem, model, exact=effort.exact)
     determined = belief.determined & (problem.freedom > 0)
-    return belief._replace(determined=determined, converged=converged & determined)
+    lengths = problem.magnitude[:-1]
+    graded = lengths.max() > _GRADED * jnp.where(lengths > 0, lengths, jnp.inf).min()
+    return belief._replace(determined=determined, converged=converged & determined), graded

@@ -10,26 +10,35 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter, is_learned
 from jbayes._foundation.numbers import require
 from jbayes._gaussian.model import Model
-from jbayes.basis._base import Basis
+from jbayes.basis._base import Basis, side_by_side
+from jbayes.basis._kernel import Kernel
 from jbayes.prior import Flat, Isotropic, Prior, Smooth
 from jbayes.prior._spectral import Spectral
 
 # The most M × M arrays that a fit holds at once.
 _SQUARE_ARRAYS = 8
+_SURELY_FITS = 512
 
 
-def bind(basis: Any, columns: Columns) -> Basis:
-    """A user's basis, checked, with its columns looked up."""
+def as_basis(basis: Any) -> Basis:
+    """A user's basis, checked."""
     if not isinstance(basis, Basis):
         raise InputError(
             f"basis must come from jb.basis, such as jb.basis.Linear(), but it is {basis!r}. "
             "Wrap a function in jb.basis.Custom."
         )
-    return basis.bind(columns)
+    return basis
+
+
+def bind(basis: Any, columns: Columns) -> Basis:
+    """A user's basis, checked, with its columns looked up."""
+    return as_basis(basis).bind(columns)
 
 
 def require_room(basis: Basis) -> None:
     """Refuse a basis whose posterior cannot fit in memory."""
+    if basis.size <= _SURELY_FITS:
+        return
     subject = f"A basis of {basis.size:,} functions"
     require_memory(
         _SQUARE_ARRAYS * basis.size**2, subject, "use fewer: memory grows as their square"
@@ -74,15 +83,18 @@ def assign_priors(terms: Sequence[Basis], prior: Any) -> tuple[Prior, ...]:
     return tuple(default_prior(t) if p is None else p for t, p in zip(terms, prior, strict=True))
 
 
-def specify(basis: Basis, prior: Any, noise_variance: Any) -> Model:
+def specify(basis: Basis, prior: Any, noise_variance: Any, *, has_errors: bool = False) -> Model:
     """The model for a bound basis of known size."""
     require_room(basis)
     chosen = assign_priors(basis.terms, prior)
     noise = as_hyperparameter(noise_variance, "noise_variance", or_zero=True)
-    if not is_learned(noise) and not any(isinstance(p, Spectral) for p in chosen):
+    if not (is_learned(noise) or has_errors or any(isinstance(p, Spectral) for p in chosen)):
         require(noise > 0, "noise_variance must be positive; leave it out to have it learned.")
-    if noise_variance is None and all(isinstance(p, Flat) for p in chosen):
+    if noise_variance is None and not has_errors and all(isinstance(p, Flat) for p in chosen):
         noise = None
+    if any(isinstance(term, Kernel) for term in basis.terms):
+        pairs = zip(basis.terms, chosen * len(basis.terms), strict=False)
+        basis = side_by_side([p.lend_kernel(t) if isinstance(p, Spectral) else t for t, p in pairs])
     model = Model(basis, chosen, noise)
     for part in model.parts:
         part.prior.check(part.term)

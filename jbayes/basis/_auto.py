@@ -13,10 +13,11 @@ from jbayes.basis._base import Basis
 
 
 class Auto(Basis):
-    """A smooth surface over 1 to 3 columns that chooses its own box and size.
+    """A smooth surface over 1 to 50 columns that chooses its own size.
 
-    `fit` turns it into a product of `Sine` bases under a `Matern` prior, and enlarges that until
-    it matches the exact Gaussian process at the lengthscales learned. `post.basis` is the result.
+    `fit` turns it into a Gaussian process under a `Matern` prior: a product of `Sine` bases for up
+    to 3 columns, and a `Linear` trend plus a `Kernel` basis for more. It enlarges that until it
+    matches the exact process at the lengthscales learned. `post.basis` is the result.
 
     Args:
         columns: Positions or names. Left out, every column.

@@ -14,8 +14,9 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.learn import current
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.table import read_points
+from jbayes._foundation.table import Categories, read_points
 from jbayes._foundation.trees import Array, replace
 from jbayes.basis._bands import Band, Products, khatri_rao
 
@@ -53,6 +54,10 @@ class Basis(eqx.Module):
     def bind(self, columns: Columns, position: int = 0) -> "Basis":
         """This basis with its columns looked up. `position` is its place in a product."""
         return self
+
+    def categories(self, position: int = 0) -> Categories:
+        """The columns that hold labels, which must be known before X is read."""
+        return []
 
     @property
     def terms(self) -> tuple["Basis", ...]:
@@ -119,8 +124,8 @@ class Basis(eqx.Module):
     @in_float64
     def __call__(self, X: Any) -> Array:
         """The design matrix Φ, of shape (n, size). Fitting and prediction never form it."""
-        points, columns = read_points(X, "X")
-        basis = self.bind(columns)
+        points, columns = read_points(X, "X", categories=self.categories())
+        basis = current(self.bind(columns))
         require_memory(len(points) * basis.size, "The design matrix", "pass fewer rows at a time")
         return _design_matrix(basis, points)
 
@@ -197,6 +202,9 @@ class Sum(Basis):
     def bind(self, columns: Columns, position: int = 0) -> Basis:
         return replace(self, parts=tuple(part.bind(columns, position) for part in self.parts))
 
+    def categories(self, position: int = 0) -> Categories:
+        return [found for part in self.parts for found in part.categories(position)]
+
     def features(self, X: Array) -> Array:
         return jnp.concatenate([part.features(X) for part in self.parts])
 
@@ -233,6 +241,11 @@ class Product(Basis):
     def bind(self, columns: Columns, position: int = 0) -> Basis:
         parts = tuple(part.bind(columns, position + k) for k, part in enumerate(self.parts))
         return replace(self, parts=parts)
+
+    def categories(self, position: int = 0) -> Categories:
+        return [
+            found for k, part in enumerate(self.parts) for found in part.categories(position + k)
+        ]
 
     def features(self, X: Array) -> Array:
         return khatri_rao([part.features(X) for part in self.parts])

@@ -8,26 +8,26 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_finite, as_positive
+from jbayes._foundation.learn import current, is_learned
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, is_traced
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
-from jbayes.basis._base import OneColumn
+from jbayes.basis._placed import Placed
 
 # Centres count as evenly spaced within this share of a width: np.linspace rounds, too.
 _EVEN = 1e-11
 
 
-class Gaussian(OneColumn):
+class Gaussian(Placed):
     """Bumps exp(-(x - c)² / 2w²) over one column. Multiply them for more columns.
 
     Evenly spaced centres of one width take the fast routes, since the product of two such bumps
     is a bump at their midpoint.
 
     Args:
-        centres: The centre c of each bump.
-        width: The standard deviation w: one number, or one for each centre.
+        centres: The centre c of each bump, or `jb.Learn` of them.
+        width: The standard deviation w: one number or one for each centre, or `jb.Learn` of
+            either. Left out, it is learned.
         normalized: Whether each bump is a normal density, in place of having height 1.
         column: A position or name.
 
@@ -36,27 +36,26 @@ class Gaussian(OneColumn):
         [[1.0, 0.607]]
     """
 
-    centres: Array
-    width: Array
     normalized: bool = eqx.field(static=True)
     even: bool = eqx.field(static=True, repr=False)
 
     def __init__(
-        self, centres: Any, width: Any, normalized: bool = False, *, column: Hashable | None = None
+        self,
+        centres: Any,
+        width: Any = None,
+        normalized: bool = False,
+        *,
+        column: Hashable | None = None,
     ) -> None:
         self._choose(column)
-        self.centres = as_finite(centres, "centres", rank=1).reshape(-1)
-        self.width = as_positive(width, "width", rank=1)
-        self.normalized = bool(normalized)
-        if self.size == 0 or self.width.shape not in ((), (self.size,)):
-            raise InputError(
-                f"Gaussian has {self.size} centres and {self.width.size} widths; it needs at "
-                "least one centre, and one width for all or one for each."
-            )
-        self.even = self.width.ndim == 0 and not is_traced(self.centres) and self._is_even()
+        self._place(centres, width)
+        self.normalized, self.even = bool(normalized), self._is_even()
 
     def _is_even(self) -> bool:
-        scale = np.ptp(self.centres) / self.size if is_traced(self.width) else self.width
+        width = current(self.width)
+        if width.ndim or is_learned(self.centres) or is_traced(self.centres):
+            return False
+        scale = np.ptp(self.centres) / self.size if is_traced(width) else width
         return bool(np.abs(self._unevenness()).max() <= _EVEN * scale)
 
     def _unevenness(self) -> Array:
@@ -66,16 +65,8 @@ class Gaussian(OneColumn):
     def _height(self) -> Array:
         return 1 / (math.sqrt(2 * math.pi) * self.width) if self.normalized else jnp.ones(())
 
-    @property
-    def size(self) -> int:
-        return self.centres.shape[-1]
-
-    @property
-    def is_level(self) -> bool:
-        return True
-
     def features(self, X: Array) -> Array:
-        z = (X[None, :, self.index] - self.centres[:, None]) * (1 / self.width).reshape(-1, 1)
+        z = self._distance(X)
         return self._height().reshape(-1, 1) * jnp.exp(-0.5 * z * z)
 
     def highest_envelope(self, X: Array) -> Array:

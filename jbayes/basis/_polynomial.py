@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.numbers import as_count
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_count, as_positive
 from jbayes._foundation.trees import Array, replace
 from jbayes.basis._base import Basis, Monomial, OneColumn
 
@@ -43,15 +44,18 @@ class Linear(Basis):
 
     Args:
         columns: Positions or names. Left out, every column.
+        scale: What to divide each column by, so that one prior can suit columns in any units.
     """
 
     default_prior: ClassVar[str] = "Flat"
 
     columns: tuple[Hashable, ...] | None = eqx.field(static=True)
     indices: tuple[int, ...] = eqx.field(static=True, repr=False)
+    scale: Array | None
     origin: Array | None = eqx.field(repr=False)
 
-    def __init__(self, columns: Any = None) -> None:
+    def __init__(self, columns: Any = None, *, scale: Any = None) -> None:
+        self.scale = None if scale is None else as_positive(scale, "scale", rank=1)
         self.columns, self.indices, self.origin = as_selection(columns), (), None
 
     @property
@@ -63,14 +67,25 @@ class Linear(Basis):
         return self.indices
 
     def bind(self, columns: Columns, position: int = 0) -> Basis:
-        return replace(self, indices=columns.select(self.columns))
+        indices = columns.select(self.columns)
+        if self.scale is not None and self.scale.shape != (len(indices),):
+            raise InputError(f"scale must have one entry for each of the {len(indices)} columns.")
+        return replace(self, indices=indices)
 
     def by_column(self) -> tuple[Basis, ...]:
-        return tuple(replace(self, indices=(index,)) for index in self.indices)
+        return tuple(
+            replace(
+                self, indices=(index,), scale=None if self.scale is None else self.scale[k : k + 1]
+            )
+            for k, index in enumerate(self.indices)
+        )
+
+    def _chosen(self, rows: Array) -> Array:
+        chosen = rows.T[np.array(self.indices)]
+        return chosen if self.scale is None else chosen / self.scale[:, None]
 
     def features(self, X: Array) -> Array:
-        shifted = X if self.origin is None else X - self.origin[None, :]
-        return shifted.T[np.array(self.indices)]
+        return self._chosen(X if self.origin is None else X - self.origin[None, :])
 
     def monomials(self) -> Sequence[Monomial]:
         return [(index,) for index in self.indices]
@@ -80,7 +95,7 @@ class Linear(Basis):
 
     def recentring(self, other: Any) -> tuple[Array, Array] | None:
         shift = _shift(self.origin, other.origin)
-        return None if shift is None else (shift[np.array(self.indices)], jnp.eye(self.size))
+        return None if shift is None else (self._chosen(shift[None, :])[:, 0], jnp.eye(self.size))
 
 
 class Polynomial(OneColumn):

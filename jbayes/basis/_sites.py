@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes.basis._bands import Band, khatri_rao
 from jbayes.basis._base import Basis
 
@@ -25,7 +24,7 @@ _WORTH_STORING = 3
 
 
 class Factor(NamedTuple):
-    """Functions that vary along one axis of the sites."""
+    """Functions that vary along one axis of the sites, or past the last axis, with a raster."""
 
     axis: int
     band: Band
@@ -57,46 +56,52 @@ def _stored(compute: Callable[[Array], Band], X: Array) -> Band:
 class Sites:
     """Where functions are evaluated.
 
-    Scattered points are one (n, d) axis with no `layout`. A grid has a vector for each axis, and
-    `layout` gives the column that each supplies.
+    Scattered points are one (n, d) array with no `layout`. A grid has a vector for each of its two
+    or more axes, then any rasters of its own shape, and `layout` gives the column that each of
+    those supplies. Results are NaN where `mask` is false.
     """
 
-    def __init__(self, axes: tuple[Array, ...], layout: tuple[int, ...] | None = None) -> None:
-        self.axes, self.layout = axes, layout
+    def __init__(
+        self,
+        arrays: Sequence[Array],
+        layout: tuple[int, ...] | None = None,
+        mask: Array | None = None,
+    ) -> None:
+        self.arrays, self.layout, self.mask = tuple(arrays), layout, mask
+        self.axes = tuple(array for array in arrays if layout is None or array.ndim == 1)
+        self.shape = tuple(len(axis) for axis in self.axes)
         self._known: dict[int, tuple[Basis, Factor]] = {}
 
     def afresh(self) -> "Sites":
         """The same sites with nothing remembered, for use inside a branch."""
-        return Sites(self.axes, self.layout)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(axis) for axis in self.axes)
+        return Sites(self.arrays, self.layout)
 
     def points(self) -> Array:
         """Every site as a row, last axis fastest."""
         if self.layout is None:
-            return self.axes[0]
-        mesh = jnp.meshgrid(*self.axes, indexing="ij")
-        return jnp.stack([mesh[axis].ravel() for axis in np.argsort(self.layout)], axis=1)
+            return self.arrays[0]
+        xp = namespace(*self.arrays)
+        columns = [xp.broadcast_to(self.column(k), self.shape) for k in range(len(self.layout))]
+        return xp.stack(columns, axis=-1).reshape(-1, len(columns))
 
     def column(self, index: int) -> Array:
         """One coordinate of every site, in a shape that broadcasts to the sites'."""
         if self.layout is None:
-            return self.axes[0][:, index]
-        return self.axes[self.layout.index(index)].reshape(
-            [-1 if c == index else 1 for c in self.layout]
-        )
+            return self.arrays[0][:, index]
+        source = self.layout.index(index)
+        if source >= len(self.axes):
+            return self.arrays[source]
+        return self.axes[source].reshape([-1 if k == source else 1 for k in range(len(self.axes))])
 
     def _axis(self, basis: Basis) -> int:
         return self.layout.index(basis.reads[0]) if self.layout and basis.reads else 0
 
     def apply(self, basis: Basis, method: Callable[[Array], T]) -> T:
         """Call a method of a basis, which on a grid must read at most one column."""
-        values = self.axes[self._axis(basis)]
+        values = self.arrays[self._axis(basis)]
         if self.layout is None:
             return method(values)
-        return method(jnp.broadcast_to(values[:, None], (len(values), len(self.axes))))
+        return method(jnp.broadcast_to(values.reshape(-1, 1), (values.size, len(self.layout))))
 
     def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
         """The functions that a method of a basis gives, with the axis that they vary along."""
@@ -131,8 +136,20 @@ class Sites:
         """The sum of some forms at every site."""
         if self.layout is None:
             return sum(_at_points(tensor, [f.band for f in factors]) for tensor, factors in forms)
-        coefficients, functions = self.along_lines(forms)
-        return coefficients @ functions
+        plain = [form for form in forms if all(f.axis < len(self.axes) for f in form.factors)]
+        others = [self._with_rasters(*form) for form in forms if not any(form is p for p in plain)]
+        return sum([jnp.matmul(*self.along_lines(plain)), *others] if plain else others)
+
+    def _with_rasters(self, tensor: Array, factors: Sequence[Factor]) -> Array:
+        """A form whose few functions of rasters multiply, cell by cell, forms over the axes."""
+        loose = [k for k, factor in enumerate(factors) if factor.axis >= len(self.axes)]
+        rest = [factor for factor in factors if factor.axis < len(self.axes)]
+        cells = khatri_rao([factors[k].band.dense() for k in loose]).reshape(-1, *self.shape)
+        tensor = jnp.moveaxis(tensor, loose, range(len(loose)))
+        tensor = tensor.reshape(len(cells), *tensor.shape[len(loose) :])
+        return sum(
+            cell * self.total([Form(part, rest)]) for cell, part in zip(cells, tensor, strict=True)
+        )
 
     def along_lines(self, forms: Sequence[Form]) -> tuple[Array, Array]:
         """The sum of forms on each line of a grid, as a combination of k functions.
@@ -195,7 +212,7 @@ def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
         left, right = _halves(bands)
         return column_sums(left * (tensor.reshape(len(left), -1) @ right))
     widths = [len(band.values) for band in bands]
-    near = jax.vmap(
+    near: Array = jax.vmap(
         lambda *corner: jax.lax.dynamic_slice(tensor, corner, widths, allow_negative_indices=False)
     )(*_starts(bands))
     for band in bands[:-1]:

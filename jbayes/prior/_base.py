@@ -12,6 +12,7 @@ from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array
 from jbayes.basis._base import Basis, Monomial
 from jbayes.basis._sites import Sites
+from jbayes.prior._waves import Waves
 
 
 class Prior(eqx.Module):
@@ -55,6 +56,11 @@ class Prior(eqx.Module):
         """The leading monomial of each flat zⱼ that may give way if another term has it too."""
         return {}
 
+    @property
+    def rotates(self) -> bool:
+        """Whether U is anything but the identity."""
+        return False
+
     def rotation(self, term: Basis) -> Sequence[Array] | None:
         """The Kronecker factors of U, or None for the identity."""
         return None
@@ -63,6 +69,11 @@ class Prior(eqx.Module):
         """The mean of the weights, or None for zero."""
         return None
 
+    @property
+    def exceeds_basis(self) -> bool:
+        """Whether the prior is a process of which the basis holds only a part."""
+        return type(self).remainder is not Prior.remainder
+
     def remainder(self, term: Basis) -> Array | None:
         """The variance of detail too fine for the basis, which the fit counts as noise."""
         return None
@@ -70,6 +81,18 @@ class Prior(eqx.Module):
     def restore(self, variance: Array, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
         """`variance`, plus what the basis lacks beyond the data's box, from `low` to `high`."""
         return variance
+
+    def shape(self, term: Basis) -> Basis:
+        """The term, given the hyperparameters that its features depend on."""
+        return term
+
+    def shapes(self, term: Basis) -> Any:
+        """The hyperparameters that the term's features depend on."""
+        return None
+
+    def waves(self, term: Basis) -> tuple[Waves | None, Waves | None]:
+        """Unit processes for the remainder, and for what `restore` adds; either may be None."""
+        return None, None
 
 
 def require_one_per_axis(value: Any, name: str, axes: int) -> None:

@@ -83,8 +83,12 @@ class Normal(Prior):
             return jnp.zeros(term.size)
         return jnp.broadcast_to(jnp.log(self.covariance), (term.size,))
 
+    @property
+    def rotates(self) -> bool:
+        return self.covariance.ndim == 2
+
     def rotation(self, term: Basis) -> Sequence[Array] | None:
-        if self.covariance.ndim < 2:
+        if not self.rotates:
             return None
         return [jnp.linalg.cholesky(self.covariance) if self.root is None else self.root]
 

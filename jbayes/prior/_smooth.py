@@ -84,6 +84,10 @@ class Smooth(Prior):
             found[int(np.ravel_multi_index(place, shape_of(term)))] = multiply(monomials)
         return found
 
+    @property
+    def rotates(self) -> bool:
+        return True
+
     def rotation(self, term: Basis) -> Sequence[Array]:
         return [
             _modes(f.size, self.order)[1] if isinstance(f, BSpline) else np.eye(f.size)

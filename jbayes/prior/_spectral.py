@@ -1,28 +1,32 @@
-"""Stationary Gaussian processes, as priors over the weights of sines."""
+"""Stationary Gaussian processes, as priors over the weights of sines or of kernel functions."""
 
 import abc
 import functools
 import math
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
+from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
 from jbayes._foundation.numbers import as_positive
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis, shape_of
+from jbayes.basis._kernel import CLOSED_FORMS, Kernel
 from jbayes.basis._sine import Sine
-from jbayes.basis._sites import Form, Sites
+from jbayes.basis._sites import Form, Sites, column_sums
 from jbayes.prior._base import Prior, along, per_axis, require_one_per_axis
+from jbayes.prior._waves import Waves, quadrature
 
 
 def sines(term: Basis) -> tuple[Sine, ...]:
-    """The factors of a term that a spectral prior has accepted."""
-    return cast(tuple[Sine, ...], term.factors)
+    """The sine factors of a term."""
+    return tuple(factor for factor in term.factors if isinstance(factor, Sine))
 
 
 class Spectral(Prior):
@@ -30,7 +34,8 @@ class Spectral(Prior):
 
     Two corrections keep the uncertainty honest. The kernel's variance above the top frequency is
     counted as noise in the fit and added to the latent variance. Beyond the data, the variance
-    that the box's edge suppresses is restored, so that far away it is the prior's.
+    that the box's edge suppresses is restored, so that far away it is the prior's. A `Kernel`
+    basis gets the same two, from what its points fail to explain.
     """
 
     spans_terms: ClassVar[bool] = False
@@ -48,20 +53,45 @@ class Spectral(Prior):
     def mixture(self) -> tuple[Array, Array]:
         """Nodes g and weights that write the spectrum as a mixture of normals of precision g."""
 
+    @property
+    def smoothness(self) -> float:
+        """ν, which is infinite unless the kernel is Matérn's."""
+        return math.inf
+
     def objection(self, term: Basis) -> str | None:
-        if isinstance(term, Auto):
+        if isinstance(term, Auto | Kernel):
             return None
         if all(isinstance(f, Sine) for f in term.factors) and len(term.reads) == len(term.factors):
             return None
-        return f"{type(self).__name__} needs Auto, or Sine factors over different columns"
+        return f"{type(self).__name__} needs Auto, Kernel, or Sine factors over different columns"
 
     def check(self, term: Basis) -> None:
         require_one_per_axis(self.lengthscale, "lengthscale", len(term.reads))
 
+    def lend_kernel(self, term: Basis) -> Basis:
+        """The term, told which correlation function to use if it is a `Kernel`."""
+        if not isinstance(term, Kernel):
+            return term
+        if self.smoothness not in (*CLOSED_FORMS, math.inf):
+            raise InputError(
+                f"A Kernel basis needs nu in {list(CLOSED_FORMS)}, not {self.smoothness:g}."
+            )
+        return replace(
+            term, nu=self.smoothness, lengthscale=None, whitener=None, missed=np.zeros(())
+        )
+
     def _lengthscales(self, term: Basis) -> Array:
-        return jnp.broadcast_to(self.lengthscale, (len(term.factors),))
+        return jnp.broadcast_to(self.lengthscale, (len(term.reads),))
+
+    def shapes(self, term: Basis) -> Any:
+        return self.lengthscale if isinstance(term, Kernel) else None
+
+    def shape(self, term: Basis) -> Basis:
+        return term.at(self.lengthscale) if isinstance(term, Kernel) else term
 
     def log_variance(self, term: Basis) -> Array:
+        if isinstance(term, Kernel):
+            return jnp.full(term.size, jnp.log(self.variance))
         lengths, rank = self._lengthscales(term), len(term.factors)
         square = sum(
             along(np.arange(1.0, sine.size + 1) * (sine.spacing * lengths[k]), k, rank) ** 2
@@ -71,6 +101,9 @@ class Spectral(Prior):
         return scale + self.log_density(square, rank).ravel()
 
     def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
+        if isinstance(term, Kernel):
+            spread = jnp.stack([extent[index] for index in term.reads]) * math.sqrt(len(term.reads))
+            return {"lengthscale": per_axis(spread * 0.1**roughness), "variance": jnp.ones(())}
         shortest = jnp.stack([3 / (sine.size * sine.spacing) for sine in sines(term)])
         longest = jnp.maximum(jnp.stack([extent[sine.index] for sine in sines(term)]), shortest)
         lengths = longest * (shortest / longest) ** roughness
@@ -79,14 +112,39 @@ class Spectral(Prior):
     def mass_above(self, cutoffs: Array) -> Array:
         """The share of the variance outside the box |ωₐℓₐ| < cutoffs[a]."""
         nodes, weights = self.mixture()
-        beyond = special.erfc(cutoffs[:, None] * jnp.sqrt(nodes / 2)[None, :])
+        beyond = special.erfc(cutoffs[:, None] * np.sqrt(nodes / 2)[None, :])
         return weights @ functools.reduce(lambda a, b: a + b - a * b, beyond)
 
-    def remainder(self, term: Basis) -> Array:
+    def _cutoffs(self, term: Basis) -> Array:
         top = jnp.stack([(sine.size + 0.5) * sine.spacing for sine in sines(term)])
-        return self.variance * self.mass_above(top * self._lengthscales(term))
+        return top * self._lengthscales(term)
+
+    def remainder(self, term: Basis) -> Array:
+        share = term.missed if isinstance(term, Kernel) else self.mass_above(self._cutoffs(term))
+        return self.variance * share
+
+    def waves(self, term: Basis) -> tuple[Waves | None, Waves | None]:
+        if isinstance(term, Kernel):
+            indices, origin = term.reads, term.points[0]
+        else:
+            indices = tuple(sine.index for sine in sines(term))
+            origin = jnp.stack([sine.low for sine in sines(term)])
+
+        cutoffs = None if isinstance(term, Kernel) else self._cutoffs(term)
+
+        def part(beyond: bool) -> Waves:
+            scaled, weights = quadrature(self.log_density, len(indices), cutoffs, beyond=beyond)
+            return Waves(
+                indices, origin, scaled / (np.pi * self._lengthscales(term))[None, :], weights
+            )
+
+        return None if cutoffs is None else part(beyond=True), part(beyond=False)
 
     def restore(self, variance: Array, term: Basis, sites: Sites, low: Array, high: Array) -> Array:
+        if isinstance(term, Kernel):
+            explained = column_sums(sites.factor(term).band.values ** 2)
+            explained = explained.reshape(sites.column(term.reads[0]).shape)
+            return variance - self.remainder(term) + self.variance * jnp.maximum(1 - explained, 0)
         depths = [_depth(sine, sites.column(sine.index), low, high) for sine in sines(term)]
 
         def restored() -> Array:
@@ -119,24 +177,29 @@ class Matern(Spectral):
         variance: The variance of the function at a point. Left out, it is learned.
     """
 
-    nu: Array
+    nu: float = eqx.field(static=True)
 
     def __init__(self, nu: Any = 2.5, lengthscale: Any = None, variance: Any = None) -> None:
-        self.nu = as_positive(nu, "nu", rank=0)
+        self.nu = float(as_positive(nu, "nu", rank=0))
         self.lengthscale = as_hyperparameter(lengthscale, "lengthscale", rank=1)
         self.variance = as_hyperparameter(variance, "variance")
+
+    @property
+    def smoothness(self) -> float:
+        return self.nu
 
     def log_density(self, square: Array, dimensions: int) -> Array:
         # Rasmussen and Williams (2006), equation 4.15, in angular frequency.
         half = dimensions / 2
-        gammas = special.gammaln(self.nu + half) - special.gammaln(self.nu)
-        constant = gammas + half * jnp.log(2 * math.pi / self.nu)
+        gammas = math.lgamma(self.nu + half) - math.lgamma(self.nu)
+        constant = gammas + half * math.log(2 * math.pi / self.nu)
         return constant - (self.nu + half) * jnp.log1p(square / (2 * self.nu))
 
     def mixture(self) -> tuple[Array, Array]:
         # The spectrum is Student-t, so g is Gamma(ν, ν): the trapezoid rule in log g.
-        log_nodes = np.linspace(-50, 6, 128) / jnp.sqrt(jnp.maximum(self.nu, 1))
-        return jnp.exp(log_nodes), jax.nn.softmax(self.nu * (log_nodes - jnp.exp(log_nodes)))
+        log_nodes = np.linspace(-50, 6, 128) / math.sqrt(max(self.nu, 1))
+        weights = np.exp(self.nu * (1 + log_nodes - np.exp(log_nodes)))
+        return np.exp(log_nodes), weights / weights.sum()
 
 
 class SquaredExponential(Spectral):
@@ -155,4 +218,4 @@ class SquaredExponential(Spectral):
         return 0.5 * (dimensions * math.log(2 * math.pi) - square)
 
     def mixture(self) -> tuple[Array, Array]:
-        return jnp.ones(1), jnp.ones(1)
+        return np.ones(1), np.ones(1)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracles import exact_process, matern, mesh
 
 import jbayes as jb
-from jbayes._models import sizing
+from jbayes._models.auto import sines
 from jbayes.basis import Auto, Constant, Linear
 
 
@@ -115,7 +115,7 @@ def test_auto_takes_chosen_columns_and_bounds_beside_other_terms(rng):
 
 
 def test_detail_beyond_the_largest_basis_is_reported(rng, monkeypatch):
-    monkeypatch.setattr(sizing, "MOST_FUNCTIONS", 64)
+    monkeypatch.setattr(sines, "MOST_FUNCTIONS", 64)
     x = rng.uniform(size=5000)
     y = np.sin(400 * x) + 0.1 * rng.normal(size=5000)
     with pytest.warns(jb.ResolutionWarning, match="finer detail than 64 basis functions") as caught:

@@ -129,7 +129,7 @@ MISTAKES = {
     "NaN or overflows at row 15 of X": lambda: jb.fit(1.5 - x, Y, Custom(jnp.log)),
     "NaN or overflows at row 1 of where": lambda: jb.fit(x, Y, Custom(jnp.log)).predict([1, -1]),
     "reads column 2, but X has only 2": lambda: jb.fit(X, Y, Polynomial(2, column=2)),
-    "Matern needs Auto, or Sine": lambda: jb.fit(x, Y, LINE, prior=Matern()),
+    "Matern needs Auto, Kernel, or Sine": lambda: jb.fit(x, Y, LINE, prior=Matern()),
     "Smooth needs a BSpline factor, but term 0": lambda: jb.fit(x, Y, LINE, prior=[Smooth(), None]),
     "Auto takes a Matern": lambda: jb.fit(x, Y, prior=Isotropic()),
     "prior has 1 entries but the basis has 2": lambda: jb.fit(x, Y, LINE, prior=[Flat()]),

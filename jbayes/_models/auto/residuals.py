@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._gaussian.gather import Rows
+from jbayes._foundation.trees import Array
+from jbayes._gaussian.rows import Rows
+from jbayes._models.diagnose import require_observations
 
+_BLOCK = 1 << 20
 # Larger data is thinned to about this many rows.
 _MOST_ROWS = 1 << 17
 # The z-score at which residuals count as having a pattern.
@@ -13,24 +16,45 @@ _SIGNIFICANT = 5.0
 
 
 class Sample(NamedTuple):
-    """Observed rows on the host, in float64."""
+    """Observed rows on the host, in float64, and some facts about all the rows."""
 
     weight: np.ndarray
     X: np.ndarray
     y: np.ndarray
-    total: float  # the total weight of all the rows that these stand for
+    places: np.ndarray  # where these rows are among all of them
+    total: float  # the weight of all the observed rows
+    low: np.ndarray
+    high: np.ndarray
+    error_variance: float  # that of the more precise rows
 
     @classmethod
-    def of(cls, rows: Rows, observed: np.ndarray) -> "Sample":
-        chosen = np.flatnonzero(observed)
-        count = float(np.sum(rows.weight, where=observed, dtype=float))
-        if len(chosen) > _MOST_ROWS:
-            # A fixed stride could fall in step with gridded data.
-            chosen = chosen[
-                np.sort(np.random.default_rng(0).choice(len(chosen), _MOST_ROWS, replace=False))
-            ]
-        weight, X, y = (array[chosen].astype(float) for array in rows)
-        return cls(weight, X, y, count)
+    def of(cls, rows: Rows, std_error: Array | None) -> "Sample":
+        rng, length = np.random.default_rng(0), len(rows.y)
+        total, corners, places, draws = 0.0, [], np.zeros(0, int), np.zeros(0)
+        for start in range(0, length, _BLOCK):
+            weight, y = (np.asarray(a[start : start + _BLOCK]) for a in (rows.weight, rows.y))
+            observed = start + np.flatnonzero(~np.isnan(y) & (weight > 0))
+            if len(observed):
+                block = Rows(*map(np.asarray, rows.take(observed)))
+                total += block.weight.sum()
+                corners += [[end(column) for column in block.X.T] for end in (np.min, np.max)]
+                # The rows with the least random numbers so far are a uniform sample.
+                places, draws = (
+                    np.r_[places, observed],
+                    np.r_[draws, rng.uniform(size=len(observed))],
+                )
+                kept = np.sort(np.argpartition(draws, min(_MOST_ROWS, len(draws)) - 1)[:_MOST_ROWS])
+                places, draws = places[kept], draws[kept]
+        require_observations(total)
+        weight, X, y = map(np.asarray, rows.take(places))
+        error = (
+            0.0
+            if std_error is None
+            else float(np.quantile(np.asarray(std_error)[places], 0.25)) ** 2
+        )
+        return cls(
+            weight, X, y, places, total, np.min(corners, axis=0), np.max(corners, axis=0), error
+        )
 
 
 def _cells(points: np.ndarray) -> np.ndarray:

@@ -1,0 +1,117 @@
+"""How a basis meets a set of sites: on a grid's axes or point by point, and in what tiles."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._foundation.blocks import map_blocks
+from jbayes._foundation.chunks import map_chunks
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.trees import Array, is_traced, namespace
+from jbayes._gaussian import tiling
+from jbayes._gaussian.pairs import grid_blocks, is_structured, point_blocks
+from jbayes.basis._base import Basis, shape_of, spans
+from jbayes.basis._sites import Form, Sites
+
+# A term may multiply this many functions of rasters before each cell is better taken as a point.
+_MOST_CELLWISE = 4
+
+
+class Route(NamedTuple):
+    """The static facts that a kernel needs about its sites."""
+
+    layout: tuple[int, ...] | None
+    separable: bool
+    chunk: tuple[int, ...]
+    block: tuple[int, ...]
+    small: bool
+
+    def blocks(self, basis: Basis) -> list[Basis]:
+        """The terms in the form that suits the sites."""
+        return (grid_blocks(basis) if self.separable else None) or point_blocks(basis)
+
+    def assemble(
+        self,
+        function: Callable[[Sites], tuple[Array, ...]],
+        arrays: Sequence[Array],
+        outputs: int,
+        lead: tuple[int, ...] = (),
+    ) -> tuple[Array, ...]:
+        """Inside a kernel: `function` over all the sites, a chunk at a time."""
+
+        def tile(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+            given = Sites([array.astype(float) for array in arrays], self.layout)
+            results = function(given if self.separable else Sites((given.points(),)))
+            return tuple(result.reshape(lead + given.shape) for result in results)
+
+        return map_chunks(tile, arrays, chunk=self.chunk, outputs=outputs, lead=lead)
+
+    def run(
+        self,
+        kernel: Callable[..., tuple[Array, ...]],
+        sites: Sites,
+        outputs: int,
+        lead: tuple[int, ...] = (),
+    ) -> tuple[Array, ...]:
+        """Outside: `kernel(arrays, route=self)` over all the sites, a block at a time."""
+        bound = functools.partial(kernel, route=self)
+        return map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
+
+
+def _separates(basis: Basis, sites: Sites, most_cellwise: int) -> bool:
+    if sites.layout is None or (blocks := grid_blocks(basis)) is None:
+        return False
+    rasters = set(sites.layout[len(sites.axes) :])
+    cellwise = ([f.size for f in block.factors if rasters & set(f.reads)] for block in blocks)
+    return all(not sizes or math.prod(sizes) <= most_cellwise for sizes in cellwise)
+
+
+def choose(
+    basis: Basis, sites: Sites, *, squares: bool = False, copies: int = 1, width: int = 0
+) -> Route:
+    """The route for sums of forms, or for a sum of `squares`.
+
+    `copies` functions are evaluated at once, with `width` more dense features than the basis has.
+    """
+    small = tiling.is_small(copies * math.prod(sites.shape), basis.size + width)
+    if _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
+        chunk, block = tiling.for_grid(sites.shape, copies, width)
+        if squares:
+            chunk = (*tiling.spread(16, sites.shape[:-1], 1), block[-1])
+        return Route(sites.layout, True, chunk, block, small)
+    dense = sum(term.size for term in basis.terms if squares or not is_structured(term))
+    lengths = tiling.for_rows(dense + width + copies - 1, basis.size)
+    chunk, block = (tiling.spread(n, sites.shape, 1) if sites.layout else (n,) for (n,) in lengths)
+    return Route(sites.layout, False, chunk, block, small)
+
+
+def linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[Form]:
+    """weights · φ. Leading axes of `weights` are kept."""
+    lead = weights.shape[:-1]
+    return [
+        Form(weights[..., place].reshape(*lead, *shape_of(term)), sites.features(term))
+        for term, place in spans(blocks)
+    ]
+
+
+def require_finite_features(values: Array, name: str) -> None:
+    """Refuse results that the basis has made NaN or infinite, naming the first place."""
+    if is_traced(values) or -np.inf < values.min(initial=0) <= values.max(initial=0) < np.inf:
+        return
+    bad = np.argwhere(~np.isfinite(values))[0].tolist()
+    place = f"cell {tuple(bad)}" if bad[1:] else f"row {bad[0]}"
+    raise InputError(
+        f"The basis gives NaN or overflows at {place} of {name}; keep the inputs where its "
+        "functions are defined, or rescale them."
+    )
+
+
+def masked(values: Array, sites: Sites, fill: float = np.nan) -> Array:
+    """`values`, with `fill` outside the mask of the sites."""
+    if sites.mask is None:
+        return values
+    mask = sites.mask[(None,) * (values.ndim - sites.mask.ndim)]
+    return namespace(values, mask).where(mask, values, fill)

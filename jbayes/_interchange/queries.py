@@ -1,0 +1,79 @@
+"""The arguments of questions put to a posterior, checked."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.device import require_memory
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_float, require
+from jbayes._foundation.trees import Array, namespace
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.routes import masked
+from jbayes._interchange.grid import read_where
+from jbayes._interchange.observations import require_sizes
+from jbayes.basis._sites import Sites
+
+
+def _per_place(value: Any, name: str, shapes: list[tuple[int, ...]]) -> Array:
+    array = as_float(value, name)
+    if array.shape not in shapes:
+        raise InputError(f"{name} has shape {array.shape}, but must have shape {shapes[-1]}.")
+    return array
+
+
+def with_errors(variance: Array, std_error: Any, shape: tuple[int, ...]) -> Array:
+    """A variance over places of `shape`, and perhaps outputs, plus squared measurement errors."""
+    errors = _per_place(std_error, "std_error", [(), variance.shape, shape])
+    require_sizes(errors.reshape(-1), "std_error")
+    return variance + errors[(..., *[None] * (variance.ndim - errors.ndim))] ** 2
+
+
+def shares(weights: Any, sites: Sites) -> Array:
+    """The share of each site in a weighted mean."""
+    given = (
+        np.ones(sites.shape) if weights is None else _per_place(weights, "weights", [sites.shape])
+    )
+    given = masked(given, sites, 0)
+    require_sizes(given.reshape(-1), "weights")
+    require(
+        namespace(given).asarray(given.sum() > 0),
+        "There is nothing to average: no place has any weight.",
+    )
+    return given / given.sum()
+
+
+def few_points(where: Any, columns: Columns, outputs: int) -> Array:
+    """Points, or the unmasked cells of a grid, whose joint covariance fits in memory."""
+    sites = read_where(where, columns, 0)
+    count = math.prod(sites.shape) if sites.mask is None else int(sites.mask.sum())
+    require_memory(
+        2 * outputs * count**2, f"The covariance of {count:,} points", "use draw or average"
+    )
+    return sites.points() if sites.mask is None else sites.points()[sites.mask.ravel()]
+
+
+def slope_column(column: Hashable, columns: Columns, model: Model) -> int:
+    """The position of a column along which the function has a derivative."""
+    index = columns.find(column)
+    if index in dict(columns.levels):
+        raise InputError(f"Column {columns.key(index)!r} is categorical, so it has no derivative.")
+    for prior, term, _ in model.parts:
+        if index in term.reads and getattr(prior, "smoothness", math.inf) <= 1:
+            raise InputError(
+                "A Matérn process has a derivative only if nu > 1; fit with a larger nu."
+            )
+    return index
+
+
+def as_key(key: Any) -> Array:
+    """A JAX random key from a key or a whole number."""
+    if isinstance(key, int | np.integer):
+        return jax.random.key(key)
+    if not hasattr(key, "dtype"):
+        raise InputError(f"key must be jax.random.key(seed) or a whole number, not {key!r}.")
+    return key

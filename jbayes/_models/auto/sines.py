@@ -1,0 +1,179 @@
+"""The box and the number of sines that a learned lengthscale calls for."""
+
+import bisect
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.kernel import kernel
+from jbayes._foundation.trees import Array
+from jbayes._models.auto.residuals import crowding, pattern_scale
+from jbayes._models.auto.sizer import Findings, Region, Review
+from jbayes._models.hyperpriors import LogNormal
+from jbayes.basis import Basis, Sine
+from jbayes.basis._base import shape_of
+from jbayes.prior._spectral import Spectral, sines
+
+# Every new size is compiled afresh, so there are few.
+_SIZES = np.array(
+    [4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048]
+)
+_FIRST_SIZE = {1: 64, 2: 24, 3: 8}
+MOST_FUNCTIONS = 4096
+# Room between the data and the box's edge, in lengthscales: what is asked for, and what will do.
+_MARGIN, _LEAST_MARGIN = 2.0, 1.5
+# A lengthscale beyond this many times the data's range gains nothing from more room.
+_LONGEST = 3.0
+# Top frequencies to consider, times the lengthscale.
+_CUTOFFS = np.geomspace(5, 5000, 50)
+# The squared error in the mean that truncation may cause, as a share of the latent variance.
+_TRUNCATION = 1e-3
+# The share at which it is worth a warning.
+_UNRESOLVED = 0.25
+
+
+@kernel()
+def _variance_above(prior: Spectral, cutoffs: Array) -> Array:
+    return prior.variance * jax.vmap(prior.mass_above)(cutoffs)
+
+
+def _truncation_errors(
+    prior: Spectral, region: Region, findings: Findings
+) -> Callable[[int], float]:
+    """A function from a place in the table of cutoffs to the relative squared error it leaves.
+
+    The fit treats the variance τ above the cutoff as noise. The exact process would recover the
+    share kτ / (σ² + kτ) of it, where k rows lie close enough to see the same detail.
+    """
+    points = region.place(findings.sample.X) / (np.pi * np.asarray(prior.lengthscale))
+    cutoffs = np.repeat(_CUTOFFS[:, None], points.shape[1], 1)
+    remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
+
+    @functools.cache
+    def error(place: int) -> float:
+        remainder = remainders[place]
+        seen = remainder * (1 + 2 * crowding(findings.sample, points * _CUTOFFS[place]))
+        missed = remainder * seen / max(findings.noise + seen, 1e-300)
+        return max(missed - findings.negligible, 0) / (findings.latent + remainder)
+
+    return error
+
+
+def _round_sizes(wanted: np.ndarray, most: int) -> tuple[int, ...]:
+    """Listed sizes that reach `wanted`, or fall short of it evenly if they would be too many."""
+    places = np.minimum(np.searchsorted(_SIZES, wanted), len(_SIZES) - 1)
+    while math.prod(_SIZES[places].tolist()) > most and places.any():
+        places[np.argmax(np.where(places > 0, _SIZES[places - 1] / wanted, -1))] -= 1
+    return tuple(_SIZES[places].tolist())
+
+
+class _Need(NamedTuple):
+    """What a fit says that its basis should have on each axis."""
+
+    top: np.ndarray  # the highest angular frequency
+    reach: np.ndarray  # the unit of room: the lengthscale, within reason
+
+
+class Plan(NamedTuple):
+    """A product of sines: the room on each side of the region, and the size, by axis."""
+
+    region: Region
+    margin: np.ndarray
+    sizes: tuple[int, ...]
+    most: int  # the limit on the number of functions
+    strained: int = 0  # how many plans that limit has kept short of their need
+
+    @classmethod
+    def first(cls, region: Region, most: int) -> "Plan":
+        axes = len(region.indices)
+        return cls(
+            region, region.extent * (1.0 if axes == 1 else 0.5), (_FIRST_SIZE[axes],) * axes, most
+        )
+
+    @property
+    def top(self) -> np.ndarray:
+        """The highest angular frequency on each axis."""
+        return np.pi * np.array(self.sizes) / (self.region.extent + 2 * self.margin)
+
+    def basis(self, columns: Columns) -> Basis:
+        ends = self.region.low - self.margin, self.region.high + self.margin
+        factors = (
+            Sine(low, high, size, column=columns.key(index))
+            for low, high, size, index in zip(*ends, self.sizes, self.region.indices, strict=True)
+        )
+        return functools.reduce(operator.mul, factors).bind(columns)
+
+    def like(self, term: Basis) -> "Plan":
+        if tuple(sine.index for sine in sines(term)) != self.region.indices:
+            return self
+        lengths = np.array([float(sine.high) - float(sine.low) for sine in sines(term)])
+        margin = np.maximum((lengths - self.region.extent) / 2, 0.02 * self.region.extent)
+        return self._replace(margin=margin, sizes=shape_of(term))
+
+    def hyperprior(self) -> LogNormal:
+        return LogNormal(0.3 * self.region.extent.squeeze(), np.array(1.25))
+
+    def _meets(self, need: _Need) -> bool:
+        return bool(
+            (self.top >= need.top).all() and (self.margin >= _LEAST_MARGIN * need.reach).all()
+        )
+
+    def _revised(self, need: _Need) -> "Plan | None":
+        extent = self.region.extent
+        wanted = need.top * (extent + 2 * _MARGIN * need.reach) / np.pi
+        sizes = (
+            self.sizes if (wanted <= self.sizes).all() else _round_sizes(1.1 * wanted, self.most)
+        )
+        # Short of functions, give up room before detail; but the edge of the box must stay clear.
+        affordable = (np.pi * np.array(sizes) / need.top - extent) / 2
+        new = self._replace(
+            margin=np.clip(0.99 * affordable, need.reach, _MARGIN * need.reach), sizes=sizes
+        )
+        if new._meets(need):
+            return new
+        alike = (new.top <= 1.2 * self.top).all() and (new.margin <= 2 * self.margin).all()
+        return (
+            None
+            if self.strained > 1 or (self.strained and alike)
+            else new._replace(strained=self.strained + 1)
+        )
+
+    def _pattern(self, findings: Findings) -> np.ndarray | None:
+        """The size, by axis, of detail that the fit took for noise, if its residuals show any."""
+        sample, extent = findings.sample, self.region.extent
+        if np.average(findings.residuals**2, weights=sample.weight) <= 100 * findings.negligible:
+            return None
+        coarsest = 2 * (np.pi / self.top / extent).max()
+        scale = pattern_scale(
+            self.region.place(sample.X) / extent, sample.weight * findings.residuals, coarsest
+        )
+        return None if scale is None else scale * extent
+
+    def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
+        lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
+        error, last = _truncation_errors(prior, self.region, findings), len(_CUTOFFS) - 1
+        enough = bisect.bisect(range(last), False, key=lambda place: error(place) <= _TRUNCATION)
+        present = min(int(np.searchsorted(_CUTOFFS, (self.top * lengthscale).min())), last)
+        top, restart = _CUTOFFS[enough] / lengthscale, None
+        if (detail := self._pattern(findings)) is not None:
+            top = np.maximum(top, np.maximum(2 * np.pi / detail, 1.5 * self.top))
+            lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
+        need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
+        finest = " × ".join(f"{size:.3g}" for size in np.pi / self.top)
+        complaint = (
+            f"The data has finer detail than {' × '.join(map(str, self.sizes))} basis functions "
+            f"can resolve. Features smaller than about {finest}, in the units of X, "
+            "are smoothed away and counted in the variance. Fit a smaller region to keep them."
+        )
+        unresolved = detail is not None or error(present) > _UNRESOLVED
+        return Review(
+            None if self._meets(need) else self._revised(need),
+            restart,
+            complaint if unresolved else None,
+        )

@@ -1,0 +1,52 @@
+"""Independent outputs: a few are handled in turn, and many as one batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from jbayes._foundation.precision import for_caller
+from jbayes._foundation.trees import Array, namespace
+from jbayes._gaussian.rows import Rows
+from jbayes._interchange.observations import Observations
+
+
+def outputs(data: Observations) -> list[Rows]:
+    """The rows of each output."""
+    return [Rows(data.weight, data.X, y) for y in ([data.y] if data.y.ndim == 1 else data.y.T)]
+
+
+def output_errors(data: Observations) -> list[Array | None]:
+    """The known errors of each output."""
+    if data.std_error is None or data.y.ndim == 1:
+        return [data.std_error] * (1 if data.y.ndim == 1 else data.y.shape[1])
+    return list(data.std_error.T)
+
+
+def over_batch(
+    function: Callable[..., Any], data: Observations, *batched: Any, out_axes: int = 0
+) -> Any:
+    """`function(rows, std_error, *batched)` for every output at once."""
+
+    def one(y: Array, std_error: Array | None, *rest: Any) -> Any:
+        return function(Rows(data.weight, data.X, y), std_error, *rest)
+
+    return jax.vmap(one, (1, 1, *[0] * len(batched)), out_axes)(data.y, data.std_error, *batched)
+
+
+def stacked(results: list[Any]) -> Any:
+    """Pytrees of one structure as one, with a new last axis."""
+    return jax.tree.map(
+        lambda *parts: namespace(*parts).stack(parts, axis=-1), *for_caller(results)
+    )
+
+
+def member(batch: Any, index: int) -> Any:
+    """One pytree out of a batch of them."""
+    return jax.tree.map(lambda leaf: leaf[index], batch)
+
+
+def alike(trees: tuple[Any, ...]) -> bool:
+    """Whether pytrees are equal in structure and value."""
+    return all(eqx.tree_equal(trees[0], tree) for tree in trees[1:])

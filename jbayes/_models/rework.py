@@ -1,0 +1,113 @@
+"""Adding rows to a posterior, and taking them away, with its hyperparameters held."""
+
+from typing import cast
+
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.precision import TOLERANCE
+from jbayes._foundation.trees import Array, in_trace, namespace
+from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.gather import gather, root_is_cheap
+from jbayes._gaussian.predict import Field, field_moments, moments_at
+from jbayes._gaussian.rows import Errors, Rows
+from jbayes._gaussian.summary import Summary, merge, with_root
+from jbayes._models import diagnose
+from jbayes._models.estimate import estimate
+from jbayes._models.revisit import total_noise
+from jbayes.basis._sites import Sites
+from jbayes.prior._spectral import Spectral, sines
+
+# New rows may come this many lengthscales from the edge of a box that `Auto` chose.
+_LEAST_ROOM = 0.75
+# A row with less than this share of its variance left to the others is fitted by itself alone.
+_ALONE = 1e-12
+
+
+def require_known_noise(belief: Belief, std_error: Array | None) -> None:
+    """Refuse measurement errors where the noise was integrated out."""
+    if std_error is not None and belief.df is not None:
+        raise InputError(
+            "std_error needs a noise variance to add to, and this fit integrated that out; fit "
+            "with noise_variance=jb.Learn(), or with std_error."
+        )
+
+
+def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns) -> Belief:
+    """The posterior after more rows."""
+    old, spec = (
+        belief.summary,
+        belief.model._replace(noise=None) if belief.df is not None else belief.model,
+    )
+    assert old is not None
+    require_known_noise(belief, std_error)
+    diagnose.check_noise(spec, std_error)
+    errors = None if std_error is None else Errors(std_error, total_noise(spec))
+
+    def merged(root: bool) -> Summary:
+        new = gather(rows, old.basis, old.offset, root=root, errors=errors)
+        diagnose.check_features(new, rows)
+        # The old Gram matrix was accurate enough for the old posterior, which was wider.
+        return merge(with_root(old) if root and old.root is None else old, new)
+
+    needed = not in_trace() and belief.error > TOLERANCE
+    root = old.root is not None and (needed or root_is_cheap(len(rows.y), spec.basis.size))
+    found = estimate(merged(root), spec, columns, lambda: merged(True))
+    return found._replace(converged=found.converged & belief.converged)
+
+
+def require_room(old: Belief, new: Belief, columns: Columns) -> None:
+    """Refuse new rows so near the edge of `Auto`'s box that the edge would bend the fit."""
+    for prior, term, _ in () if in_trace() else old.model.parts:
+        for k, sine in enumerate(sines(term) if isinstance(prior, Spectral) else ()):
+            edges, index = np.array([sine.low, sine.high]), sine.index
+            before, after = (
+                abs(edges - [np.asarray(b.low)[index], np.asarray(b.high)[index]])
+                for b in (old, new)
+            )
+            length = np.broadcast_to(cast(Spectral, prior).lengthscale, len(term.reads))[k]
+            if (after < _LEAST_ROOM * np.minimum(length, before)).any():
+                raise InputError(
+                    f"The new rows reach too far beyond the old in column {columns.key(index)!r} "
+                    "for the basis that Auto chose. Fit again, with Auto(bounds=...) covering all "
+                    "the rows to come."
+                )
+
+
+def leave_one_out(
+    belief: Belief, rows: Rows, std_error: Array | None
+) -> tuple[Array, Array, Array | None]:
+    """The mean, squared scale and degrees of freedom of each row, predicted without it."""
+    require_known_noise(belief, std_error)
+    weight, X, y = rows.listed()
+    field, sites, zero = Field.of(belief), Sites((X,)), np.zeros(())
+    resolved = field._replace(unresolved=field.unresolved._replace(parts=()))
+    # The leverage is subtracted from 1, so it needs every digit.
+    mean, own = field_moments(
+        resolved, sites, zero, triangular=not belief.model.is_rotated, exact=True
+    )
+    errors = 0 if std_error is None else std_error.astype(float) ** 2
+    noise = np.asarray(total_noise(belief.model)) if not in_trace() else total_noise(belief.model)
+    beside = (
+        moments_at(belief, sites, belief.model.noise)[1] - own if field.unresolved.parts else noise
+    )
+    xp = namespace(mean, weight, y, noise, errors)
+    weight, residual = (
+        xp.where(xp.isnan(y), 0, weight.astype(float)),
+        xp.where(xp.isnan(y), 0, y.astype(float) - mean),
+    )
+    left = 1 - weight * own / (noise + errors)
+    alone, left = left < _ALONE, xp.maximum(left, _ALONE)
+    mean = xp.where(alone, mean, mean - residual * (1 - left) / left)
+    square = xp.where(alone, xp.inf, own / left + beside + errors)
+    if belief.df is None:
+        return mean, square, None
+    before = belief.df if in_trace() else np.asarray(belief.df)
+    df = xp.maximum(before - weight, 1e-300)
+    rest = xp.maximum(before - weight * residual**2 / (left * noise), 0)
+    return (
+        mean,
+        xp.where(alone | (before <= weight), xp.inf, square * xp.minimum(rest / df, 1e100)),
+        df,
+    )

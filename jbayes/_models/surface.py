@@ -1,0 +1,136 @@
+"""The evidence over a grid of hyperparameters."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.kernel import kernel
+from jbayes._foundation.learn import is_learned
+from jbayes._foundation.numbers import as_positive
+from jbayes._foundation.precision import TOLERANCE
+from jbayes._foundation.trees import Array, replace
+from jbayes._gaussian import evidence
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.ray import ray
+from jbayes._gaussian.summary import Summary
+from jbayes._models.estimate import estimate
+from jbayes._models.solve import log_evidence
+from jbayes.prior import Flat
+
+_NOISE = "noise_variance"
+# Ratios go through the ray this many at a time, which keeps its arrays in cache.
+_RATIOS = 1024
+
+
+def _set(spec: Model, values: dict[str, Array]) -> Model:
+    priors = tuple(
+        replace(prior, **{k: v for k, v in values.items() if is_learned(getattr(prior, k, None))})
+        for prior in spec.priors
+    )
+    return Model(spec.basis, priors, values[_NOISE])
+
+
+def _one_by_one(summary: Summary, spec: Model, points: dict[str, Array], exact: bool) -> Array:
+    problem = evidence.pose(summary, spec)
+    return jax.lax.map(
+        lambda values: log_evidence(problem, _set(spec, values), exact=exact), points
+    )
+
+
+def _by_rays(
+    summary: Summary, spec: Model, axes: dict[str, Array], scale: tuple[str, int], exact: bool
+) -> Array:
+    """The evidence with the other axes first, then the prior's scale, then the noise."""
+    problem, (name, power) = evidence.pose(summary, spec), scale
+    reduced = evidence.reduce(problem if exact else problem._replace(root=None), spec)
+    flat, proper = (np.flatnonzero(mask) for mask in spec.directions())
+    flat_root = (
+        jnp.linalg.qr(problem.root[:, flat], mode="r")
+        if exact and problem.root is not None
+        else jnp.linalg.cholesky(problem.gram[flat][:, flat])
+    )
+    constant = problem.freedom * np.log(2 * np.pi) + 2 * jnp.log(jnp.abs(jnp.diag(flat_root))).sum()
+    others = {k: v for k, v in axes.items() if k not in (name, _NOISE)}
+
+    def surface(values: dict[str, Array]) -> Array:
+        model, factor = (
+            _set(spec, {**values, name: jnp.ones(()), _NOISE: jnp.ones(())}),
+            axes[name][:, None] ** power,
+        )
+        total = axes[_NOISE][None, :] + factor * model.remainder()
+        along = ray(reduced, jnp.exp(model.log_variance()[proper]))
+        log_det, misfit = jax.lax.map(
+            lambda r: jax.tree.map(jnp.squeeze, along(r[None])),
+            (factor / total).ravel(),
+            batch_size=_RATIOS,
+        )
+        return -0.5 * (
+            constant
+            + problem.freedom * jnp.log(total)
+            + misfit.reshape(total.shape) / total
+            + log_det.reshape(total.shape)
+        )
+
+    return jax.lax.map(surface, _combinations(others)) if others else surface({})
+
+
+def _combinations(axes: dict[str, Array]) -> dict[str, Array]:
+    return dict(
+        zip(axes, (m.ravel() for m in jnp.meshgrid(*axes.values(), indexing="ij")), strict=True)
+    )
+
+
+@kernel("names", "exact")
+def _surface(
+    summary: Summary, spec: Model, values: tuple[Array, ...], *, names: tuple[str, ...], exact: bool
+) -> Array:
+    axes = {name: value.reshape(-1) for name, value in zip(names, values, strict=True)}
+    spec = spec.observing(summary.gram, summary.totals.mass)
+    proper = [prior for prior in spec.priors if not isinstance(prior, Flat)]
+    if len(proper) == 1 and proper[0].amplitude and proper[0].amplitude[0] in names:
+        last = (proper[0].amplitude[0], _NOISE)
+        order, found = (
+            [*(k for k in names if k not in last), *last],
+            _by_rays(summary, spec, axes, proper[0].amplitude, exact),
+        )
+    else:
+        order, found = list(names), _one_by_one(summary, spec, _combinations(axes), exact)
+    found = found.reshape([len(axes[name]) for name in order]).transpose(
+        [order.index(k) for k in names]
+    )
+    return found.reshape([len(value) for value in values if value.ndim])
+
+
+def evidence_surface(
+    summary: Summary, spec: Model, axes: dict[str, Any], columns: Columns
+) -> Array:
+    """The log evidence at every combination of the values in `axes`."""
+    left_out = {
+        f.name for p in spec.priors for f in dataclasses.fields(p) if is_learned(getattr(p, f.name))
+    }
+    if set(axes) != left_out | {_NOISE}:
+        raise InputError(
+            f"This model needs values for {sorted(left_out | {_NOISE})}, not {sorted(axes)}."
+        )
+    axes = {name: as_positive(value, name, rank=1) for name, value in axes.items()}
+    # Rounding is worst in the corner with the most prior variance and the least noise.
+    corners = [
+        [value.min() if name in (_NOISE, "precision") else value.max()]
+        if name != "lengthscale"
+        else [value.min(), value.max()]
+        for name, value in axes.items()
+    ]
+    worst = (
+        estimate(
+            summary, _set(spec, dict(zip(axes, map(np.asarray, c), strict=True))), columns, None
+        )
+        for c in itertools.product(*corners)
+    )
+    exact = max(float(belief.error) for belief in worst) > TOLERANCE
+    return _surface(summary, spec, tuple(axes.values()), names=tuple(axes), exact=bool(exact))

@@ -1,0 +1,85 @@
+"""Indicators of the levels of a column."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.columns import Columns, Levels
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.table import Categories
+from jbayes._foundation.trees import Array, replace
+from jbayes.basis._bands import Band, Products
+from jbayes.basis._base import Basis, OneColumn
+
+
+class Categorical(OneColumn):
+    """One feature for each level of a column of labels or numbers: 1 at that level, else 0.
+
+    `Linear()` and `Auto()` leave this column out unless it is named to them.
+
+    Args:
+        levels: The levels, in the order of the features. Left out, those in the data, sorted.
+            Give them to predict at levels with no rows, to merge statistics, or under `jit`.
+        column: A position or name.
+
+    Example:
+        >>> jb.basis.Categorical()(["oak", "ash", "oak"]).tolist()
+        [[0.0, 1.0], [1.0, 0.0], [0.0, 1.0]]
+    """
+
+    levels: Levels | None = eqx.field(static=True)
+
+    def __init__(self, levels: Any = None, *, column: Hashable | None = None) -> None:
+        self._choose(column)
+        if levels is not None:
+            levels = tuple(
+                level.item() if isinstance(level, np.generic) else level for level in levels
+            )
+            if not levels or len(set(levels)) < len(levels):
+                raise InputError(f"levels must be distinct, and at least one; they are {levels}.")
+        self.levels = levels
+
+    @property
+    def size(self) -> int:
+        if self.levels is None:
+            raise InputError("Categorical has no size until it has seen data, or is given levels.")
+        return len(self.levels)
+
+    def categories(self, position: int = 0) -> Categories:
+        return [(position if self.column is None else self.column, self.levels)]
+
+    def bind(self, columns: Columns, position: int = 0) -> Basis:
+        index = columns.find(position if self.column is None else self.column)
+        levels = dict(columns.levels).get(index, self.levels)
+        if self.levels not in (None, levels):
+            raise InputError(
+                f"Column {columns.key(index)!r} is given two different lists of levels."
+            )
+        return replace(self, index=index, levels=levels)
+
+    def band(self, X: Array) -> Band:
+        codes = np.array(Columns.codes(self.levels or ()))
+        order, x = np.argsort(codes).astype(np.int32), X[:, self.index]
+        place = jnp.minimum(jnp.searchsorted(codes[order], x), self.size - 1)
+        found = jnp.asarray(order)[place]
+        # Only traced data can hold an unknown level here; it has been refused otherwise.
+        return Band(
+            jnp.where(jnp.asarray(codes)[found] == x, 1.0, jnp.nan)[None, :], self.size, found
+        )
+
+    def features(self, X: Array) -> Array:
+        return self.band(X).dense()
+
+    @property
+    def product_size(self) -> int:
+        return self.size
+
+    def products(self) -> Products:
+        each = np.arange(self.size, dtype=np.int32)
+        return Products(each, each, each, np.ones(self.size))
+
+    def product_band(self, X: Array, band: Band) -> Band:
+        return band

@@ -1,0 +1,102 @@
+"""Kernel functions at inducing points."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.columns import Columns, as_selection
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.table import read_points
+from jbayes._foundation.trees import Array, replace
+from jbayes.basis._base import Basis
+
+# Added to the unit diagonal of the points' correlations, so that close points do no harm.
+_JITTER = 1e-9
+# The polynomial in √(2ν) r that multiplies exp(-√(2ν) r), for each ν that has one.
+CLOSED_FORMS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3), 3.5: (1.0, 1.0, 0.4, 1 / 15)}
+
+
+class Kernel(Basis):
+    """A Gaussian process over any number of columns, through its values at inducing points.
+
+    The features are L⁻¹k(points, x), where LLᵀ = k(points, points) and k is the correlation
+    function of the `Matern` or `SquaredExponential` prior. With every row as a point this is the
+    exact process. φ depends on the lengthscales, so each step of learning them rereads the rows.
+
+    Args:
+        points: (size, columns): where the functions sit. A frame also names the columns.
+        columns: Positions or names. Left out, those of the frame, or else every column.
+    """
+
+    default_prior: ClassVar[str] = "Matern"
+
+    points: Array
+    columns: tuple[Hashable, ...] | None = eqx.field(static=True)
+    indices: tuple[int, ...] = eqx.field(static=True, repr=False)
+    # What the prior lends it: the smoothness, the lengthscales, and L⁻¹.
+    nu: float | None = eqx.field(static=True, repr=False)
+    lengthscale: Array | None = eqx.field(repr=False)
+    whitener: Array | None = eqx.field(repr=False)
+    # The mean over the rows of the share of the process's variance that the features miss.
+    missed: Array = eqx.field(repr=False)
+
+    def __init__(self, points: Any, *, columns: Any = None) -> None:
+        points, found = read_points(points, "points")
+        if len(points) == 0:
+            raise InputError("points is empty; give at least one inducing point.")
+        self.points, self.indices, self.missed = points.astype(float), (), np.zeros(())
+        named = found.names and all(isinstance(name, str) for name in found.names)
+        self.columns = found.names if columns is None and named else as_selection(columns)
+        self.nu = self.lengthscale = self.whitener = None
+
+    @property
+    def size(self) -> int:
+        return self.points.shape[-2]
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return self.indices
+
+    def bind(self, columns: Columns, position: int = 0) -> Basis:
+        indices = columns.select(self.columns)
+        if len(indices) != self.points.shape[-1]:
+            raise InputError(
+                f"Kernel has points in {self.points.shape[-1]} columns but reads {len(indices)} "
+                "of X; choose them with columns=."
+            )
+        return replace(self, indices=indices)
+
+    def at(self, lengthscale: Array) -> "Kernel":
+        """The basis with the lengthscales of its prior."""
+        shaped = replace(self, lengthscale=jnp.broadcast_to(lengthscale, self.points.shape[1:]))
+        identity = jnp.eye(self.size)
+        lower = jnp.linalg.cholesky(shaped._correlation(self.points) + _JITTER * identity)
+        whitener = jax.lax.linalg.triangular_solve(lower, identity, left_side=False, lower=True)
+        return replace(shaped, whitener=whitener)
+
+    def _correlation(self, x: Array) -> Array:
+        assert self.nu is not None
+        assert self.lengthscale is not None
+        middle = jax.lax.stop_gradient(self.points.mean(axis=0, keepdims=True))
+        a, b = ((rows - middle) / self.lengthscale[None, :] for rows in (self.points, x))
+        lengths = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)[None, :]
+        square = lengths - 2 * a @ b.T
+        # Below its own rounding error a distance is zero, where the root has no derivative.
+        apart = square > 1e-14 * lengths
+        if self.nu == math.inf:
+            return jnp.exp(-0.5 * jnp.where(apart, square, 0))
+        z = jnp.where(apart, jnp.sqrt(2 * self.nu * jnp.where(apart, square, 1)), 0)
+        return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[self.nu])) * jnp.exp(-z)
+
+    def features(self, X: Array) -> Array:
+        if self.whitener is None:
+            raise InputError(
+                "A Kernel basis takes its shape from a Matern or SquaredExponential prior in "
+                "jb.fit, as a whole term of the sum. Elsewhere, use post.basis from such a fit."
+            )
+        return self.whitener @ self._correlation(X[:, np.array(self.indices)])

@@ -1,0 +1,54 @@
+"""Automatic relevance determination."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.learn import as_hyperparameter, is_learned
+from jbayes._foundation.numbers import as_float, require
+from jbayes._foundation.trees import Array
+from jbayes.basis._base import Basis
+from jbayes.prior._base import Prior
+
+
+class ARD(Prior):
+    """Independent weights of mean 0, each with a precision of its own.
+
+    Learning sends the precision of a feature that does not help to infinity, which prunes it: its
+    weight is then exactly zero.
+
+    Args:
+        precision: One for all weights, or one for each; infinity is allowed. Left out, one for
+            each is learned.
+    """
+
+    amplitude: ClassVar[tuple[str, int]] = ("precision", -1)
+
+    precision: Any
+    # During a search, 1 for each feature in the model and 0 for each that is pruned.
+    kept: Array | None = eqx.field(repr=False)
+
+    def __init__(self, precision: Any = None) -> None:
+        if precision is None or is_learned(precision) or hasattr(precision, "log_prob"):
+            self.precision = as_hyperparameter(precision, "precision", rank=1)
+        else:
+            self.precision = as_float(precision, "precision")
+            require(self.precision > 0, "precision must be positive.")
+        self.kept = None
+
+    def check(self, term: Basis) -> None:
+        given = self.precision.initial if is_learned(self.precision) else self.precision
+        if given is not None and given.shape not in ((), (term.size,)):
+            raise InputError(
+                f"The ARD prior's precision has shape {given.shape}, but it covers {term.size} "
+                "weights; give one for all, or one for each."
+            )
+
+    def log_variance(self, term: Basis) -> Array:
+        found = jnp.broadcast_to(-jnp.log(self.precision), (term.size,))
+        return found if self.kept is None else jnp.where(self.kept > 0, found, -jnp.inf)
+
+    def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
+        return {"precision": jnp.ones(term.size)}
