@@ -69,24 +69,19 @@ def compiled_chains(model: Callable[..., None], **options: Any) -> Callable[...,
     import jax
     from numpyro.infer import MCMC, NUTS
 
-    chains, draws = options.pop("chains", CHAINS), options.pop("draws", DRAWS)
-
     @jax.jit
     def chain(key: jax.Array, data: Data) -> Data:
         kernel = NUTS(model, **options)
-        mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=draws, progress_bar=False)
+        mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=DRAWS, progress_bar=False)
         mcmc.run(key, data)
         return {name: x for name, x in mcmc.get_samples().items() if name != "raw"}
 
     def run(data: Data, seed: int = 0) -> Data:
-        keys = list(jax.random.split(jax.random.key(seed), chains))
-        program = chain.lower(keys[0], data).compile() if not compiled else compiled[0]
-        compiled[:] = [program]
-        with ThreadPoolExecutor(chains) as pool:
-            found = list(pool.map(lambda key: jax.device_get(program(key, data)), keys))
+        keys = list(jax.random.split(jax.random.key(seed), CHAINS))
+        with ThreadPoolExecutor(CHAINS) as pool:
+            found = list(pool.map(lambda key: jax.device_get(chain(key, data)), keys))
         return {name: np.stack([part[name] for part in found]) for name in found[0]}
 
-    compiled: list[Any] = []
     return run
 
 

@@ -56,7 +56,7 @@ def hsgp(centred: bool) -> Job:
 
     data, seeds = _data(), itertools.count()
     data["features"] = np.asarray(eigenfunctions(data.pop("x"), EDGE, SIZE))
-    run = compiled_chains(functools.partial(_model, centred=centred), dense_mass=True, chains=2)
+    run = compiled_chains(functools.partial(_model, centred=centred), dense_mass=True)
     return sampling(lambda: run(data, next(seeds)))
 
 

@@ -10,7 +10,7 @@ _NEARLY_NORMAL = 0.1
 
 def windows(size: int) -> list[int]:
     """The lengths of the stages of warm-up. The last one tunes only the step size."""
-    return [30, 50 + 2 * size, 100 + 6 * size, 70]
+    return [24, 40 + 2 * size, 100 + 6 * size, 60]
 
 
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:

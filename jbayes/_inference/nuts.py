@@ -185,8 +185,8 @@ class _Team:
     def sample(self, progress: _Progress, goal: float, draws: int, stride: int) -> Chains:
         self.progress, (*learning, last) = progress, windows(self.metric.shape[-1])
         for number, length in enumerate(learning):
-            self.restart(-1.0)
-            record = self.advance(length, goal, adapting=True, depth=8 if number else 6)
+            self.restart(-0.5 if number else -1.0)
+            record = self.advance(length, goal, adapting=True, depth=8 if number else 5)
             # The first window starts with the journey to where the mass is.
             record = record if number else _some(record, slice(length // 2, None))
             self.metric = estimate_metric(record.point, record.gradient, self.metric)
@@ -194,7 +194,7 @@ class _Team:
                 progress.add(sum(learning[number + 1 :]) * len(self.randoms))
                 goal = _BOLD_GOAL
                 break
-        self.restart(-1.0)
+        self.restart(-0.5)
         self.advance(last, goal, adapting=True)
         record = self.advance(draws * stride, goal, adapting=False)
         diverging = record.diverging.reshape(-1, draws, stride).any(axis=2)

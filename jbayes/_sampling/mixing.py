@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.belief import Belief
@@ -73,7 +74,7 @@ def _in_chunks(output: Output, task: str, job: Callable[[Iterator[Any]], T]) -> 
         return side_by_side([functools.partial(job, chunks(share)) for share in shares])
 
 
-@jax.jit
+@kernel()
 def _weights(target: Regression, values: list[Array], normals: Array) -> Array:
     return jax.lax.map(lambda inputs: target.weights(*inputs), (values, normals))
 

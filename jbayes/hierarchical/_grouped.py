@@ -1,0 +1,109 @@
+"""The rows of a mixed model, reduced; and its compiled kernels, fed in a few fixed shapes."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes._foundation.blocks import bucket
+from jbayes._foundation.errors import InputError, SingularError
+from jbayes._gaussian.gather import Rows
+from jbayes._gaussian.model import Model
+from jbayes._models.estimate import allowed_centring, centre, middle
+from jbayes.basis import Basis, Constant
+from jbayes.hierarchical import _blocks, _mixed
+from jbayes.hierarchical._covariance import rough_sizes
+from jbayes.hierarchical._design import lay_out
+from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._problem import Values, pad, room_for
+
+# The most numbers in the largest array of one call to a kernel, and the most draws.
+_ROOM, _MOST_DRAWS = 1 << 21, 256
+
+
+def _some(values: Values, start: int, count: int) -> Values:
+    """`count` draws from `start`, with the last repeated if there are too few."""
+    chosen = np.minimum(start + np.arange(count), len(values["root"]) - 1)
+    return jax.tree.map(lambda draws: draws[chosen], values)
+
+
+class Grouped:
+    """All that the rows say, in memory linear in the number of groups."""
+
+    def __init__(
+        self, spec: Model, varying: Basis, X: np.ndarray, y: np.ndarray, labels: Labels, exact: bool
+    ) -> None:
+        seen, self.count = ~np.isnan(y), len(labels)
+        if not seen.any():
+            raise InputError("There are no observations: every y is missing.")
+        X, y, self.rows = X[seen], y[seen], int(seen.sum())
+        spec = spec._replace(basis=centre(spec.basis, middle(Rows(y**0, X, y), spec.basis)[0]))
+        spec = spec._replace(basis=allowed_centring(spec))
+        self.design, columns, own = lay_out(spec, varying, X, y)
+        self.energy, self.rounding = (columns[:-1] ** 2).mean(axis=1), 1e-26 * (y @ y)
+        self.box = np.stack([X.min(axis=0), X.max(axis=0)])
+        blocks, within = _blocks.factorise(own, columns, labels.codes[seen], self.count)
+        self.start = rough_sizes(blocks, within, columns[-1])
+        # The last of the padding, with no rows, stands for every group that has not been seen.
+        self.blocks = blocks.padded(room_for(self.count + 1))
+        weight, size = np.ones(self.count), room_for(self.count)
+        if isinstance(varying, Constant):
+            blocks, weight = _blocks.pool_intercepts(blocks)
+            # n rows make at most this many stand-ins, so the size follows from shapes alone.
+            size = min(size, room_for(math.isqrt(2 * len(seen) * len(within)) + 2 * len(within)))
+        freedom = np.asarray(float(self.rows - spec.directions()[0].sum()))
+        pooled = blocks.padded(size), pad(size, 0, weight)
+        self.mixed = _mixed.Mixed(
+            spec.basis, *pooled, within, freedom, self.design.log_stretch, exact
+        )
+
+    def check_determined(self, *, scale: bool, noise: bool, sampling: bool) -> None:
+        """Refuse to learn the scale, or the noise, from data that says nothing of it."""
+        within, flat = self.mixed.within, self.design.spec.directions()[0]
+        exact = self.start.freedom >= len(within) and within[-1, -1] ** 2 <= self.rounding
+        if noise and scale and self.start.groups == self.rows:
+            cause, name = "No group has two observations", "noise_variance"
+        elif noise and exact:
+            cause, name = "The features fit y exactly", "noise_variance"
+        elif sampling:
+            return
+        elif noise and self.mixed.freedom <= 0:
+            cause, name = "There are no more observations than flat weights", "noise_variance"
+        elif scale and not _blocks.leaves_freedom(self.blocks, within, flat):
+            cause, name = "The population's flat features already tell every group apart", "scale"
+        else:
+            return
+        raise SingularError(f"{cause}, so {name} cannot be learned. Give a value, or add data.")
+
+    def moments(
+        self, values: Values, codes: np.ndarray, features: Any, varying: Any, points: Any = None
+    ) -> np.ndarray:
+        """`_mixed.moments` for any numbers of draws and of cells, as (3, draws, cells)."""
+        draws, most = len(values["root"]), max(_ROOM // self.blocks.carried[..., 0].size // 16, 64)
+        size, step = bucket(len(codes), 1 << most.bit_length()), 1 if draws == 1 else 64
+        found, mixed = np.empty((3, draws, len(codes))), jax.device_put(self.mixed)
+        for first in range(0, len(codes), size):
+            cells = np.minimum(first + np.arange(size), len(codes) - 1)
+            where = self.blocks.take(codes[cells]), None if points is None else points[cells]
+            probes = jax.device_put(_mixed.Probes(features[:, cells], varying[:, cells], *where))
+            for start in range(0, draws, step):
+                target = found[:, start : start + step, first : first + size]
+                parts = _mixed.moments(mixed, _some(values, start, step), probes, self.box)
+                target[...] = np.stack(parts)[:, : target.shape[1], : target.shape[2]]
+        return found
+
+    @property
+    def draws_at_once(self) -> int:
+        return min(max(_ROOM // self.blocks.upper[0].size, 1), _MOST_DRAWS)
+
+    def draw(self, values: Values, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Centred weights, (draws, p), and the groups' deviations, (draws, groups, q)."""
+        design, draws, step = self.design, len(values["root"]), self.draws_at_once
+        own = random.standard_normal((step, len(design.frame), self.count))
+        shared = random.standard_normal((step, len(design.anchor)))
+        normals = shared, pad(self.blocks.upper.shape[-1], 0, own)
+        found = _mixed.draw(self.mixed, _some(values, 0, step), self.blocks, normals)
+        weights, deviations = (np.asarray(array)[:draws] for array in found)
+        deviations = deviations[..., : self.count].mT @ design.frame.T
+        return design.anchor + weights @ design.mixing.T, deviations
