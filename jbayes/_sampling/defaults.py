@@ -1,15 +1,18 @@
 """Weakly informative hyperpriors in the data's units. Densities are up to a constant."""
 
-import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import Learn
+from jbayes._foundation.learn import Learn, is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.model import Model
+from jbayes._inference.parameters import fill, unknowns, values_of
 from jbayes._models.hyperpriors import LogNormal
+from jbayes.basis import Basis, Kernel
 from jbayes.prior import Prior
 from jbayes.prior._base import per_axis
 from jbayes.prior._spectral import Spectral
@@ -27,6 +30,16 @@ class HalfStudent(NamedTuple):
     def log_prob(self, value: Array) -> Array:
         log_root = jnp.log(value) / self.power
         return log_root - jnp.log(value) - 2 * jnp.log1p(jnp.exp(2 * log_root) / (3 * self.unit**2))
+
+
+class _Near(NamedTuple):
+    """A value of either sign, normal around `centre` with a standard deviation of two units."""
+
+    centre: Array
+    unit: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.125 * ((value - self.centre) / self.unit) ** 2
 
 
 def for_noise(mean_square: Array) -> HalfStudent:
@@ -52,8 +65,13 @@ def for_priors(spec: Model, energy: Array, extent: Array, mean_square: Array) ->
         typical = prior.typical(term, extent, jnp.full((), 0.5))
         defaults: dict[str, Any] = {k: LogNormal(v, np.array(2.0)) for k, v in typical.items()}
         if isinstance(prior, Spectral):
-            lengths = per_axis(jnp.stack([extent[factor.reads[0]] for factor in term.factors]))
-            defaults["lengthscale"] = LogNormal(0.3 * lengths, np.array(1.25))
+            lengths = per_axis(
+                jnp.stack([extent[index] for f in term.factors for index in f.reads])
+            )
+            # Among many columns distances are longer, and some columns are irrelevant.
+            many = isinstance(term, Kernel) and len(term.reads) > 1
+            share, spread = (0.5 * len(term.reads) ** 0.5, 2.0) if many else (0.3, 1.25)
+            defaults["lengthscale"] = LogNormal(share * lengths, np.array(spread))
             defaults["variance"] = for_noise(HEADROOM**2 * mean_square)
         elif prior.amplitude is not None:
             name, power = prior.amplitude
@@ -70,13 +88,29 @@ def for_priors(spec: Model, energy: Array, extent: Array, mean_square: Array) ->
     return tuple(priors)
 
 
-def by_name(spec: tuple[Prior, ...], filled: tuple[Prior, ...]) -> dict[str, Array]:
-    """The learned hyperparameters of priors. A name that several terms use gets a term's number."""
-    found = [
-        (field.name, number, getattr(values, field.name))
-        for number, (prior, values) in enumerate(zip(spec, filled, strict=True))
-        for field in dataclasses.fields(prior)
-        if isinstance(getattr(prior, field.name), Learn)
+def for_basis(basis: Basis) -> Basis:
+    """`basis`, with a hyperprior around the start of each hyperparameter that lacks one."""
+    nodes = [
+        or_default(
+            n, LogNormal(n.initial, np.ones(())) if n.unit is None else _Near(n.initial, n.unit)
+        )
+        for n in unknowns(basis)
     ]
-    names = [name for name, _, _ in found]
-    return {name if names.count(name) == 1 else f"{name}_{k}": value for name, k, value in found}
+    return fill(basis, nodes)
+
+
+def by_name(spec: Sequence[Any], filled: Sequence[Any]) -> dict[str, Array]:
+    """The learned hyperparameters of each term. Those that share a name get their place too."""
+    found = []
+    for number, (given, values) in enumerate(zip(spec, filled, strict=True)):
+        leaves = jax.tree.leaves_with_path(given, is_leaf=is_learned)
+        paths = [path for path, leaf in leaves if is_learned(leaf)]
+        for path, value in zip(paths, values_of(given, values), strict=True):
+            keys = jax.tree_util.keystr(path, simple=True, separator=" ").split()
+            name = next(key for key in reversed(keys) if not key.isdigit())
+            found.append((name, "_".join([name, str(number), *filter(str.isdigit, keys)]), value))
+    shorts, longs = [one[0] for one in found], [one[1] for one in found]
+    return {
+        short if shorts.count(short) == 1 else long + f"_{k}" * (longs.count(long) > 1): value
+        for k, (short, long, value) in enumerate(found)
+    }

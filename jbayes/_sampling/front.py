@@ -1,6 +1,5 @@
 """The entry point for sampling a regression."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,77 +7,54 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.learn import Learn, is_learned
 from jbayes._foundation.numbers import as_count
-from jbayes._foundation.precision import TOLERANCE, in_float64
-from jbayes._foundation.trees import is_traced
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.gather import Rows, gather, root_is_cheap
+from jbayes._foundation.precision import in_float64
+from jbayes._foundation.trees import Array, in_trace
 from jbayes._gaussian.model import Model
+from jbayes._gaussian.rows import Rows
 from jbayes._inference.draws import as_seed
-from jbayes._inference.nuts import Chains, run_nuts
-from jbayes._inference.parameters import fill, unknowns
+from jbayes._inference.nuts import run_nuts
+from jbayes._inference.parameters import fill
 from jbayes._interchange.observations import read_observations
 from jbayes._models import diagnose
 from jbayes._models.auto import fit_auto
-from jbayes._models.estimate import allowed_centring, centre, estimate, middle
-from jbayes._models.fit import outputs
+from jbayes._models.outputs import output_errors, outputs
 from jbayes._models.posterior import Posterior
-from jbayes._models.specify import bind, specify
+from jbayes._models.specify import as_basis, specify
 from jbayes._sampling import defaults
 from jbayes._sampling.mixing import Output, draw_weights
+from jbayes._sampling.prepare import as_sized, prepare
 from jbayes._sampling.results import Draws, Predictor
-from jbayes._sampling.target import Regression, around, with_hyperpriors
 from jbayes.basis import Auto, Basis, Constant
-
-# A first guess at the posterior standard deviation of the logarithm of a prior's hyperparameter.
-_SPREAD = 0.25
 
 
 class _Sampled(NamedTuple):
-    run: Chains
+    diverging: np.ndarray
     named: dict[str, np.ndarray]
     output: Output
 
 
-def _prepare(rows: Rows, spec: Model, columns: Columns) -> tuple[Regression, Belief]:
-    """Read the rows, give every unknown a hyperprior, and find the mode."""
-    origin, offset = middle(rows, spec.basis)
-    spec = spec._replace(basis=allowed_centring(spec._replace(basis=centre(spec.basis, origin))))
-    summary = gather(rows, spec.basis, offset, root=root_is_cheap(len(rows.y), spec.basis.size))
-    diagnose.check_features(summary, rows)
-    diagnose.check_data(summary, spec, columns)
-    with_root = functools.cache(lambda: gather(rows, spec.basis, offset, root=True))
-    if unknowns(spec):
-        spec = jax.device_get(with_hyperpriors(summary, spec))
-    mode = estimate(summary, spec, columns, with_root, settled=1e-3)
-    if spec.noise is None:
-        # No hyperprior means flat in the logarithm: the reference prior, as in `fit`.
-        spec = spec._replace(noise=Learn())
-    # Draws stray from the mode, so the faster route needs digits to spare.
-    exact = bool(mode.error > TOLERANCE / 100)
-    summary = with_root() if exact and summary.root is None else summary
-    return around(summary, spec, mode.model, exact=exact), jax.device_get(mode)
-
-
 def _sample_output(
-    seed: np.random.SeedSequence, target: Regression, mode: Belief, chains: int, draws: int
+    seed: np.random.SeedSequence,
+    shape: tuple[int, int],
+    rows: Rows,
+    spec: Model,
+    columns: Columns,
+    std_error: Array | None,
 ) -> _Sampled:
-    spread = np.full(sum(value.size for value in target.mode), _SPREAD)
-    if is_learned(target.spec.noise):
-        spread[-1] = min(_SPREAD, (2 / float(target.summary.count)) ** 0.5)
-    first, second = seed.spawn(2)
-    run, complaint = run_nuts(first, target, spread, chains=chains, draws=draws)
+    (target, spread, mode), (first, second) = prepare(rows, spec, columns, std_error), seed.spawn(2)
+    run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
     if complaint:
         diagnose.warn(complaint, ConvergenceWarning)
-    values = [x.reshape(chains * draws, *x.shape[2:]) for x in run.values]
-    output, drawn = Output(target, mode, values, chains * draws), fill(target.spec, run.values)
+    values = [x.reshape(-1, *x.shape[2:]) for x in run.values]
+    output, drawn = Output(target, mode, values, run.diverging.size), fill(target.spec, run.values)
     named = {
-        "weights": draw_weights(output, np.random.default_rng(second)).reshape(chains, draws, -1),
-        "noise_variance": np.broadcast_to(drawn.noise, (chains, draws)),
+        "weights": draw_weights(output, np.random.default_rng(second)).reshape(*shape, -1),
+        "noise_variance": np.broadcast_to(drawn.noise, shape),
         **defaults.by_name(target.spec.priors, drawn.priors),
+        **defaults.by_name(target.spec.basis.terms, drawn.basis.terms),
     }
-    return _Sampled(run, named, output)
+    return _Sampled(run.diverging, named, output)
 
 
 def _stack(named: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
@@ -102,6 +78,7 @@ def sample(
     *,
     prior: Any = None,
     noise_variance: Any = None,
+    std_error: Any = None,
     sample_weight: Any = None,
     chains: int = 4,
     draws: int = 1000,
@@ -110,7 +87,7 @@ def sample(
 
     The model and its arguments are those of `jb.fit`. A hyperparameter given as a number is held
     fixed, and one given as a NumPyro distribution is drawn under it. The rest are drawn under weak
-    hyperpriors in the data's units. After one pass over the rows, a gradient costs M³.
+    hyperpriors in the data's units. A gradient costs what a step of `jb.fit` does.
 
     Args:
         key: A JAX random key, or a seed. The same key gives the same draws.
@@ -123,22 +100,20 @@ def sample(
         >>> draws["precision"].shape, draws.divergences
         ((4, 1000), 0)
     """
-    if is_traced(X, y, basis, prior, noise_variance, sample_weight):
+    if in_trace():
         raise InputError("Sampling compiles itself, so call it outside jit, vmap and grad.")
-    chains, draws = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
-    seed, data = as_seed(key), read_observations(X, y, sample_weight)
-    basis, found = bind(Constant() + Auto() if basis is None else basis, data.columns), []
-    for rows in outputs(data):
-        sized = basis
+    shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
+    seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
+    options = {"std_error": std_error, "categories": basis.categories(), "grids": True}
+    data, found = read_observations(X, y, sample_weight, **options), []
+    basis, columns = basis.bind(data.columns), data.columns
+    for rows, errors in zip(outputs(data), output_errors(data), strict=True):
+        rows, sized = jax.device_get(rows), basis
         if any(isinstance(term, Auto) for term in basis.terms):
-            pilot = fit_auto(rows, basis, prior, noise_variance, data.columns)
-            sized = centre(jax.device_get(pilot.model.basis), None)
-        prepared = _prepare(rows, specify(sized, prior, noise_variance), data.columns)
-        found.append(_sample_output(seed.spawn(1)[0], *prepared, chains, draws))
-    (runs, named, each), several = zip(*found, strict=True), data.y.ndim == 2
-    modes = tuple(output.mode for output in each)
-    return Draws(
-        _stack(list(named)) if several else named[0],
-        np.any([run.diverging for run in runs], axis=0),
-        Predictor(each, Posterior(modes, data.columns, several, isinstance(prior, list | tuple))),
-    )
+            sized = as_sized(basis, fit_auto(rows, basis, prior, noise_variance, columns, errors))
+        spec = specify(sized, prior, noise_variance, has_errors=errors is not None)
+        found.append(_sample_output(seed.spawn(1)[0], shape, rows, spec, columns, errors))
+    (diverging, named, each), several = zip(*found, strict=True), data.y.ndim == 2
+    at_mode = Posterior(tuple(one.mode for one in each), columns, several, isinstance(prior, list))
+    named = _stack(list(named)) if several else named[0]
+    return Draws(named, np.any(diverging, axis=0), Predictor(each, at_mode))

@@ -1,7 +1,7 @@
 """What `sample` returns."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,10 +11,15 @@ import numpy as np
 from jbayes._foundation.components import Normals
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.skewed import take
 from jbayes._foundation.trees import Array, replace
+from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import moments_at
 from jbayes._inference import draws
 from jbayes._interchange.grid import read_where
+from jbayes._interchange.queries import with_errors
+from jbayes._models import revisit
 from jbayes._models.posterior import Posterior
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
@@ -23,45 +28,69 @@ from jbayes.basis._sites import Sites
 # Each block of cells factorises every component again, so blocks are as large as memory likes.
 _CELLS_AT_ONCE = 4096
 
-_belief = jax.jit(Regression.belief)
+
+@jax.jit
+def _belief(target: Regression, values: list[Array]) -> Belief:
+    return target.belief(values)
 
 
 class Predictor:
     """The draws of each output, and a posterior with their mixed moments, made when first used."""
 
     def __init__(self, outputs: Sequence[Output], at_mode: Posterior) -> None:
-        self.outputs, self.at_mode = outputs, at_mode
+        self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(outputs[0].draws)
+        self.shares_basis = not revisit.needs_rows(outputs[0].target.spec, False)
 
     @functools.cached_property
     def mixed(self) -> Posterior:
-        with jax.enable_x64(True):
-            return replace(self.at_mode, _beliefs=tuple(map(mix, self.outputs)))
+        return replace(self.at_mode, _beliefs=tuple(map(mix, self.outputs)))
 
-    def components(self, sites: Sites, noisy: bool, cells: np.ndarray) -> Normals:
-        """The distributions, under each of some draws, at flat positions in a prediction."""
-        chosen = spaced(self.outputs[0].draws)
+    def _beliefs(self, number: int) -> Iterator[Belief]:
+        output = self.outputs[number]
+        target = jax.device_put(output.target)
+        for draw in progress_bar("mixing", iterable=self.chosen, unit="draw"):
+            yield _belief(target, [x[draw] for x in output.values])
+
+    def moments(self, where: Any, noisy: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The mixture's mean and variance. If the basis varies, each component is mapped."""
+        ask = Posterior.predict if noisy else Posterior.latent
+        if self.shares_basis:
+            found = ask(self.mixed, where)
+            return np.asarray(found.mean), np.asarray(found.variance)
+        mean = total = np.zeros(())
+        each = zip(*map(self._beliefs, range(len(self.outputs))), strict=True)
+        for count, beliefs in enumerate(each, start=1):
+            found = ask(replace(self.at_mode, _beliefs=beliefs), where)
+            gap = np.asarray(found.mean) - mean
+            mean = mean + gap / count
+            total = total + np.asarray(found.variance) + gap**2 * (1 - 1 / count)
+        return mean, total / len(self.chosen)
+
+    def components(self, sites: Sites, noisy: bool, added: Array, cells: np.ndarray) -> Normals:
+        """The distributions, under each of some draws, at flat positions in a prediction.
+
+        `added` is a further variance for every element, which is NaN where a grid is masked.
+        """
         place, which = np.divmod(cells, len(self.outputs))
-        moments = np.empty((2, len(chosen), len(cells)))
+        moments = np.empty((2, len(self.chosen), len(cells)))
         for number in np.unique(which):
-            output, mine = self.outputs[number], which == number
-            target, points = jax.device_put(output.target), Sites((_points(sites, place[mine]),))
-            for row, draw in enumerate(chosen):
-                belief = _belief(target, [x[draw] for x in output.values])
+            points = Sites((_points(sites, place[which == number]),))
+            for row, belief in enumerate(self._beliefs(number)):
                 noise = belief.model.noise if noisy else np.zeros(())
-                moments[:, row, mine] = moments_at(belief, points, noise)
-        return Normals(*moments)
+                moments[:, row, which == number] = moments_at(belief, points, noise)
+        return Normals(moments[0], moments[1] + added.flat[cells])
 
 
 def _points(sites: Sites, places: np.ndarray) -> np.ndarray:
     """The points at some flat positions, without listing a whole grid."""
     if sites.layout is None:
-        return np.asarray(sites.axes[0])[places]
-    index = np.unravel_index(places, sites.shape)
-    return np.stack([np.asarray(sites.axes[k])[index[k]] for k in np.argsort(sites.layout)], axis=1)
+        return np.asarray(sites.arrays[0])[places]
+    columns = map(sites.column, range(len(sites.layout)))
+    return np.stack(take(sites.shape, places, *columns), axis=1)
 
 
 class Draws(draws.Draws):
-    """Draws of "weights", "noise_variance" and each learned hyperparameter of the prior.
+    """Draws of "weights", "noise_variance" and each learned hyperparameter.
 
     `where` is points or a `jb.Grid`, as for a posterior. Means and variances cost what those of a
     single fit do. Quantiles and probabilities are the mixture's, and cost a fit for each component.
@@ -69,30 +98,35 @@ class Draws(draws.Draws):
 
     _predictor: Predictor = eqx.field(static=True)
 
-    def _mixture(self, where: Any, *, noisy: bool) -> Mixture:
-        mixed = self._predictor.mixed
-        moments = (mixed.predict if noisy else mixed.latent)(where)
-        sites = read_where(where, mixed._columns, 0)
-        components = functools.partial(self._predictor.components, sites, noisy)
-        return Mixture(moments.mean, moments.variance, components, _CELLS_AT_ONCE)
+    def _mixture(self, where: Any, std_error: Any, *, noisy: bool) -> Mixture:
+        mean, variance = self._predictor.moments(where, noisy)
+        sites, added = read_where(where, self._predictor.at_mode._columns, 0), 0 * mean
+        if std_error is not None:
+            added = np.asarray(with_errors(added, std_error, sites.shape))
+        components = functools.partial(self._predictor.components, sites, noisy, added)
+        return Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
 
     @in_float64
-    def predict(self, where: Any) -> Mixture:
-        """The distribution of a new observation at each place, over all draws."""
-        return self._mixture(where, noisy=True)
+    def predict(self, where: Any, *, std_error: Any = None) -> Mixture:
+        """The distribution of a new observation at each place, with any known error added."""
+        return self._mixture(where, std_error, noisy=True)
 
     @in_float64
     def latent(self, where: Any) -> Mixture:
-        """The distribution of the function at each place, over all draws."""
-        return self._mixture(where, noisy=False)
+        """The distribution of the function at each place."""
+        return self._mixture(where, None, noisy=False)
 
+    @in_float64
     def predict_mean(self, where: Any) -> Array:
-        """The mean at each place, with no work spent on variances."""
-        return self._predictor.mixed.predict_mean(where)
+        """The mean at each place."""
+        predictor = self._predictor
+        if predictor.shares_basis:
+            return predictor.mixed.predict_mean(where)
+        return predictor.moments(where, False)[0]
 
     @property
     def basis(self) -> Any:
-        """The basis, with `Auto` replaced by what it chose."""
+        """The basis at the posterior mode, with `Auto` replaced by what it chose."""
         return self._predictor.at_mode.basis
 
     def __repr__(self) -> str:

@@ -17,9 +17,9 @@ from jbayes._foundation.errors import SingularError
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.model import Model
+from jbayes._gaussian.routes import require_finite_features
 from jbayes._gaussian.summary import transition
-from jbayes._models.diagnose import require_finite_features
-from jbayes._models.estimate import centre
+from jbayes._models.centring import centre
 from jbayes.basis._base import Basis, spans, unit_weights
 from jbayes.hierarchical._blocks import DEPENDENT, triangle
 

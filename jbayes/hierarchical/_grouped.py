@@ -8,9 +8,9 @@ import numpy as np
 
 from jbayes._foundation.blocks import bucket
 from jbayes._foundation.errors import InputError, SingularError
-from jbayes._gaussian.gather import Rows
 from jbayes._gaussian.model import Model
-from jbayes._models.estimate import allowed_centring, centre, middle
+from jbayes._gaussian.rows import Rows
+from jbayes._models.centring import allowed_centring, centre, middle
 from jbayes.basis import Basis, Constant
 from jbayes.hierarchical import _blocks, _mixed
 from jbayes.hierarchical._covariance import rough_sizes

@@ -1,7 +1,6 @@
 """A population curve, from which each group deviates along a few features."""
 
-import contextlib
-import warnings
+import copy
 from typing import Any, Self
 
 import jax
@@ -10,23 +9,23 @@ import numpy as np
 from jbayes._foundation import distributions
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.components import Normals
-from jbayes._foundation.errors import ConvergenceWarning, InputError, SingularError
+from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
-from jbayes._foundation.precision import TOLERANCE, in_float64
+from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import replace
-from jbayes._inference.parameters import fill, unknowns, values_of
+from jbayes._gaussian.rows import Rows
+from jbayes._inference.parameters import fill, unknowns
 from jbayes._interchange.grid import read_where
 from jbayes._interchange.observations import read_observations
-from jbayes._models.estimate import centre
-from jbayes._models.fit import fit
-from jbayes._models.specify import bind, specify
+from jbayes._models.specify import as_basis, specify
 from jbayes._models.weights import NormalWeights
 from jbayes._sampling import defaults
-from jbayes.basis import Auto, Basis, Constant, Linear
+from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
 from jbayes.hierarchical import _covariance, _mixed
 from jbayes.hierarchical._grouped import Grouped
 from jbayes.hierarchical._labels import UNSEEN, Labels
 from jbayes.hierarchical._model import Model, Query, require_concrete
+from jbayes.hierarchical._pilot import Plan, plan
 from jbayes.hierarchical._problem import Optimum, Values
 from jbayes.hierarchical._results import one_draw
 from jbayes.hierarchical._unknowns import Root, is_open, positive
@@ -37,8 +36,8 @@ _CHEAP = 1 << 13
 _default_priors = jax.jit(defaults.for_priors)
 
 
-def _read_rows(X: Any, y: Any, like: Columns | None) -> tuple[np.ndarray, np.ndarray, Columns]:
-    data = read_observations(X, y, None, like=like)
+def _read_rows(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, Columns]:
+    data = read_observations(X, y, None, **options)
     if data.y.ndim != 1:
         raise InputError(f"y has shape {data.y.shape}, but must be (n,); fit each output alone.")
     return np.array(data.X, dtype=float), np.array(data.y, dtype=float), data.columns
@@ -88,21 +87,18 @@ class Regression(Model):
         noise_variance: Any = None,
     ) -> None:
         require_concrete(X, y, groups, basis, varying, prior, scale, correlation, noise_variance)
-        self._X, self._y, self._columns = _read_rows(X, y, None)
+        basis = as_basis(Constant() + Linear() if basis is None else basis)
+        varying = as_basis(Constant() if varying is None else varying)
+        if unknowns(varying) or any(isinstance(term, Auto | Kernel) for term in varying.terms):
+            raise InputError("varying needs an explicit basis with nothing to learn, like BSpline.")
+        categories = [*basis.categories(), *varying.categories()]
+        self._X, self._y, self._columns = _read_rows(X, y, categories=categories)
         self._labels = Labels(() if groups is None else groups, len(self._y))
-        self._varying = bind(Constant() if varying is None else varying, self._columns)
-        if any(isinstance(term, Auto) for term in self._varying.terms):
-            raise InputError("varying needs an explicit basis, such as a small BSpline, not Auto.")
+        self._varying = varying.bind(self._columns)
         given = {"scale": scale, "correlation": correlation, "noise_variance": noise_variance}
         self._given = {name: self._read(name, value) for name, value in given.items()}
-        basis = bind(Constant() + Linear() if basis is None else basis, self._columns)
-        sized = not any(isinstance(term, Auto) for term in basis.terms)
-        self._pilot: Any = None
-        if not sized or specify(basis, prior, 1.0).directions()[1].any():
-            self._pilot = self._run_pilot(basis, prior, given)
-            basis = centre(self._pilot.model.basis, None)
-        self._population = specify(basis, prior, 1.0)
-        self._load()
+        rows = Rows(np.ones(len(self._y)), self._X, self._y)
+        self._load(plan(rows, basis.bind(self._columns), prior, self._columns, self._deviations))
 
     def _read(self, name: str, value: Any) -> Any:
         if name == "noise_variance":
@@ -110,30 +106,18 @@ class Regression(Model):
         reader = _covariance.read_scale if name == "scale" else _covariance.read_correlation
         return reader(value, self._varying.size)
 
-    def _run_pilot(self, basis: Basis, prior: Any, given: dict[str, Any]) -> Any:
-        """A fit with no groups, once their deviations are roughly gone.
+    def _deviations(self, residuals: np.ndarray) -> np.ndarray:
+        """What each row owes to its group, roughly, from the residuals of a pooled fit."""
+        rough = copy.copy(self)
+        rough._y = residuals
+        rough._load(Plan(specify(Constant(), None, 1.0), [], exact=False))
+        fit = rough._fit(rough._spec(sampling=False))
+        query = Query(residuals.shape, self._labels.codes, (self._X, np.ones(len(self._X))), False)
+        return np.asarray(fit._distribution(query).mean) - np.asarray(fit.population.mean)
 
-        It sizes `Auto`, gives the prior's hyperparameters a start, and tests the conditioning.
-        """
-        names, y, codes = self._columns.names, self._y, self._labels.codes
-        X = self._X if names is None else dict(zip(names, self._X.T, strict=True))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            pooled = fit(X, y, basis, prior=prior)
-            if any(isinstance(t, Auto) for t in basis.terms) or unknowns(
-                specify(basis, prior, 1.0)
-            ):
-                left, options = y - np.asarray(pooled.predict_mean(X)), {"varying": self._varying}
-                with contextlib.suppress(SingularError):
-                    rough = Regression(X, left, Constant(), groups=codes, **options, **given).fit()
-                    y = y - np.asarray(
-                        rough.latent(X, groups=codes).mean - rough.population.mean[0]
-                    )
-                    pooled = fit(X, y, basis, prior=prior)
-        return jax.device_get(pooled._beliefs[0])
-
-    def _load(self) -> None:
-        exact = self._pilot is not None and bool(self._pilot.error > TOLERANCE)
-        self._rows = Grouped(self._population, self._varying, self._X, self._y, self._labels, exact)
+    def _load(self, planned: Plan) -> None:
+        self._plan, data = planned, (self._X, self._y, self._labels)
+        self._rows = Grouped(planned.spec, self._varying, *data, planned.exact)
         self._evidence = mixed = self._rows.mixed
         self._stride = 2 if mixed.blocks.carried.size * len(mixed.within) <= _CHEAP else 1
 
@@ -147,11 +131,8 @@ class Regression(Model):
         return spec | {"priors": self._priors(sampling), "noise_variance": noise}
 
     def _priors(self, sampling: bool) -> Any:
-        rows, priors = self._rows, self._population.priors
-        if not unknowns(priors):
-            return priors
-        starts = values_of(priors, self._pilot.model.priors)
-        if sampling:
+        rows, priors, starts = self._rows, self._plan.spec.priors, self._plan.starts
+        if sampling and starts:
             sizes = rows.energy, rows.box[1] - rows.box[0], np.array(rows.start.mean_square)
             priors = jax.device_get(_default_priors(rows.design.spec, *sizes))
         nodes = (replace(node, initial=None) for node in unknowns(priors))
@@ -181,13 +162,16 @@ class Regression(Model):
                 "all, or one for each row."
             )
         points = np.asarray(sites.points(), dtype=float)
-        return Query(sites.shape, np.broadcast_to(codes, sites.shape).ravel(), points, noisy)
+        shown = np.ones(len(points)) if sites.mask is None else np.where(sites.mask, 1, np.nan)
+        codes = np.broadcast_to(codes, sites.shape).ravel()
+        return Query(sites.shape, codes, (points, shown.ravel()), noisy)
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Normals:
-        points = query.inputs[cells]
+        points, shown = (array[cells] for array in query.inputs)
         base, features, varying = self._rows.design.at(points)
         mean, square, _ = self._rows.moments(values, query.codes[cells], features, varying, points)
-        return Normals(base + mean, square + query.noisy * values["noise_variance"][:, None])
+        square += query.noisy * values["noise_variance"][:, None]
+        return Normals((base + mean) * shown, square * shown)
 
     def _estimates(self, values: Values) -> dict[str, Any]:
         design, count, order = self._rows.design, len(self._labels), self._varying.size
@@ -221,11 +205,11 @@ class Regression(Model):
             "scale": scale,
             "noise_variance": values["noise_variance"],
             **({"correlation": correlation} if len(design.frame) > 1 else {}),
-            **defaults.by_name(self._population.priors, values["priors"]),
+            **defaults.by_name(self._plan.spec.priors, values["priors"]),
         }
 
     def _append(self, X: Any, y: Any, *, groups: Any) -> None:
-        X, y, _ = _read_rows(X, y, self._columns)
+        X, y, _ = _read_rows(X, y, like=self._columns)
         self._X, self._y = np.concatenate([self._X, X]), np.concatenate([self._y, y])
         self._labels = Labels(self._labels.followed_by(groups, len(y)), len(self._y))
-        self._load()
+        self._load(self._plan)

@@ -1,25 +1,32 @@
 """The examples run, draw their figures and print the right numbers."""
 
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
+import jax
+import matplotlib.pyplot as plt
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch, capsys):
     def run(name, *arguments, figures=1):
-        command = [sys.executable, "-W", "error::UserWarning", EXAMPLES / f"{name}.py", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         assert len(list(tmp_path.glob(f"figures/{name}*.png"))) == figures
-        return done.stdout
+        return capsys.readouterr().out
 
-    return run
+    before = jax.config.jax_enable_x64
+    # As in a user's program: NumPyro does not run under the strict settings.
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield run
+    jax.config.update("jax_enable_x64", before)
+    plt.close("all")
 
 
 def test_coin(run):

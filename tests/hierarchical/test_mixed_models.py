@@ -211,6 +211,19 @@ def test_a_smooth_population_curve_is_learned_beside_large_offsets(rng):
     assert far == pytest.approx(fit.prior[1].variance, rel=1e-6)
 
 
+def test_a_categorical_column_of_text(rng):
+    x, y, group = simulate(rng)
+    X = pd.DataFrame({"x": x, "arm": np.where(np.arange(60) % 3, "drug", "control")})
+    basis, options = jb.basis.Categorical(column="arm") + jb.basis.Linear(), {"groups": group}
+    fit = Regression(
+        X, y, basis, **options, prior=jb.prior.Flat(), scale=1, noise_variance=0.2
+    ).fit()
+    design = np.c_[X["arm"] == "control", X["arm"] == "drug", x]
+    evidence, mean, _ = dense(design, np.ones((60, 1)), y, group, [[1]], 0.2)
+    assert fit.log_evidence == pytest.approx(evidence)
+    assert fit.latent({"arm": ["drug"], "x": [2]}).mean == pytest.approx(mean[1] + 2 * mean[2])
+
+
 def test_memory_is_linear_and_new_data_compiles_nothing(rng, compilations):
     def run():
         x, y, group = simulate(rng, groups=30_000, rows=200_000)

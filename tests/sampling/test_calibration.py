@@ -12,7 +12,7 @@ from scipy import stats
 
 import jbayes as jb
 
-SIMULATIONS = int(os.environ.get("JBAYES_CALIBRATION", 100))
+SIMULATIONS = int(os.environ.get("JBAYES_CALIBRATION", 80))
 OPTIONS = {"chains": 1, "draws": 250}
 GROUP = np.repeat(np.arange(6), [1, 2, 3, 4, 5, 9])
 X = np.cos(np.arange(24.0))

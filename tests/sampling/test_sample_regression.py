@@ -105,11 +105,42 @@ def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations
     assert abs((curve.mean - np.sin(5 * x)) / curve.std).max() < 3
 
 
+def test_a_kernel_basis_and_known_errors_match_the_exact_process(rng):
+    x, errors, at = np.linspace(0, 1, 12), rng.uniform(0.05, 0.3, 12), np.array([0.33, 1.2])
+    y, prior = np.sin(5 * x) + rng.normal(0, errors), dist.LogNormal(-1.5, 0.5)
+    options = {"prior": jb.prior.SquaredExponential(prior, 1), "noise_variance": 0}
+    draws = jb.sample(0, x, y, jb.basis.Kernel(x), **options, std_error=errors, chains=2)
+    lengths, both = np.geomspace(0.02, 2, 300), np.r_[x, at]
+    kernel = np.exp(-0.5 * (np.subtract.outer(both, both) / lengths[:, None, None]) ** 2)
+    inverse, cross = np.linalg.inv(kernel[:, :12, :12] + np.diag(errors**2)), kernel[:, 12:, :12]
+    weight = np.exp(0.5 * (np.linalg.slogdet(inverse)[1] - inverse @ y @ y))
+    weight *= stats.norm.pdf(np.log(lengths), -1.5, 0.5)
+    weight /= weight.sum()
+    spread = np.cov(lengths, aweights=weight, ddof=0) ** 0.5
+    assert_moments(draws["lengthscale"], weight @ lengths, spread)
+    means, variances = cross @ inverse @ y, 1.04 - (cross @ inverse * cross).sum(axis=-1)
+    found = draws.predict(at, std_error=0.2)
+    assert_allclose(found.variance, weight @ (variances + (means - weight @ means) ** 2), rtol=0.05)
+    assert_allclose(weight @ stats.norm.cdf(found.quantile(0.9), means, variances**0.5), 0.9, 0.01)
+
+
+def test_hyperparameters_inside_a_basis_and_one_for_each_weight(rng):
+    x = rng.uniform(size=60)
+    y = 2 * np.exp(-0.5 * ((x - 0.5) / 0.1) ** 2) + rng.normal(0, 0.1, 60)
+    basis = jb.basis.Gaussian([0.1, 0.5, 0.9], jb.Learn(0.2))
+    draws = jb.sample(0, x, y, basis, prior=jb.prior.ARD(), chains=2)
+    assert abs(draws["width"].mean() - 0.1) < 3 * draws["width"].std() < 0.02
+    assert np.median(draws["precision"], axis=(0, 1)).argmin() == 1
+
+
 def test_with_nothing_to_learn_the_weights_are_still_drawn(rng):
     x, y = rng.normal(size=(2, 9))
-    draws, post = jb.sample(0, x, y, LINE, noise_variance=2), jb.fit(x, y, LINE, noise_variance=2)
+    basis, options = jb.basis.Constant() + jb.basis.BSpline(-3, 3, 6), {"noise_variance": 2}
+    options |= {"prior": jb.prior.Smooth(precision=3), "std_error": abs(x)}
+    draws, post = jb.sample(0, x, y, basis, **options), jb.fit(x, y, basis, **options)
     assert_moments(draws["weights"], post.weights.mean, post.weights.std)
-    assert_allclose(draws.predict(x).interval(), post.predict(x).interval())
+    masked = jb.Grid(x).where(x > 0)
+    assert_allclose(draws.predict(masked).interval(), post.predict(masked).interval())
 
 
 def test_bad_input_is_named(x64):

@@ -1,0 +1,88 @@
+"""From rows and a model to a target for the sampler, centred on the posterior mode."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.learn import Learn
+from jbayes._foundation.precision import TOLERANCE
+from jbayes._foundation.trees import Array
+from jbayes._gaussian import evidence
+from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.gather import gather
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.ray import energies
+from jbayes._gaussian.rows import Errors, Rows
+from jbayes._gaussian.summary import Summary
+from jbayes._inference.parameters import unknowns
+from jbayes._models import diagnose, revisit
+from jbayes._models.centring import allowed_centring, centre, middle
+from jbayes._models.estimate import from_rows
+from jbayes._sampling import defaults
+from jbayes._sampling.target import Regression, one_pass, rereading
+from jbayes.basis import Auto, Constant
+from jbayes.basis._base import Basis, side_by_side
+
+# The units of the default hyperpriors are judged from about this many rows.
+_ENOUGH_ROWS = 4096
+
+
+@jax.jit
+def _with_defaults(summary: Summary, spec: Model, extent: Array) -> Model:
+    held, proper = spec._replace(basis=summary.basis), spec.directions()[1]
+    problem = evidence.pose(summary, held)
+    energy = (energies(evidence.reduce(problem, held)) + problem.floor) / summary.count
+    each = jnp.zeros(len(proper)).at[proper.nonzero()].set(energy[:-1])
+    return Model(
+        defaults.for_basis(spec.basis),
+        defaults.for_priors(held, each, extent, energy[-1]),
+        defaults.or_default(spec.noise, defaults.for_noise(energy[-1])),
+    )
+
+
+def _with_hyperpriors(rows: Rows, spec: Model, offset: Array, columns: Columns) -> Model:
+    """`spec`, with a default hyperprior wherever it has none."""
+    if all(node.hyperprior is not None for node in unknowns(spec)):
+        return spec
+    box = gather(rows, Constant(), offset, root=False)
+    diagnose.check_data(box, spec, columns)
+    extent, used = box.high - box.low, np.flatnonzero(~np.isnan(rows.y) & (rows.weight > 0))
+    rows = rows.take(used[:: 1 + len(used) // max(_ENOUGH_ROWS, 4 * spec.basis.size)])
+    summary = gather(
+        rows, revisit.shaped(revisit.pilot_model(spec, extent)).basis, offset, root=True
+    )
+    diagnose.check_features(summary, rows)
+    return jax.device_get(_with_defaults(summary, spec, extent))
+
+
+def prepare(
+    rows: Rows, spec: Model, columns: Columns, std_error: Array | None
+) -> tuple[Regression, np.ndarray, Belief]:
+    """The target, a guess at the spread of each of its coordinates, and the fit at its mode."""
+    origin, offset = middle(rows, spec.basis)
+    spec = spec._replace(basis=allowed_centring(spec._replace(basis=centre(spec.basis, origin))))
+    spec = _with_hyperpriors(rows, spec, offset, columns)
+    mode = from_rows(rows, spec, columns, std_error, settled=1e-3)
+    if spec.noise is None:
+        # With no hyperprior it is flat in the logarithm: the reference prior, as in `fit`.
+        spec = spec._replace(noise=Learn())
+    # Draws stray from the mode, so the faster route needs digits to spare.
+    exact, summary = bool(mode.error > TOLERANCE / 100), mode.summary
+    assert summary is not None
+    target: Regression
+    if revisit.needs_rows(spec, std_error is not None):
+        target, spread = rereading(revisit.Data(rows, std_error, offset), spec, mode, exact=exact)
+    else:
+        if exact and summary.root is None:
+            errors = None if std_error is None else Errors(std_error, summary.noise)
+            summary = gather(rows, summary.basis, offset, root=True, errors=errors)
+        target, spread = one_pass(summary, spec, mode.model, exact=exact)
+    return target, np.asarray(spread), jax.device_get(mode._replace(summary=None))
+
+
+def as_sized(basis: Basis, pilot: Belief) -> Basis:
+    """`basis`, with each `Auto` replaced by what a fit chose for it."""
+    chosen = jax.device_get(pilot.model.basis).terms
+    pairs = zip(basis.terms, chosen, strict=True)
+    return side_by_side([found if isinstance(term, Auto) else term for term, found in pairs])

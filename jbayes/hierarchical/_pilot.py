@@ -1,0 +1,74 @@
+"""A fit with no groups, which settles the population's basis and gives its prior a start."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import SingularError
+from jbayes._foundation.precision import TOLERANCE
+from jbayes._foundation.trees import Array, replace
+from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.predict import mean_at
+from jbayes._gaussian.rows import Rows
+from jbayes._inference.parameters import unknowns, values_of
+from jbayes._models import pruning
+from jbayes._models.auto import fit_auto
+from jbayes._models.centring import centre
+from jbayes._models.estimate import from_rows
+from jbayes._models.specify import specify
+from jbayes._sampling.prepare import as_sized
+from jbayes.basis import Auto, Basis
+from jbayes.basis._sites import Sites
+
+_revived = jax.jit(pruning.revived)
+
+
+class Plan(NamedTuple):
+    """The population's model, with unknowns left only in its priors."""
+
+    spec: Model
+    starts: list[Array]
+    exact: bool  # whether the Gram matrix would lose too many digits
+
+
+def plan(
+    rows: Rows,
+    basis: Basis,
+    prior: Any,
+    columns: Columns,
+    deviations: Callable[[np.ndarray], np.ndarray],
+) -> Plan:
+    """Fit all the rows as one, take the groups' `deviations` from y, and fit them again."""
+    sizes_itself = any(isinstance(term, Auto) for term in basis.terms)
+    spec = None if sizes_itself else specify(basis, prior, None)
+    if spec and not unknowns(basis) and not spec.directions()[1].any():
+        return Plan(spec, [], exact=False)
+
+    def pooled(rows: Rows) -> Belief:
+        if spec:
+            return from_rows(rows, spec, columns, settled=1e-6)
+        return fit_auto(rows, basis, prior, None, columns)
+
+    pilot = pooled(rows)
+    if not spec or unknowns((spec.basis, spec.priors)):
+        residuals = rows.y - np.asarray(mean_at(pilot.model.basis, pilot.mean, Sites((rows.X,))))
+        # Data too thin for this is judged later, by the model itself.
+        with contextlib.suppress(SingularError):
+            pilot = pooled(rows._replace(y=rows.y - deviations(residuals)))
+    return _holding_basis(specify(as_sized(basis, pilot), prior, None), pilot)
+
+
+def _holding_basis(spec: Model, pilot: Belief) -> Plan:
+    assert pilot.summary is not None
+    found = jax.device_get(_revived(pilot.model, pilot.summary.magnitude + 1e-100))
+    priors = tuple(
+        prior if prior.shapes(term) is None else replace(prior, lengthscale=held.shapes(term))
+        for (prior, term, _), held in zip(spec.parts, found.priors, strict=True)
+    )
+    spec = Model(centre(found.basis, None), priors, None)
+    return Plan(spec, values_of(priors, found.priors), bool(pilot.error > TOLERANCE))
