@@ -15,7 +15,7 @@ import numpy as np
 
 Fit = Callable[[float], tuple[float, np.ndarray]]
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-9)
-REPEATS = 7
+REPEATS, SLOW = 7, 1.0  # a setting that takes more seconds than that is timed once
 
 peer, folder, (rate, goal) = sys.argv[1], Path(sys.argv[2]), map(float, sys.argv[3:])
 calls, y = np.load(folder / "calls.npy"), np.load(folder / "y.npy")
@@ -75,11 +75,15 @@ def adelie_fits() -> Iterator[tuple[str, Fit]]:
 def skglm_fits() -> Iterator[tuple[str, Fit]]:
     from skglm import datafits, penalties, solvers
 
+    class Logistic(datafits.Logistic):
+        def get_spec(self) -> tuple:
+            return ()  # skglm's own gives None, which it cannot convert to float32
+
     def fit(matrix: np.ndarray, solver: type) -> Fit:
         target = (2 * y - 1 if binary else y).astype(matrix.dtype)
 
         def run(tolerance: float) -> tuple[float, np.ndarray]:
-            datafit = datafits.Logistic() if binary else datafits.Quadratic()
+            datafit = Logistic() if binary else datafits.Quadratic()
             start = np.zeros(len(calls) + 1, matrix.dtype), np.zeros(people, matrix.dtype)
             weights = solver(tol=tolerance, fit_intercept=True).solve(
                 matrix, target, datafit, penalties.L1(rate / people), *start
@@ -88,11 +92,9 @@ def skglm_fits() -> Iterator[tuple[str, Fit]]:
 
         return run
 
-    # ProxNewton does not compile for float32.
     yield "float32, AndersonCD", fit(standardised(np.float32), solvers.AndersonCD)
-    matrix = standardised(np.float64)
-    for solver in (solvers.ProxNewton, solvers.AndersonCD):
-        yield f"float64, {solver.__name__}", fit(matrix, solver)
+    # ProxNewton does not compile for float32.
+    yield "float64, ProxNewton", fit(standardised(np.float64), solvers.ProxNewton)
 
 
 def timed(fit: Fit, tolerance: float) -> float:
@@ -108,7 +110,8 @@ def main() -> None:
             value = objective(*fit(tolerance))
             if reached := value >= goal - 1e-6 * abs(goal):
                 break
-        seconds = [timed(fit, tolerance) for _ in range(REPEATS)]
+        seconds = [timed(fit, tolerance)]
+        seconds += [timed(fit, tolerance) for _ in range(REPEATS - 1) if seconds[0] < SLOW]
         print(f"    {name}, tolerance {tolerance:g}: {np.median(seconds):.3f} s", file=sys.stderr)
         results.append((not reached, np.median(seconds), value, *seconds))
     print(*min(results)[2:])

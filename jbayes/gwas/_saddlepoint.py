@@ -4,8 +4,6 @@ Each person has a value a and draws a category, which has a value b. The score i
 many fall in each category. For cases and controls the categories are those two, drawn with each
 person's own risk. For a measurement they are bins of the residuals, drawn alike by all, which is a
 permutation. People with nearly the same value and risk are merged, so the cost is free of n.
-
-Skovgaard (1987), Saddlepoint expansions for conditional distributions, J. Appl. Prob. 24, 875.
 """
 
 from typing import NamedTuple
