@@ -16,8 +16,8 @@ from bench.case import Job, Reported, UnavailableError, all_cases
 # Warm runs repeat for about this many seconds, and there is always at least one.
 _BUDGET = 1.5
 _MOST_RUNS = 200
-# A peer whose first run takes longer than this many seconds may be spared a second.
-_SLOW = 10.0
+# A first run of more than this many seconds stands for a warm one too, as set-up is lost in it.
+_SLOW, _SLOW_TO_COMPILE = 10.0, 100.0
 
 
 def _status(name: str) -> float:
@@ -42,7 +42,7 @@ def _once(job: Job) -> Reported:
     return Reported(result, seconds, _status("VmHWM") - before)
 
 
-def measure(job: Job, *, may_run_once: bool) -> dict[str, Any]:
+def measure(job: Job, *, compiles: bool) -> dict[str, Any]:
     """The first run's time and memory, the median time of later runs, and the answer."""
     first = _once(job)
     found = {
@@ -52,7 +52,7 @@ def measure(job: Job, *, may_run_once: bool) -> dict[str, Any]:
         "figures": {name: float(value) for name, value in job.figures(first.result).items()},
     }
     del first
-    times = [found["cold"]] if may_run_once and found["cold"] > _SLOW else []
+    times = [found["cold"]] if found["cold"] > (_SLOW_TO_COMPILE if compiles else _SLOW) else []
     while sum(times) < _BUDGET and len(times) < _MOST_RUNS:
         times.append(_once(job).seconds)
     return {**found, "warm": statistics.median(times)}
@@ -62,8 +62,7 @@ def main(name: str, contender: str, path: str) -> None:
     case = all_cases()[name]
     try:
         job = case.peers.get(contender, case.ours)()
-        # Only a peer that compiles nothing has a first run as fast as its second.
-        found = measure(job, may_run_once="jax" not in sys.modules)
+        found = measure(job, compiles="jax" in sys.modules)
     except (UnavailableError, ModuleNotFoundError) as error:
         if contender not in case.peers:
             raise

@@ -116,6 +116,9 @@ def map_blocks(
         return kernel(tuple(arrays))
     arrays = [np.asarray(array) for array in arrays]
     sizes = tuple(map(bucket, shape, block))
+    if len(arrays) == 1 and sizes[0] >= shape[0]:  # a few points, where every microsecond shows
+        tiles = kernel((padded(arrays[0], 0, sizes[0]),))
+        return tuple(np.asarray(tile)[..., : shape[0]].copy() for tile in tiles)
     first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
     results = tuple(_aligned(lead + shape) for _ in range(outputs))
 

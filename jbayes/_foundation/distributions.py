@@ -4,17 +4,16 @@ import abc
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy import special
 
 from jbayes._foundation.numbers import as_float, require
 from jbayes._foundation.precision import for_caller, in_float64
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 
 
-class Distribution(eqx.Module):
+class Distribution(Module):
     """Independent views of many uncertain numbers: each method works element by element.
 
     Arguments broadcast against `mean`. Symmetric about the mean, these families have central

@@ -10,10 +10,10 @@ import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_finite, as_float, as_positive, require
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, Module, replace
 
 
-class Learn(eqx.Module):
+class Learn(Module):
     """Marks a hyperparameter, in a prior, a basis or the noise, to be learned from the evidence.
 
     Args:

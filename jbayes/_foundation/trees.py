@@ -1,9 +1,9 @@
 """Questions about pytrees, and edits to them, that eager and traced code share."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,16 @@ Array = Any
 
 with jax.ensure_compile_time_eval():
     _EAGER = get_opaque_trace_state()
+
+
+class Module(eqx.Module):
+    """An immutable pytree whose methods are plain bound methods.
+
+    Equinox would make a new pytree of a method at each access, which takes longer than a small
+    fit does.
+    """
+
+    __getattribute__ = object.__getattribute__
 
 
 def in_trace() -> bool:
@@ -34,22 +44,27 @@ def namespace(*arrays: Any) -> Any:
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def replace(module: T, **changes: Any) -> T:
-    """A copy of an immutable module with some fields changed, static ones included."""
-    module = copy.copy(module)
-    for name, value in changes.items():
-        object.__setattr__(module, name, value)
+def assemble(kind: type[T], **fields: Any) -> T:
+    """A module with the given fields, made without Equinox's checks, which take 30 µs."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
     return module
 
 
+def replace(module: T, **changes: Any) -> T:
+    """A copy of an immutable module with some fields changed, static ones included."""
+    return assemble(type(module), **{**vars(module), **changes})
+
+
 @jax.custom_batching.custom_vmap
-def _in_every_lane(flag: Array) -> Array:
+def in_every_lane(flag: Array) -> Array:
+    """`flag`; under `vmap`, whether it holds for the whole batch, so that a `cond` stays one."""
     return flag
 
 
-@_in_every_lane.def_vmap
+@in_every_lane.def_vmap
 def _merge_lanes(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
-    return _in_every_lane(jnp.all(flag)), False
+    return in_every_lane(jnp.all(flag)), False
 
 
 def unless(trusted: Array, result: T, fallback: Callable[[], T]) -> T:
@@ -58,7 +73,7 @@ def unless(trusted: Array, result: T, fallback: Callable[[], T]) -> T:
     Eagerly, an unused fallback is never compiled. Under `vmap` a batched `cond` would always run
     both branches, so the whole batch takes the fallback when any member needs it, and only then.
     """
-    trusted = _in_every_lane(trusted) if is_traced(trusted) else trusted
+    trusted = in_every_lane(trusted) if is_traced(trusted) else trusted
     if not is_traced(trusted):
         return result if trusted else fallback()
     return jax.lax.cond(trusted, lambda: result, fallback)

@@ -36,6 +36,7 @@ class Belief(NamedTuple):
     low: Array
     high: Array
     error: Array  # an estimate of the relative error, were the Gram matrix the source
+    evidence_error: Array  # the same for the log evidence, whose size is about the number of rows
     determined: Array  # whether the data fixes all the flat weights, and the noise if needed
     converged: Array
     residual_squares: Array  # the weighted residual sum of squares
@@ -106,6 +107,11 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
         low=summary.low,
         high=summary.high,
         error=jax.lax.stop_gradient(error),
+        evidence_error=jnp.where(
+            finite,
+            _SAFETY * EPSILON * (inflation.sum() / jnp.clip(summary.count, 1, 1e4) + cancellation),
+            jnp.inf,
+        ),
         determined=determined,
         converged=determined,
         residual_squares=jnp.maximum(misfit - penalty, 0),

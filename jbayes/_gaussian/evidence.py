@@ -58,7 +58,8 @@ def pose(summary: Summary, model: Model) -> Problem:
     """Shift and rotate the statistics. No learned hyperparameter enters."""
     centre, mean = summary.offset * unit_weights(model.basis), model.weight_mean()
     anchor = mean + centre if absorbs_offset(model) else mean
-    if not absorbs_offset(model) or any(p.weight_mean(t) is not None for p, t, _ in model.parts):
+    has_mean = any(prior.weight_mean(term) is not None for prior, term, _ in model.parts)
+    if has_mean or (unit_weights(model.basis).any() and not absorbs_offset(model)):
         summary = subtract(summary, mean if absorbs_offset(model) else mean - centre)
     # A search needs Q well above its own rounding error, or an exact fit would never settle.
     margin = 1e3 if is_learned(model.noise) else 1e-3

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -113,6 +113,19 @@ def _weigh(
     return weight, y, Totals(count, missing, weight.sum(), weight @ y, log_share)
 
 
+def _ends(values: Array, used: Array) -> tuple[Array, ...]:
+    """The least and the greatest used value down the first axis."""
+    # XLA's reductions are scalar code on the CPU, so sixteen slices first meet element by element.
+    size = -(-len(values) // 16) if len(values) > 64 else len(values)
+    starts = [min(start, len(values) - size) for start in range(0, len(values), size)]
+
+    def end(pick: Any, beyond: float) -> Array:
+        slices = (jnp.where(used[k : k + size], values[k : k + size], beyond) for k in starts)
+        return jax.lax.stop_gradient(pick.reduce(functools.reduce(pick, slices), axis=0))
+
+    return end(jnp.minimum, jnp.inf), end(jnp.maximum, -jnp.inf)
+
+
 def _blocks(basis: Basis, route: str) -> list[Basis]:
     if route == "grid":
         return grid_blocks(basis) or []
@@ -133,7 +146,8 @@ def _from_points(
     weight, y, totals = _weigh(
         weight, y, offset, None if noise is None else Errors(std_error[0], noise)
     )
-    X, blocks, used = X.astype(float), _blocks(basis, route), (weight > 0)[:, None]
+    X, blocks = X.astype(float), _blocks(basis, route)
+    low, high = _ends(X, (weight > 0)[:, None])
 
     def add(sums: _Sums, weight: Array, X: Array, y: Array) -> _Sums:
         return _add(blocks, sums, Sites((X,)), weight, y)
@@ -143,8 +157,8 @@ def _from_points(
         squares=(weight * y) @ y,
         root=_root(*jax.lax.stop_gradient((basis, weight, X, y))) if root else None,
         totals=totals,
-        low=jnp.where(used, X, jnp.inf).min(axis=0),
-        high=jnp.where(used, X, -jnp.inf).max(axis=0),
+        low=low,
+        high=high,
     )
 
 
@@ -164,12 +178,7 @@ def _from_grid(
     used, ends = (weight > 0).reshape(sites.shape), []
     for axis in map(order.index, range(len(order))):
         seen = used.any(axis=tuple(k for k in range(len(order)) if k != axis))
-        ends.append(
-            [
-                jnp.where(seen, axes[axis], jnp.inf).min(),
-                jnp.where(seen, axes[axis], -jnp.inf).max(),
-            ]
-        )
+        ends.append(_ends(axes[axis], seen))
     sums = _add(blocks, _zeros(blocks), sites, weight, y)
     return _finish(
         basis,

@@ -13,6 +13,8 @@ from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.evidence import Reduced
 
+_GROUP = 4
+
 # From a vector of ratios to the log determinant and the penalised residual sum of squares at each.
 Ray = Callable[[Array], tuple[Array, Array]]
 
@@ -53,16 +55,20 @@ def _from_gram(gram: Array, scale: Array) -> Ray:
     _, diagonal, beside, _ = jax.lax.linalg.tridiagonal(matrix, lower=True)
 
     def at(ratio: Array) -> tuple[Array, Array]:
-        def eliminate(
-            carry: tuple[Array, Array], row: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array], None]:
-            log_det, passed = carry
-            pivot = 1 + ratio * (row[0] - passed)
-            return (log_det + jnp.log(pivot), ratio * row[1] ** 2 / pivot), None
+        def eliminate(carry: tuple[Array, Array], rows: Array) -> tuple[tuple[Array, Array], None]:
+            (log_det, passed), product = carry, 1.0
+            for on, off in rows[::-1]:
+                pivot = 1 + ratio * (on - passed)
+                passed, product = ratio * off**2 / pivot, product * pivot
+            return (log_det + jnp.log(product), passed), None
 
+        # Pivots share a logarithm, as many as cannot overflow. Rows of zeros change nothing.
+        rows = jnp.pad(
+            jnp.stack([diagonal[1:], beside], axis=1), ((0, -len(beside) % _GROUP), (0, 0))
+        )
         zero = jnp.zeros_like(ratio)
         log_det, passed = jax.lax.scan(
-            eliminate, (zero, zero), (diagonal[1:], beside), reverse=True
+            eliminate, (zero, zero), rows.reshape(-1, _GROUP, 2), reverse=True
         )[0]
         return log_det, jnp.maximum(diagonal[0] - passed, 16 * EPSILON * diagonal[0])
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.trees import Array, Module, namespace
 from jbayes.basis._sites import Sites
 
 # Below this many rows, the separable route saves less than it takes to compile.
 _WORTH_LOOKING = 1 << 17
 
 
-class Mesh(eqx.Module):
+class Mesh(Module):
     """Rows that are the cells of a grid, last axis fastest."""
 
     axes: tuple[Array, ...]

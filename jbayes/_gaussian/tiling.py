@@ -35,7 +35,7 @@ def for_rows(dense: int, size: int) -> Tiling:
         chunk = _power_of_two(_ACCELERATOR_CHUNK / max(dense, size**0.75), 1 << 10, 1 << 20)
         return Tiling((chunk,), (8 * chunk,))
     chunk = _power_of_two(dense / 2, 256, 2048)
-    return Tiling((chunk,), (_power_of_two(2**33 / max(dense, 1) ** 2, chunk, 1 << 15),))
+    return Tiling((chunk,), (_power_of_two(2**29 / max(dense, 1) ** 2, 4 * chunk, 1 << 15),))
 
 
 def spread(cells: int, shape: tuple[int, ...], last: int) -> tuple[int, ...]:

@@ -11,13 +11,13 @@ from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
-from jbayes._foundation.trees import Array, is_traced, namespace, replace
+from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
 from jbayes.basis._sites import Sites
 
 _SURELY_FITS = 1 << 20
 
 
-class Grid(eqx.Module):
+class Grid(Module):
     """Every combination of one value from each axis, without ever listing them.
 
     Results on a grid have shape `(len(axis0), len(axis1), ...)`. Axes need not be evenly spaced.

@@ -155,7 +155,7 @@ def require_digits(accurate: Array) -> None:
 
 def check_converged(belief: Belief) -> None:
     """Warn of a search that stopped short."""
-    if not is_traced(belief.converged) and not np.all(belief.converged):
+    if not is_traced(belief.converged) and not np.asarray(belief.converged).all():
         warn(
             "The search for hyperparameters stopped before it reached an optimum, and "
             "post.converged is False. Fix some of them, or give starts or bounds with jb.Learn.",

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._foundation.blocks import bucket, padded
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import Learn, is_learned
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, is_traced, namespace, unless
+from jbayes._foundation.trees import Array, in_trace, is_traced, namespace, unless
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.model import Model
@@ -27,7 +29,9 @@ from jbayes.basis import Constant
 # Up to this size, one QR costs too little to try the Gram matrix first.
 _SMALL_QR = 48
 # Up to this size a search can afford to polish its optimum to rounding error.
-_CHEAP_STEPS = 256
+_CHEAP_STEPS, _POLISHED = 256, 1e-13
+# Up to this many rows, a small fit is one call.
+_FEW_ROWS = 1024
 
 
 def estimate(
@@ -48,7 +52,7 @@ def estimate(
     short compilation before a fast search.
     """
     size, searches = spec.basis.size, bool(unknowns(spec))
-    settled = settled or (1e-13 if size <= _CHEAP_STEPS else 1e-8)
+    settled = settled or (_POLISHED if size <= _CHEAP_STEPS else 1e-8)
     run = solve.sized(small=is_small(size, size) and (prompt or not searches))
     diagnose.check_data(summary, spec, columns)
     kept = [summary]
@@ -79,16 +83,51 @@ def estimate(
     return belief._replace(summary=kept[0])
 
 
+@kernel("restarts")
+def _small_search(data: Data, spec: Model, *, restarts: int | None) -> tuple[Belief, Array]:
+    """A whole small fit in one call, and whether it needs no second look."""
+    summary = revisit.summarise(data, spec, root=False)
+    belief, graded = solve(summary, spec, _POLISHED, effort=Effort(False, restarts))
+    return belief._replace(summary=summary), belief.determined & (
+        belief.error <= TOLERANCE
+    ) & ~graded
+
+
+def _in_one_call(data: Data, spec: Model, columns: Columns, restarts: int | None) -> Belief | None:
+    """The posterior of a search so small that calls cost more than arithmetic, if all is well."""
+    (weight, X, y), size = data.rows, bucket(len(data.rows.y), _FEW_ROWS)
+    rows = Rows(padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size))
+    belief, sound = _small_search(data._replace(rows=rows), spec, restarts=restarts)
+    if not np.asarray(sound):
+        return None
+    if belief.summary and any(prior.has_shape for prior in spec.priors):
+        diagnose.check_data(belief.summary, spec, columns)
+    return belief
+
+
 def _in_one_pass(data: Data, spec: Model, columns: Columns, **options: Any) -> Belief:
     """The posterior when the statistics depend on no unknown."""
     spec, length = revisit.shaped(spec), len(data.rows.y)
+    searches = bool(unknowns(spec))
+    small = (
+        spec.basis.size <= min(_SMALL_QR, length)
+        and length <= _FEW_ROWS
+        and set(options) == {"restarts"}
+    )
+    on_host = not in_trace() and all(isinstance(array, np.ndarray) for array in data.rows)
+    if (
+        searches
+        and small
+        and on_host
+        and data.std_error is None
+        and (belief := _in_one_call(data, spec, columns, **options))
+    ):
+        return belief
     read = functools.partial(revisit.summarise, data, spec)
     if data.std_error is not None:
         read = functools.partial(revisit.summarise, data, _with_known_noise(spec))
     # A search tries the Gram matrix first, unless there are fewer rows than features.
-    root = (
-        2 * length <= spec.basis.size if unknowns(spec) else root_is_cheap(length, spec.basis.size)
-    )
+    root = 2 * length <= spec.basis.size if searches else root_is_cheap(length, spec.basis.size)
     summary = read(root=root)
     diagnose.check_features(summary, data.rows)
     return estimate(summary, spec, columns, lambda: read(root=True), **options)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, assemble, is_traced
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
@@ -122,4 +122,10 @@ def fit(
         ]
     for belief in beliefs:
         diagnose.check_converged(belief)
-    return Posterior(tuple(beliefs), columns, several, listed, batched, sized)
+    shape = {
+        "_has_outputs": several,
+        "_listed_priors": listed,
+        "_batched": batched,
+        "_sized": sized,
+    }
+    return assemble(Posterior, _beliefs=tuple(beliefs), _columns=columns, **shape)

@@ -6,7 +6,7 @@ import equinox as eqx
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes._gaussian.functionals import Coefficients, evaluate
 from jbayes._gaussian.unresolved import Unresolved
 from jbayes._interchange.grid import read_where
@@ -14,7 +14,7 @@ from jbayes._models.outputs import stacked
 from jbayes.basis import Basis
 
 
-class Functions(eqx.Module):
+class Functions(Module):
     """Posterior functions. Each call evaluates the same ones, and JAX can differentiate it."""
 
     _outputs: tuple[tuple[Basis, Unresolved, Coefficients], ...]

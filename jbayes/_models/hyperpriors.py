@@ -17,6 +17,19 @@ class LogNormal(NamedTuple):
         return -0.5 * (jnp.log(value / self.median) / self.spread) ** 2 - jnp.log(value)
 
 
+class LeaningLogNormal(NamedTuple):
+    """A value whose logarithm has one spread below log(mode), and another above it."""
+
+    mode: Array
+    below: Array
+    above: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return LogNormal(self.mode, jnp.where(value < self.mode, self.below, self.above)).log_prob(
+            value
+        )
+
+
 class HalfNormalRoot(NamedTuple):
     """A variance whose square root is half-normal, and whose mean is `mean`."""
 

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.trees import Array, Module, namespace
 from jbayes._inference.parameters import unknowns
 from jbayes._interchange.observations import read_observations
 from jbayes._models.estimate import from_rows
@@ -19,7 +18,7 @@ from jbayes.basis import Basis
 from jbayes.prior import Flat
 
 
-class MaximumLikelihood(eqx.Module):
+class MaximumLikelihood(Module):
     """Point estimates, with no uncertainty about the weights."""
 
     _posterior: Posterior

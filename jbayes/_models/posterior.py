@@ -13,7 +13,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.student import StudentT
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._foundation.trees import Array, Module, assemble, namespace, replace
 from jbayes._gaussian import functionals
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, field_moments, mean_at, moments_at
@@ -30,10 +30,12 @@ _ZERO = np.zeros(())
 
 
 def _distribution(mean: Array, square: Array, df: Array | None) -> Distribution:
-    return Normal(mean, square) if df is None else StudentT(mean, square, df)
+    if df is None:
+        return assemble(Normal, mean=mean, _scale_squared=square)
+    return assemble(StudentT, mean=mean, _scale_squared=square, df=df)
 
 
-class Posterior(eqx.Module):
+class Posterior(Module):
     """A fitted model: an immutable pytree.
 
     `where` is an array or frame of points shaped like X, or a `jb.Grid`. If y was (n, k), every

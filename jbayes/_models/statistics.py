@@ -13,7 +13,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count, as_positive
 from jbayes._foundation.precision import as_caller, in_float64
 from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Errors, Rows
@@ -65,7 +65,7 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
     return summary if unchanged else recentre(summary, spec.basis), spec
 
 
-class Statistics(eqx.Module):
+class Statistics(Module):
     """All that some rows say about the weights of one basis. `a + b` merges two, in any order."""
 
     _summaries: tuple[Summary, ...]

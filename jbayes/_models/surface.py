@@ -14,12 +14,13 @@ from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.numbers import as_positive
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, in_trace, replace
 from jbayes._gaussian import evidence
+from jbayes._gaussian.belief import condition
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.ray import ray
 from jbayes._gaussian.summary import Summary
-from jbayes._models.estimate import estimate
+from jbayes._models import diagnose
 from jbayes._models.solve import log_evidence
 from jbayes.prior import Flat
 
@@ -107,6 +108,11 @@ def _surface(
     return found.reshape([len(value) for value in values if value.ndim])
 
 
+@kernel()
+def _error(summary: Summary, model: Model) -> Array:
+    return condition(summary, evidence.pose(summary, model), model, exact=False).evidence_error
+
+
 def evidence_surface(
     summary: Summary, spec: Model, axes: dict[str, Any], columns: Columns
 ) -> Array:
@@ -126,11 +132,12 @@ def evidence_surface(
         else [value.min(), value.max()]
         for name, value in axes.items()
     ]
-    worst = (
-        estimate(
-            summary, _set(spec, dict(zip(axes, map(np.asarray, c), strict=True))), columns, None
-        )
+    models = [
+        _set(spec, dict(zip(axes, map(np.asarray, c), strict=True)))
         for c in itertools.product(*corners)
-    )
-    exact = max(float(belief.error) for belief in worst) > TOLERANCE
+    ]
+    diagnose.check_data(summary, models[0], columns)
+    accurate = in_trace() or all(_error(summary, model) <= TOLERANCE for model in models)
+    diagnose.require_digits(accurate or summary.root is not None)
+    exact = summary.root is not None and (in_trace() or not accurate)
     return _surface(summary, spec, tuple(axes.values()), names=tuple(axes), exact=bool(exact))

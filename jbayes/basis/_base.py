@@ -17,14 +17,14 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import current
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.table import Categories, read_points
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, Module, replace
 from jbayes.basis._bands import Band, Products, khatri_rao
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().
 Monomial = tuple[int, ...]
 
 
-class Basis(eqx.Module):
+class Basis(Module):
     """A vector of functions φ(x).
 
     `a + b` puts features side by side, `a * b` is their tensor product with the last factor

@@ -81,7 +81,8 @@ class Linear(Basis):
         )
 
     def _chosen(self, rows: Array) -> Array:
-        chosen = rows.T[np.array(self.indices)]
+        every = self.indices == tuple(range(rows.shape[1]))
+        chosen = rows.T if every else rows.T[np.array(self.indices)]
         return chosen if self.scale is None else chosen / self.scale[:, None]
 
     def features(self, X: Array) -> Array:

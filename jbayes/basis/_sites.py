@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.trees import Array, in_every_lane, namespace
 from jbayes.basis._bands import Band, khatri_rao
 from jbayes.basis._base import Basis
 
@@ -46,7 +46,7 @@ def _stored(compute: Callable[[Array], Band], X: Array) -> Band:
     band = compute(X)  # for its shape, and for what needs no storing
     if not on_cpu() or len(band.values) < _WORTH_STORING:
         return band
-    never = (X[0, 0] > 1) & (X[0, 0] < 0)
+    never = in_every_lane((X[0, 0] > 1) & (X[0, 0] < 0))
     shape = band.values.shape
     return band._replace(
         values=jax.lax.cond(never, lambda _: jnp.zeros(shape), lambda X: compute(X).values, X)
@@ -110,10 +110,9 @@ class Sites:
     def factor(self, basis: Basis) -> Factor:
         """The features of a basis, taken as a whole."""
         if id(basis) not in self._known:
-            self._known[id(basis)] = (
-                basis,
-                self.evaluate(basis, functools.partial(_stored, basis.band)),
-            )
+            is_free = all(len(monomial) == 1 for monomial in basis.monomials() or [()])
+            method = basis.band if is_free else functools.partial(_stored, basis.band)
+            self._known[id(basis)] = basis, self.evaluate(basis, method)
         return self._known[id(basis)][1]
 
     def features(self, term: Basis) -> list[Factor]:

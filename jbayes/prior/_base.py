@@ -4,18 +4,17 @@ import abc
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import is_learned
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes.basis._base import Basis, Monomial
 from jbayes.basis._sites import Sites
 from jbayes.prior._waves import Waves
 
 
-class Prior(eqx.Module):
+class Prior(Module):
     """A normal distribution over the weights of a term: w = mean + Uz, with independent zⱼ.
 
     Only the variances of the zⱼ depend on hyperparameters, so a search rotates the statistics by

@@ -318,5 +318,4 @@ def test_the_default_model_for_many_columns_scores_as_an_exact_process(name, rng
     train, test = np.split(rng.permutation(len(y)), [330])
     post = jb.fit(X[train], y[train])
     score = post.predict(X[test]).log_prob(y[test]).mean()
-    print(post.summary(), score, exact_ard_score(X[train], y[train], X[test], y[test]))
     assert score > exact_ard_score(X[train], y[train], X[test], y[test]) - 0.02

@@ -8,13 +8,13 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Findings, Region, Review
-from jbayes._models.hyperpriors import LogNormal
+from jbayes._models.hyperpriors import LeaningLogNormal
 from jbayes.basis import Basis, Kernel
 from jbayes.prior._spectral import Spectral
 
-FIRST_POINTS, MOST_POINTS = 128, 1024
+FIRST_POINTS, MOST_POINTS = 256, 1024
 # The variance that the points may leave unexplained, as a share of the noise.
-_ENOUGH = 0.02
+_ENOUGH = 0.01
 _CANDIDATES = 8192
 
 
@@ -55,11 +55,10 @@ class Inducing(NamedTuple):
             return self._replace(points=np.asarray(term.points))
         return self
 
-    def hyperprior(self) -> LogNormal:
+    def hyperprior(self) -> LeaningLogNormal:
         # Distances grow as the root of the number of columns, and many columns are irrelevant.
-        return LogNormal(
-            0.5 * math.sqrt(len(self.region.indices)) * self.region.extent, np.array(2.0)
-        )
+        mode = 0.5 * math.sqrt(len(self.region.indices)) * self.region.extent
+        return LeaningLogNormal(mode, below=np.array(1.5), above=np.array(8.0))
 
     def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
         assert isinstance(term, Kernel)
@@ -75,7 +74,7 @@ class Inducing(NamedTuple):
             f"The data has finer detail than {count} inducing points can resolve. It is smoothed "
             "away and counted in the variance. Fewer columns, or a smaller region, would keep it."
         )
-        more = count * (4 if remainder > 10 * _ENOUGH * findings.noise else 2)
+        more = count * (4 if remainder > 20 * _ENOUGH * findings.noise else 2)
         better = (
             Inducing.among(
                 self.region, findings.sample, min(more, MOST_POINTS), np.asarray(prior.lengthscale)

@@ -14,6 +14,7 @@ from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
+from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose
 from jbayes._models.auto import inducing, sines
 from jbayes._models.auto.residuals import Sample
@@ -36,6 +37,8 @@ _NEGLIGIBLE = 1e-8
 _SLOW_QR, _BESIDE_TRUNCATION = 2e10, 1e-3
 # The lengthscales of a kernel are learned from at most this many rows, as each step rereads them.
 _SEARCHED_ROWS = 8192
+# Above this size, each step of a search takes a noticeable time.
+_DEAR = 1100
 
 
 def _under(value: Any, hyperprior: Any) -> Any:
@@ -151,7 +154,8 @@ def _fit_once(
 ) -> Belief:
     size, slow = spec.basis.size, any(isinstance(term, Kernel) for term in spec.basis.terms)
     tolerance = _BESIDE_TRUNCATION if len(rows.y) * size**2 > _SLOW_QR else TOLERANCE
-    settled = 1e-3 if slow or size > 1100 else 1e-6
+    # Where steps are dear, a gain in log evidence too small to mean anything is not pursued.
+    settled = 0.05 if size > _DEAR else 1e-3 if slow else 1e-6
     options = {
         "tolerance": tolerance,
         "settled": settled,
@@ -192,7 +196,7 @@ def fit_auto(
         draft.sizers.update(
             {k: s.like(start.model.basis.terms[k]) for k, s in draft.sizers.items()}
         )
-    searched = rows, std_error
+    searched, trusted = (rows, std_error), False
     if thinned := len(sample.y) > _SEARCHED_ROWS and any(
         isinstance(s, inducing.Inducing) for s in draft.sizers.values()
     ):
@@ -205,14 +209,25 @@ def fit_auto(
                 f"jbayes: fit {attempt + 1}, with {spec.basis.size:,} functions", refresh=False
             )
             bar.update()
-            belief = _fit_once(
-                searched[0], warm(spec, start) if start else spec, columns, searched[1], restarts
+            held = start is not None and trusted and spec.basis.size > _DEAR
+            model = (
+                start.model._replace(basis=spec.basis)
+                if start and held
+                else warm(spec, start)
+                if start
+                else spec
             )
+            belief = _fit_once(searched[0], model, columns, searched[1], restarts)
+            if start and held:
+                belief = belief._replace(converged=start.converged)
             reviews = _review(belief, draft, sample, spread)
             better = {k: review.better for k, review in reviews.items() if review.better}
             if not better:
                 break
             draft.sizers.update(better)
+            trusted = all(review.trusted for review in reviews.values()) and not unknowns(
+                spec.basis
+            )
             # At an unchanged first size, a fresh scan reuses the compiled search.
             if start or draft.specify(columns).basis.size != spec.basis.size:
                 start = _next_start(belief, reviews, spread)

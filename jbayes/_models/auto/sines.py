@@ -21,21 +21,39 @@ from jbayes.basis._base import shape_of
 from jbayes.prior._spectral import Spectral, sines
 
 # Every new size is compiled afresh, so there are few.
-_SIZES = np.array(
-    [4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048]
-)
+_SIZES = np.r_[
+    4,
+    6,
+    8,
+    10,
+    12,
+    14,
+    16,
+    20,
+    24,
+    32,
+    40,
+    48,
+    56,
+    64,
+    80,
+    96,
+    np.outer(2 ** np.arange(5), [128, 192]).ravel()[:-1],
+]
 _FIRST_SIZE = {1: 64, 2: 24, 3: 8}
 MOST_FUNCTIONS = 4096
-# Room between the data and the box's edge, in lengthscales: what is asked for, and what will do.
-_MARGIN, _LEAST_MARGIN = 2.0, 1.5
+# Room between the data and the box's edge, in lengthscales: the most, the aim and the least.
+_MARGIN, _AIMED_MARGIN, _LEAST_MARGIN = 2.0, 1.8, 1.6
 # A lengthscale beyond this many times the data's range gains nothing from more room.
 _LONGEST = 3.0
 # Top frequencies to consider, times the lengthscale.
-_CUTOFFS = np.geomspace(5, 5000, 50)
+_CUTOFFS = np.geomspace(5, 5000, 200)
 # The squared error in the mean that truncation may cause, as a share of the latent variance.
 _TRUNCATION = 1e-3
 # The share at which it is worth a warning.
 _UNRESOLVED = 0.25
+# With less than this share of the noise cut off, and this much room, hyperparameters are sound.
+_FAINT, _FAIR_MARGIN = 0.05, 0.75
 
 
 @kernel()
@@ -44,7 +62,7 @@ def _variance_above(prior: Spectral, cutoffs: Array) -> Array:
 
 
 def _truncation_errors(
-    prior: Spectral, region: Region, findings: Findings
+    prior: Spectral, remainders: np.ndarray, region: Region, findings: Findings
 ) -> Callable[[int], float]:
     """A function from a place in the table of cutoffs to the relative squared error it leaves.
 
@@ -52,8 +70,6 @@ def _truncation_errors(
     share kτ / (σ² + kτ) of it, where k rows lie close enough to see the same detail.
     """
     points = region.place(findings.sample.X) / (np.pi * np.asarray(prior.lengthscale))
-    cutoffs = np.repeat(_CUTOFFS[:, None], points.shape[1], 1)
-    remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
 
     @functools.cache
     def error(place: int) -> float:
@@ -126,14 +142,12 @@ class Plan(NamedTuple):
 
     def _revised(self, need: _Need) -> "Plan | None":
         extent = self.region.extent
-        wanted = need.top * (extent + 2 * _MARGIN * need.reach) / np.pi
-        sizes = (
-            self.sizes if (wanted <= self.sizes).all() else _round_sizes(1.1 * wanted, self.most)
-        )
+        wanted = need.top * (extent + 2 * _AIMED_MARGIN * need.reach) / np.pi
+        sizes = self.sizes if (wanted <= self.sizes).all() else _round_sizes(wanted, self.most)
         # Short of functions, give up room before detail; but the edge of the box must stay clear.
         affordable = (np.pi * np.array(sizes) / need.top - extent) / 2
         new = self._replace(
-            margin=np.clip(0.99 * affordable, need.reach, _MARGIN * need.reach), sizes=sizes
+            margin=np.clip(0.96 * affordable, need.reach, _MARGIN * need.reach), sizes=sizes
         )
         if new._meets(need):
             return new
@@ -157,7 +171,12 @@ class Plan(NamedTuple):
 
     def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
         lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
-        error, last = _truncation_errors(prior, self.region, findings), len(_CUTOFFS) - 1
+        cutoffs = np.repeat(_CUTOFFS[:, None], len(self.sizes), 1)
+        remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
+        error, last = (
+            _truncation_errors(prior, remainders, self.region, findings),
+            len(_CUTOFFS) - 1,
+        )
         enough = bisect.bisect(range(last), False, key=lambda place: error(place) <= _TRUNCATION)
         present = min(int(np.searchsorted(_CUTOFFS, (self.top * lengthscale).min())), last)
         top, restart = _CUTOFFS[enough] / lengthscale, None
@@ -172,8 +191,10 @@ class Plan(NamedTuple):
             "are smoothed away and counted in the variance. Fit a smaller region to keep them."
         )
         unresolved = detail is not None or error(present) > _UNRESOLVED
-        return Review(
-            None if self._meets(need) else self._revised(need),
-            restart,
-            complaint if unresolved else None,
+        trusted = (
+            detail is None
+            and remainders[present] < _FAINT * findings.noise
+            and (self.margin > _FAIR_MARGIN * need.reach).all()
         )
+        better = None if self._meets(need) else self._revised(need)
+        return Review(better, restart, complaint if unresolved else None, bool(trusted))

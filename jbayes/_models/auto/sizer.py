@@ -1,12 +1,11 @@
 """What the loop asks of each way of sizing an `Auto` term."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._models.auto.residuals import Sample
-from jbayes._models.hyperpriors import LogNormal
 from jbayes.basis import Basis
 from jbayes.prior._spectral import Spectral
 
@@ -43,6 +42,7 @@ class Review(NamedTuple):
     better: "Sizer | None" = None  # None if the basis will do, or is the best that can be had
     lengthscale: np.ndarray | None = None  # a new start, if the fit took detail for noise
     complaint: str | None = None  # what to tell the user if this basis is the last
+    trusted: bool = False  # whether a better basis would hardly change the hyperparameters
 
 
 class Sizer(Protocol):
@@ -50,7 +50,7 @@ class Sizer(Protocol):
 
     def basis(self, columns: Columns) -> Basis: ...
 
-    def hyperprior(self) -> LogNormal:
+    def hyperprior(self) -> Any:
         """The hyperprior of the lengthscales."""
 
     def like(self, term: Basis) -> "Sizer":
