@@ -141,7 +141,12 @@ def graphical(
         log10_bayes_factor=_by_snp(
             _log10_odds(posterior) - _log10_odds(prior), regions, len(variants)
         ),
-        region=_by_snp(np.indices(regions.snp.shape).take(1, axis=0), regions, len(variants), -1),
+        region=_by_snp(
+            np.broadcast_to(np.arange(regions.snp.shape[1]), regions.snp.shape),
+            regions,
+            len(variants),
+            -1,
+        ),
         region_log10_odds=_region_log10_odds(posterior),
         trend_z=trend_z,
         sampling=run and _check(run, regions, len(variants)),

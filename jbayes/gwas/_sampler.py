@@ -67,7 +67,9 @@ def _advance(
     """Run the chains through their offers, which are (sweep, chain, region) arrays."""
     chains = offers.edges.shape[1]
     # The chains start far apart, so that their agreement means something.
-    probability = np.full(chains, reference) ** (1 if fixed else np.linspace(1.5, 0.5, chains))
+    probability: Array = np.full(chains, reference) ** (
+        1 if fixed else np.linspace(1.5, 0.5, chains)
+    )
     state, found = Draws(*(part[0] for part in offers)), []
     for offer in map(Draws, *offers):
         log_ratio = np.log(probability / reference)[:, None] * (1.0 * offer.loci - state.loci)

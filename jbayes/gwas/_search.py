@@ -164,7 +164,7 @@ class Search:
             self._tick()
         if not entries:
             return None
-        chosen, sign, size = map(np.array, zip(*entries, strict=True))
+        chosen, signs, sizes = map(np.array, zip(*entries, strict=True))
         term, _, rate, column = (field[chosen] for field in candidates)
-        active = self.point.active.join(Active(term, sign, rate, size, sign[:, None] * column))
+        active = self.point.active.join(Active(term, signs, rate, sizes, signs[:, None] * column))
         return likelihood.basis @ (predictor - active.size @ active.column) / len(predictor), active
