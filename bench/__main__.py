@@ -115,9 +115,11 @@ def main() -> int:
         return 0
     results = {name: run(name, case, peers=not options.no_peers) for name, case in cases.items()}
     if options.json:
-        options.json.write_text(
-            json.dumps({"machine": _machine(), "cases": results}, indent=1) + "\n"
-        )
+        # Runs of different cases on one machine gather in one file.
+        earlier = json.loads(options.json.read_text()) if options.json.exists() else {}
+        kept = earlier["cases"] if earlier.get("machine") == _machine() else {}
+        record = {"machine": _machine(), "cases": kept | results}
+        options.json.write_text(json.dumps(record, indent=1) + "\n")
     return 0 if all(result["agree"] for result in results.values()) else 1
 
 

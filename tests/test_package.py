@@ -1,0 +1,43 @@
+"""The shape of the package."""
+
+import ast
+from pathlib import Path
+
+import jbayes as jb
+
+PACKAGE = Path(jb.__file__).parent
+# From the bottom up. A module may import from its own layer and those before it.
+LAYERS = [
+    {"_foundation"},
+    {"basis"},
+    {"prior"},
+    {"_gaussian"},
+    {"_inference"},
+    {"_interchange"},
+    {"_models", "_sampling", "conjugate", "gwas", "hierarchical"},
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_down_the_layers_and_never_into_another_library():
+    height = {name: k for k, names in enumerate(LAYERS) for name in names}
+    for path in PACKAGE.glob("*/**/*.py"):
+        for top, *rest in (name.split(".") for name in imports(path)):
+            if top == "jbayes":
+                assert height[rest[0]] <= height[path.relative_to(PACKAGE).parts[0]], (path, rest)
+            else:
+                assert not any(part.startswith("_") or part == "internal" for part in rest), path
+
+
+def test_every_public_name_is_documented():
+    manual = "".join(page.read_text("utf-8") for page in PACKAGE.parent.glob("docs/*.md"))
+    methods = [name for name in vars(jb.Posterior) if not name.startswith("_")]
+    for name in [*jb.__all__, *jb.basis.__all__, *jb.prior.__all__, *methods]:
+        assert name in manual, name
