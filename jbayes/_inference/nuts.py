@@ -20,7 +20,6 @@ import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.kernel import kernel
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
 from jbayes._inference.diagnostics import faults
@@ -39,6 +38,12 @@ _LONGEST_RUN = 2048
 _SECONDS_PER_RUN = 0.25
 _DEEPEST = 10
 _VAST = 1e300
+# On a CPU the sampler's many tiny loops run as fast at this level, and compile a sixth sooner.
+_COMPILER = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class Target(Protocol):
@@ -107,7 +112,7 @@ def _transitions(
         return jax.lax.fori_loop(0, settings.count, step, (state, record))
 
 
-@kernel()
+@jax.jit(compiler_options=_COMPILER)
 def _advance(target: Target, settings: _Settings, *lanes: Any) -> tuple[_State, Chains]:
     """`_transitions` for chains along the first axis of `lanes`."""
     if len(lanes[-1]) > 1:

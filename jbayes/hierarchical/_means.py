@@ -100,14 +100,15 @@ class SharedNoise(Evidence):
         return self.constant - 0.5 * (deviance + xp.log1p(ratio) + gap**2 * total / (1 + ratio))
 
     def describe(self, values: Values) -> Values:
-        _, total, average = self._weigh(values)
+        (_, total, average), mode = self._weigh(values), values["mode"]
+        values = {name: values[name] for name in ("mean", "doubt", "scale", "noise_variance")}
         if values["mean"] is None:
             return values | {"mean": self.centre + average, "doubt": 1 / total}
         ratio = total * values["doubt"]
         mean = values["mean"] + ratio / (1 + ratio) * (self.centre + average - values["mean"])
         return values | {
             "mean": mean,
-            "doubt": values["doubt"] / (1 + ratio) + values["mode"] / total,
+            "doubt": values["doubt"] / (1 + ratio) + mode / total,
         }
 
 
