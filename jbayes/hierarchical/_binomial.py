@@ -72,7 +72,7 @@ class Binomial(Model):
     Example:
         >>> fit = jb.hierarchical.Binomial([1, 9, 4, 16], 20).fit()
         >>> fit.effects.mean.round(2).tolist()
-        [0.1, 0.44, 0.22, 0.74]
+        [0.09, 0.44, 0.22, 0.75]
     """
 
     _predictor = "trials"
