@@ -19,7 +19,8 @@ from jbayes._models.fit import fit
 from jbayes._models.functions import Functions
 from jbayes._models.likelihood import MaximumLikelihood, maximum_likelihood
 from jbayes._models.posterior import Posterior
-from jbayes._models.statistics import Statistics, summarize
+from jbayes._models.statistics import Statistics
+from jbayes._models.summarize import summarize
 
 __version__ = "0.1.0"
 
@@ -45,9 +46,16 @@ __all__ = [
 ]
 
 
+_LAZY = ("conjugate", "gwas", "hierarchical")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY, "sample"]
+
+
 def __getattr__(name: str) -> _typing.Any:
     # These load on first use, so that regression alone starts quickly.
-    if name in ("conjugate", "gwas", "hierarchical"):
+    if name in _LAZY:
         return _importlib.import_module(f"jbayes.{name}")
     if name == "sample":
         return _importlib.import_module("jbayes._sampling").sample

@@ -42,7 +42,7 @@ def padded(array: np.ndarray, start: int, size: int, fill: float | None = None) 
     return block
 
 
-def _in_threads(
+def in_threads(
     function: Callable[[S], T], items: Sequence[S], task: str, threads: int
 ) -> Iterator[T]:
     """`map`, in order, with a bounded number of items in flight."""
@@ -85,10 +85,10 @@ def reduce_blocks(
         return kernel(padded(weight, start, size, 0), *(padded(a, start, size) for a in arrays))
 
     first, rest = reduce(0), range(size, len(weight), size)
-    return functools.reduce(merge, _in_threads(reduce, rest, "reading rows", threads), first)
+    return functools.reduce(merge, in_threads(reduce, rest, "reading rows", threads), first)
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
     """An empty array that JAX can adopt without a copy, which needs 64-byte alignment."""
     spare = np.empty(math.prod(shape) + 8)
     skip = -spare.__array_interface__["data"][0] % 64 // 8
@@ -120,7 +120,7 @@ def map_blocks(
         tiles = kernel((padded(arrays[0], 0, sizes[0]),))
         return tuple(np.asarray(tile)[..., : shape[0]].copy() for tile in tiles)
     first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
-    results = tuple(_aligned(lead + shape) for _ in range(outputs))
+    results = tuple(aligned(lead + shape) for _ in range(outputs))
 
     def store(starts: tuple[int, ...]) -> None:
         place = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
@@ -132,5 +132,5 @@ def map_blocks(
             target[...] = np.asarray(tile)[tuple(map(slice, target.shape))]
 
     store(first)  # alone, since it may have to compile
-    collections.deque(_in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
+    collections.deque(in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
     return results

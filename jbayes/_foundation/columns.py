@@ -16,6 +16,7 @@ class Columns(NamedTuple):
     width: int
     names: tuple[Hashable, ...] | None = None
     levels: tuple[tuple[int, Levels], ...] = ()  # of each categorical column
+    outputs: tuple[Hashable, ...] | None = None  # the names of the columns of y
 
     @staticmethod
     def codes(levels: Levels) -> list[float]:

@@ -62,11 +62,11 @@ class Distribution(Module):
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
-        return for_caller(self.mean) + self._offset(_as_probability(p, "p"))
+        return for_caller(self.mean) + self._offset(as_probability(p, "p"))
 
     def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the shortest interval that holds probability `mass`."""
-        below = self._offset((1 - _as_probability(mass, "mass")) / 2)
+        below = self._offset((1 - as_probability(mass, "mass")) / 2)
         mean = for_caller(self.mean)
         return mean + below, mean - below
 
@@ -76,7 +76,7 @@ class Distribution(Module):
         return z[(None,) * (rank - z.ndim)] * spread[(None,) * (rank - spread.ndim)]
 
 
-def _as_probability(value: Any, name: str) -> Array:
+def as_probability(value: Any, name: str) -> Array:
     p = as_float(value, name)
     require((p >= 0) & (p <= 1), f"{name} must lie between 0 and 1; write 95% as 0.95.")
     return p

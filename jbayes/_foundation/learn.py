@@ -1,6 +1,7 @@
 """Hyperparameters that are to be learned."""
 
 import functools
+from collections.abc import Sized
 from typing import Any
 
 import equinox as eqx
@@ -33,7 +34,7 @@ class Learn(Module):
     open_below: bool = eqx.field(static=True, repr=False)
 
     def __init__(self, initial: Any = None, bounds: tuple[Any, Any] | None = None) -> None:
-        if bounds is not None and len(bounds) != 2:
+        if bounds is not None and not (isinstance(bounds, Sized) and len(bounds) == 2):
             raise InputError(f"bounds must be (low, high), not {bounds!r}.")
         low, high = (None, None) if bounds is None else bounds
         self.low = as_float(0.0 if low is None else low, "bounds")
@@ -47,7 +48,8 @@ class Learn(Module):
             require(inside, "initial lies outside bounds; start between them.")
 
 
-def _widen(leaf: Any) -> Any:
+def widened(leaf: Any) -> Any:
+    """A leaf of a distribution in float64, if it is a real number."""
     is_number = isinstance(leaf, float | int) or (
         eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
     )
@@ -56,7 +58,7 @@ def _widen(leaf: Any) -> Any:
 
 def under(hyperprior: Any, *, positive: bool = True) -> Learn:
     """A hyperparameter learned as the posterior mode under a NumPyro-style distribution."""
-    hyperprior = jax.tree.map(_widen, hyperprior)
+    hyperprior = jax.tree.map(widened, hyperprior)
     support = getattr(hyperprior, "support", None)
     low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
     if positive and low is not None:
@@ -75,6 +77,8 @@ def as_hyperparameter(value: Any, name: str, *, rank: int = 0, or_zero: bool = F
         return _left_out()
     if isinstance(value, Learn):
         require((value.low >= 0) & (value.high > 0), f"The bounds of {name} cannot be negative.")
+        if rank == 0 and max(value.low.size, value.high.size) > 1:
+            raise InputError(f"{name} is one number, so each of its bounds must be one too.")
         if value.initial is not None:
             as_positive(value.initial, name, rank=rank)
         return value

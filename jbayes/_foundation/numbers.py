@@ -32,6 +32,8 @@ def _read_cell(cell: Any) -> float:
 def _seconds(times: np.ndarray) -> np.ndarray:
     if times.dtype.kind == "M":
         times = times - np.datetime64(0, "s")
+    if np.datetime_data(times.dtype)[0] in ("Y", "M"):  # of their average length
+        times = times.astype("m8[s]")
     return np.asarray(times / np.timedelta64(1, "s"))
 
 

@@ -4,20 +4,19 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import _in_threads
-from jbayes._foundation.distributions import _as_probability
+from jbayes._foundation.blocks import in_threads
+from jbayes._foundation.distributions import as_probability
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import for_caller, in_float64
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, Module, is_traced
 
 _MOST_THREADS = 8
 
 
-class Skewed(eqx.Module):
+class Skewed(Module):
     """The methods of `jb.Distribution`, element by element, for families of any shape.
 
     Tail areas come from SciPy, whose incomplete beta and gamma functions stay accurate for huge
@@ -74,11 +73,11 @@ class Skewed(eqx.Module):
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
-        return _on_host(self, lambda d, p: [d.quantile(p)], _as_probability(p, "p"))[0]
+        return _on_host(self, lambda d, p: [d.quantile(p)], as_probability(p, "p"))[0]
 
     def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the highest-density interval that holds probability `mass`."""
-        low, high = _on_host(self, lambda d, m: d.interval(m), _as_probability(mass, "mass"), 2)
+        low, high = _on_host(self, lambda d, m: d.interval(m), as_probability(mass, "mass"), 2)
         return low, high
 
 
@@ -104,7 +103,7 @@ def _on_host(
             with np.errstate(all="ignore"):
                 results[:, part] = method(distribution._cells(cells[part]), values[part])
 
-        list(_in_threads(store, range(0, len(cells), block), "probabilities", _MOST_THREADS))
+        list(in_threads(store, range(0, len(cells), block), "probabilities", _MOST_THREADS))
         return [result.reshape(shape) for result in results]
 
     if not is_traced(distribution, argument):

@@ -14,7 +14,8 @@ from jbayes._foundation.trees import Array, is_traced, namespace
 Categories = Sequence[tuple[Hashable, Levels | None]]
 
 
-def _names(table: Any) -> tuple[Hashable, ...] | None:
+def column_names(table: Any) -> tuple[Hashable, ...] | None:
+    """The names of the columns of a frame or a mapping, or None for an array."""
     if isinstance(table, Mapping):
         return tuple(table)
     return tuple(table.columns) if hasattr(table, "columns") else None
@@ -53,7 +54,10 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
         if levels is None:
             raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
         return labels, levels
-    labels = np.asarray(labels if hasattr(labels, "dtype") else np.array(labels, dtype=object))
+    if not isinstance(labels, np.ma.MaskedArray):  # whose masked entries are listed as None
+        labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
+    if labels.dtype.kind in "mM":
+        labels = as_numeric(labels, name)
     cells = labels.ravel().tolist()
     seen = dict.fromkeys(cells)
     for label in seen:
@@ -88,7 +92,7 @@ def _by_column(
     table: Any, name: str, like: Columns | None, categories: Categories
 ) -> tuple[Array, Columns]:
     """Read a frame, or an array that may hold labels, one column at a time."""
-    names = _names(table)
+    names = column_names(table)
     if names is None:
         cells = table if hasattr(table, "reshape") else np.array(table, dtype=object)
         raw = list(_as_matrix(cells, name, like).T)
@@ -117,7 +121,7 @@ def read_points(
 ) -> tuple[Array, Columns]:
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
     categories = like.levels if like else categories
-    if categories or _names(table) is not None:
+    if categories or column_names(table) is not None:
         points, columns = _by_column(table, name, like, categories)
     else:
         points = _as_matrix(as_numeric(table, name), name, like)
@@ -125,3 +129,11 @@ def read_points(
         _require_width(columns.width, like, name)
     require_finite(points, name, columns)
     return points, like or columns
+
+
+def only(table: Any, wanted: Sequence[Hashable] | None) -> Any:
+    """A frame without the columns that are not `wanted`, if those are all names that it has."""
+    names = column_names(table)
+    if not (names and wanted and all(isinstance(k, str) and k in names for k in wanted)):
+        return table
+    return {name: table[name] for name in names if name in wanted}

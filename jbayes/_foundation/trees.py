@@ -28,6 +28,15 @@ class Module(eqx.Module):
 
     __getattribute__ = object.__getattribute__
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickled with x64 off, JAX arrays would be rounded to float32.
+        return {name: jax.tree.map(_on_host, value) for name, value in vars(self).items()}
+
+
+def _on_host(leaf: Any) -> Any:
+    is_real = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return np.asarray(leaf) if is_real and not is_traced(leaf) else leaf
+
 
 def in_trace() -> bool:
     """Whether a `jit`, `vmap` or `grad` is in progress, whatever it is tracing."""

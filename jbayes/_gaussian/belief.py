@@ -52,7 +52,7 @@ def natural_magnitude(model: Model, magnitude: Array) -> Array:
     return magnitude
 
 
-def _centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Array, ...]:
+def centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Array, ...]:
     """Hand the mean over the rows of each spline whose constant was dropped to the intercept.
 
     No prediction changes, but each curve then sums to zero over the data, as in mgcv, which gives
@@ -92,7 +92,7 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     determined = finite & (EPSILON**2 * inflation[np.flatnonzero(flat)].sum() < DEPENDENT**2)
     error = jnp.where(finite, _SAFETY * EPSILON * (inflation.sum() + cancellation), jnp.inf)
     penalty = jnp.where(flat, 0, whitened) @ whitened
-    mean, root = _centre_splines(
+    mean, root = centre_splines(
         summary, model, problem.anchor + model.rotate(mean, back=True), root
     )
     return Belief(

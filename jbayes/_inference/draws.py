@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import for_caller
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._inference import diagnostics
 
 _MOST_ROWS = 10
@@ -29,7 +28,7 @@ def as_seed(key: Any) -> np.random.SeedSequence:
     return np.random.SeedSequence(list(map(int, words if raw else divmod(int(words), 1 << 32))))
 
 
-class Draws(eqx.Module):
+class Draws(Module):
     """Posterior draws. `draws[name]` has shape (chain, draw, ...), and `dict(draws)` has them all.
 
     Attributes:

@@ -20,6 +20,7 @@ _MOST_EVALUATIONS = 400
 _MOST_TRIALS = 16
 # No coordinate moves further than this in a first trial. They are logarithms.
 _LONGEST_STEP = 3.0
+_PROBE = 0.5
 # A search that rounding has stalled still counts as converged this close to the optimum.
 _CLOSE_ENOUGH = 1e-3
 # Once the expected gain is below this, so many evaluations without lowering it mean a stall.
@@ -88,13 +89,20 @@ def _narrow(bracket: _Bracket, base: _Base, value: Array, too_long: Array) -> _B
 
 
 def minimise(
-    objective: Objective, start: Array, *, tolerance: Array, rounding: Array, diagonal: bool = False
+    objective: Objective,
+    start: Array,
+    *,
+    tolerance: Array,
+    rounding: Array,
+    diagonal: bool = False,
+    probe: bool = False,
 ) -> Minimum:
     """Descend until the next step is expected to gain less than `tolerance`.
 
     A step must meet Wolfe's conditions. Values that differ by less than `rounding` cannot be told
     apart, and slopes alone then decide (Hager and Zhang, 2005). `diagonal` says which form the
-    objective's curvature takes.
+    objective's curvature takes. With `probe`, the first step is long however small the slope,
+    which finds the way off a plateau.
     """
     import optax
 
@@ -119,7 +127,10 @@ def minimise(
             descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
         direction = -jnp.where(first, gradient, descent)
         moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
-        step = jnp.minimum(1, _LONGEST_STEP / jnp.abs(_apply(frame, direction)).max())
+        length = jnp.abs(_apply(frame, direction)).max()
+        step = jnp.minimum(1, _LONGEST_STEP / length)
+        if probe:
+            step = jnp.where(first & (length > 0), jnp.maximum(step, _PROBE / length), step)
         base, bracket = _select(
             accepted,
             (moved, _Bracket(step, zero, zero + jnp.inf, count)),
@@ -133,7 +144,11 @@ def minimise(
     def unfinished(state: _State) -> Array:
         hopeful = (state.bracket.trials < _MOST_TRIALS) & (state.evaluations < _MOST_EVALUATIONS)
         hopeful &= state.idle < _MOST_IDLE
-        return (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
+        # Until a probe has found the ground rising at once, the slope alone proves nothing.
+        bracket = state.bracket
+        probing = probe & (state.evaluations == bracket.trials + 1) & (state.base.slope < 0)
+        probing &= ((bracket.trials == 0) | (bracket.short > 0)) & (bracket.trials < _MOST_TRIALS)
+        return probing | (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
 
     origin = jnp.zeros(size)
     base = _Base(start, zero, origin, zero, lbfgs.init(origin), origin)

@@ -48,6 +48,11 @@ class Grid(Module):
         """The length of each axis."""
         return tuple(len(axis) for axis in self.axes)
 
+    def oriented(self, values: Any) -> Any:
+        """An array whose dimensions have the names of the grid's axes, in the grid's order."""
+        named = self.names and set(self.names) <= set(getattr(values, "dims", ()))
+        return values.transpose(*self.names or (), ...) if named else values
+
     def _require_shape(self, array: Array, name: str) -> None:
         if array.shape != self.shape:
             raise InputError(
@@ -61,7 +66,7 @@ class Grid(Module):
         They follow the axes in the order given, unless all are matched to a frame by name. Linear
         terms in them keep the fast route. They may be NaN where the grid is masked.
         """
-        added = {name: as_numeric(values, name) for name, values in rasters.items()}
+        added = {name: as_numeric(self.oriented(values), name) for name, values in rasters.items()}
         for name, raster in added.items():
             self._require_shape(raster, name)
             if name in (*(self.names or ()), *self.raster_names):
@@ -74,13 +79,15 @@ class Grid(Module):
 
     def where(self, mask: Any) -> "Grid":
         """The grid restricted to the cells where `mask` is true. Results elsewhere are NaN."""
-        mask = as_numeric(mask, "mask")
+        mask = as_numeric(self.oriented(mask), "mask")
         self._require_shape(mask, "mask")
         mask = (mask != 0) & (mask == mask) if mask.dtype != bool else mask.copy()
         return replace(self, mask=mask if self.mask is None else mask & self.mask)
 
 
 def _read_axis(values: Any, name: str) -> Array:
+    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
+        raise InputError(f"{name} holds text; give each level as its place in the basis's levels.")
     axis = as_float(values, name)
     if axis.ndim > 1:
         raise InputError(f"{name} has shape {axis.shape}; pass its 1-D coordinates, not a mesh.")
@@ -98,7 +105,13 @@ def _layout(grid: Grid, columns: Columns) -> tuple[int, ...]:
             f"The grid has {len(grid.axes)} axes and {len(grid.rasters)} further columns, but the "
             f"model was fitted to {columns.width} column(s); give one for each."
         )
-    return columns.select(names) if by_name else tuple(range(columns.width))
+    if by_name:
+        return columns.select(names)
+    if set(grid.raster_names) <= set(columns.names or ()):
+        # Rasters go where their names say, and the unnamed axes fill the other places in order.
+        placed = tuple(map(columns.find, grid.raster_names))
+        return (*(index for index in range(columns.width) if index not in placed), *placed)
+    return tuple(range(columns.width))
 
 
 def _filled(raster: Array, mask: Array | None, name: str) -> Array:

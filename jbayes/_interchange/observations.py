@@ -7,10 +7,11 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
-from jbayes._foundation.table import Categories, read_points, require_finite
+from jbayes._foundation.table import Categories, only, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.rows import Mesh, as_mesh
 from jbayes._interchange.grid import Grid, grid_sites
+from jbayes.basis import Basis
 
 
 class Observations(NamedTuple):
@@ -81,11 +82,14 @@ def read_observations(
     grids: bool = False,
 ) -> Observations:
     """Check and convert training data. With `grids`, rows that form one are kept as a `Mesh`."""
+    if isinstance(y, Basis):
+        raise InputError("The second argument is y; with chunks, pass the basis as basis=.")
     mask = None
     if isinstance(X, Grid):
         names = (*X.names, *X.raster_names) if X.names else None
         columns = like or Columns(len(X.axes) + len(X.rasters), names)
         sites, mask = grid_sites(X, columns), X.mask
+        y, sample_weight, std_error = map(X.oriented, (y, sample_weight, std_error))
         separable = grids and sites.layout and not X.rasters and not categories
         shape, X = (
             sites.shape,
@@ -102,6 +106,11 @@ def read_observations(
         raise InputError("X has no rows; pass at least one observation.")
     if y is None:
         raise InputError("y is missing; pass it, or pass an iterable of (X, y) chunks as X.")
+    if hasattr(y, "columns") and len(shape) == 1:
+        if like and like.outputs and like.outputs != tuple(y.columns):
+            require_names(tuple(y.columns), like.outputs, "y")
+            y = y[list(like.outputs)]
+        columns = like or columns._replace(outputs=tuple(y.columns))
     y = _per_row(y, "y", shape, outputs=True)
     if mask is not None:
         y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
@@ -109,6 +118,22 @@ def read_observations(
     weight = np.broadcast_to(1.0, len(y))
     if sample_weight is not None:
         weight = _per_row(sample_weight, "sample_weight", shape, outputs=False)
+        weight = weight if mask is None else namespace(weight, mask).where(mask.ravel(), weight, 0)
         require_sizes(weight, "sample_weight")
     errors = None if std_error is None else _read_errors(std_error, y, shape)
     return Observations(X, y, weight, columns, errors, shape)
+
+
+def read_for(
+    basis: Basis,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    std_error: Any = None,
+    like: Columns | None = None,
+) -> Observations:
+    """Training data for a basis. One that names all its columns ignores a frame's others."""
+    X = X if isinstance(X, np.ndarray) else only(X, basis.named_columns())
+    return read_observations(
+        X, y, sample_weight, like, std_error=std_error, categories=basis.categories(), grids=True
+    )

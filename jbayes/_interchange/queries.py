@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns
@@ -26,11 +27,14 @@ def _per_place(value: Any, name: str, shapes: list[tuple[int, ...]]) -> Array:
     return array
 
 
-def with_errors(variance: Array, std_error: Any, shape: tuple[int, ...]) -> Array:
-    """A variance over places of `shape`, and perhaps outputs, plus squared measurement errors."""
-    errors = _per_place(std_error, "std_error", [(), variance.shape, shape])
-    require_sizes(errors.reshape(-1), "std_error")
-    return variance + errors[(..., *[None] * (variance.ndim - errors.ndim))] ** 2
+def with_errors(variance: Array, std_error: Any, sites: Sites) -> Array:
+    """A variance over the sites, and perhaps outputs, plus squared measurement errors."""
+    errors = _per_place(std_error, "std_error", [(), variance.shape, sites.shape])
+    errors = errors[(..., *[None] * (variance.ndim - errors.ndim))]
+    xp = namespace(errors, variance)
+    used = errors if sites.mask is None else xp.where(xp.isnan(variance), 0, errors)
+    require_sizes(used.reshape(-1), "std_error")
+    return variance + errors**2
 
 
 def shares(weights: Any, sites: Sites) -> Array:
@@ -74,6 +78,6 @@ def as_key(key: Any) -> Array:
     """A JAX random key from a key or a whole number."""
     if isinstance(key, int | np.integer):
         return jax.random.key(key)
-    if not hasattr(key, "dtype"):
+    if not hasattr(key, "dtype") or jnp.issubdtype(key.dtype, jnp.floating):
         raise InputError(f"key must be jax.random.key(seed) or a whole number, not {key!r}.")
     return key

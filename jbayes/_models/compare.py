@@ -59,7 +59,15 @@ def _comparable(beliefs: list[Belief]) -> np.ndarray:
         # Each model weights the rows in its own way, so only the same flat terms will do.
         same, volumes = all(_flat_terms(b) == _flat_terms(beliefs[0]) for b in beliefs), 0 * volumes
     else:
-        same = np.ptp(counts) == 0 and np.ptp(residuals) <= 1e-6 * residuals.max()
+        means = np.array(
+            [float(s.offset) + float(s.totals.response) / float(s.count) for s in summaries]
+        )
+        slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].count)) + 1e-12 * abs(means[0])
+        same = (
+            np.ptp(counts) == 0
+            and np.ptp(residuals) <= 1e-6 * residuals.max()
+            and np.ptp(means) <= slack
+        )
     if not same:
         raise InputError(
             "The models differ in their flat features or in y. A flat prior has no scale, so the "

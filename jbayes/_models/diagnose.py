@@ -17,7 +17,6 @@ from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
 from jbayes._gaussian.evidence import pose
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
-from jbayes._gaussian.routes import require_finite_features  # noqa: F401
 from jbayes._gaussian.rows import Rows
 from jbayes._gaussian.summary import Summary
 from jbayes._inference.parameters import unknowns

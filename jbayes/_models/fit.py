@@ -10,14 +10,14 @@ from jbayes._foundation.trees import Array, assemble, is_traced
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
-from jbayes._interchange.observations import Observations, read_observations
+from jbayes._interchange.observations import Observations, read_for
 from jbayes._models import diagnose
 from jbayes._models.auto import fit_auto
-from jbayes._models.estimate import from_rows
 from jbayes._models.outputs import output_errors, outputs, over_batch
+from jbayes._models.passes import from_rows
 from jbayes._models.posterior import Posterior, starts_of
 from jbayes._models.specify import as_basis, specify
-from jbayes._models.statistics import fit_stream, is_stream
+from jbayes._models.summarize import fit_stream, is_stream
 from jbayes._models.warm import warm
 from jbayes.basis import Auto, Basis, Constant
 
@@ -96,9 +96,7 @@ def fit(
         return fit_stream(
             X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
         )
-    data = read_observations(
-        X, y, sample_weight, std_error=std_error, categories=basis.categories(), grids=True
-    )
+    data = read_for(basis, X, y, sample_weight, std_error)
     basis, columns, several = basis.bind(data.columns), data.columns, data.y.ndim == 2
     sized, count = any(isinstance(term, Auto) for term in basis.terms), data.y.size // len(data.y)
     spec = (

@@ -9,9 +9,9 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module, namespace
 from jbayes._inference.parameters import unknowns
-from jbayes._interchange.observations import read_observations
-from jbayes._models.estimate import from_rows
+from jbayes._interchange.observations import read_for
 from jbayes._models.outputs import outputs
+from jbayes._models.passes import from_rows
 from jbayes._models.posterior import Posterior
 from jbayes._models.specify import as_basis, specify
 from jbayes.basis import Basis
@@ -57,9 +57,7 @@ def maximum_likelihood(
         >>> jb.maximum_likelihood([0, 1, 2], [1, 3, 5], line).weights.round(6).tolist()
         [1.0, 2.0]
     """
-    data = read_observations(
-        X, y, sample_weight, categories=as_basis(basis).categories(), grids=True
-    )
+    data = read_for(as_basis(basis), X, y, sample_weight)
     # Any noise gives these weights. The least one makes the accuracy guard protect the RSS.
     spec = specify(basis.bind(data.columns), Flat(), np.float64(1e-100))
     if unknowns(spec):

@@ -53,13 +53,22 @@ class Posterior(Module):
     def _count(self) -> int:
         return len(self._beliefs[0].mean) if self._batched else len(self._beliefs)
 
+    def _require_one_fit(self) -> None:
+        if self._beliefs[0].log_evidence.ndim > self._batched:
+            raise InputError(
+                "This posterior is a batch that vmap returned; ask it questions under vmap too, "
+                "as in jax.vmap(lambda post: post.predict(X).mean)(posts)."
+            )
+
     def _members(self) -> tuple[Belief, ...]:
+        self._require_one_fit()
         if not self._batched:
             return self._beliefs
         return tuple(outputs.member(self._beliefs[0], k) for k in range(self._count))
 
     def _each(self, function: Callable[[Belief], Any]) -> Any:
         """`function` of each output, stacked along a last axis if y had one."""
+        self._require_one_fit()
         if self._batched:
             return jax.vmap(function, out_axes=-1)(self._beliefs[0])
         results = [function(belief) for belief in self._beliefs]
@@ -68,7 +77,8 @@ class Posterior(Module):
     def _read(self, field: Callable[[Belief], Any]) -> Any:
         """A field of each output, with outputs on a last axis, and with nothing compiled."""
         if not self._batched:
-            return for_caller(self._each(field))
+            results = [field(belief) for belief in self._beliefs]
+            return for_caller(outputs.stacked(results) if self._has_outputs else results[0])
         return jax.tree.map(
             lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._beliefs[0]))
         )
@@ -88,7 +98,7 @@ class Posterior(Module):
         if std_error is None:
             return found
         rework.require_known_noise(self._beliefs[0], std_error)
-        return Normal(found.mean, queries.with_errors(found._scale_squared, std_error, sites.shape))
+        return Normal(found.mean, queries.with_errors(found._scale_squared, std_error, sites))
 
     @in_float64
     def latent(self, where: Any) -> Distribution:

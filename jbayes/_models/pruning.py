@@ -28,8 +28,9 @@ def first_selection(spec: Model, model: Model) -> Model:
     priors = list(model.priors)
     for k, given in enumerate(spec.priors):
         if isinstance(given, ARD) and prunes(given):
-            node, precision = given.precision, cast(ARD, priors[k]).precision
-            kept = jnp.isfinite(node.high) | (precision < (0 if node.initial is None else 1e100))
+            node, shape = given.precision, cast(ARD, priors[k]).precision.shape
+            started = False if node.initial is None else jnp.isfinite(node.initial)
+            kept = jnp.broadcast_to(jnp.isfinite(node.high), shape) | started
             priors[k] = replace(priors[k], kept=kept.astype(float))
     return model._replace(priors=tuple(priors))
 
@@ -70,6 +71,8 @@ def reselect(problem: Problem, spec: Model, model: Model, tolerance: Array) -> t
             )
     # The noise can follow only if every prior variance is free to scale with it.
     follows = is_learned(spec.noise) and all(prunes(p) or isinstance(p, Flat) for p in spec.priors)
+    # A feature that is all but pruned has no digits left with which to come back.
+    ridge = jnp.where(jnp.isinf(high) & (ridge > 1e6 * jnp.diag(problem.gram)[:-1]), jnp.inf, ridge)
     start = Choice(ridge, jnp.exp(log_noise), np.zeros(()))
     found = select(
         problem.gram,

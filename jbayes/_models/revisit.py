@@ -85,7 +85,7 @@ def summarise(data: Data, model: Model, *, root: bool) -> Summary:
     return gather(data.rows, model.basis, data.offset, root=root, errors=errors)
 
 
-def _log_posterior(shapes: Shapes, exact: bool, point: Array, fixed: tuple[Data, Model]) -> Array:
+def log_posterior(shapes: Shapes, exact: bool, point: Array, fixed: tuple[Data, Model]) -> Array:
     data, spec = fixed
     values = Space(spec, shapes).unpack(point)
     model = fill(spec, values).shaped()
@@ -95,7 +95,7 @@ def _log_posterior(shapes: Shapes, exact: bool, point: Array, fixed: tuple[Data,
     return log_evidence(problem, model, exact=exact) + log_hyperprior(spec, values)
 
 
-def _curvature(data: Data, space: Space, point: Array, pilot: Belief) -> Array:
+def guess_curvature(data: Data, space: Space, point: Array, pilot: Belief) -> Array:
     """A diagonal guess at the Hessian: Gauss-Newton for the basis, and counts for the rest."""
     spec, count = space.tree, data.rows.weight.sum()
     per_node = [0.0] * len(unknowns(spec.basis)) + [pilot.effective_size / 4] * len(
@@ -127,8 +127,8 @@ def _climb(
     frozen, plain, first, pilot = jax.lax.stop_gradient((data, spec, first, pilot))
     values = [clip(n, v) for n, v in zip(unknowns(plain), values_of(plain, first), strict=True)]
     space = Space(plain, tuple(value.shape for value in values))
-    objective = functools.partial(_log_posterior, space.shapes, effort.exact)
-    curvature = _curvature(frozen, space, space.pack(values), pilot)
+    objective = functools.partial(log_posterior, space.shapes, effort.exact)
+    curvature = guess_curvature(frozen, space, space.pack(values), pilot)
 
     def with_slope(point: Array) -> tuple[Array, Array, Array]:
         value, gradient = jax.value_and_grad(objective)(point, (frozen, plain))
@@ -160,7 +160,7 @@ def _revived(model: Model, lengths: Array) -> Model:
     return pruning.revived(model, lengths + 1e-100)
 
 
-def _padded_length(rows: int) -> int:
+def padded_length(rows: int) -> int:
     """A power of two or, since every step pays for the padding, a quarter of one less."""
     size = bucket(rows, 1 << 16)
     return 3 * size // 4 if 256 < rows <= 3 * size // 4 else size
@@ -174,7 +174,7 @@ def climb(
     if (
         not is_traced(data)
         and isinstance(y, np.ndarray)
-        and (size := _padded_length(len(y))) > len(y)
+        and (size := padded_length(len(y))) > len(y)
     ):
         # Padding to a few lengths, with rows of no weight, spares compilations.
         weight, X, y = padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size)
@@ -182,6 +182,7 @@ def climb(
     data = Data(Rows(weight.astype(float), X, y), errors, data.offset)
     assert pilot.summary is not None
     first = _revived(pilot.model, pilot.summary.magnitude)._replace(
-        basis=current(spec.basis), noise=None if spec.noise is None else pilot.model.noise
+        basis=current(spec.basis),
+        noise=pilot.model.noise if start.is_open(spec.noise) else current(spec.noise),
     )
     return _climb(data, spec, first, pilot._replace(summary=None), settled, effort=effort)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import require
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import Array, in_trace, namespace
 from jbayes._gaussian.belief import Belief
@@ -16,6 +17,7 @@ from jbayes._gaussian.summary import Summary, merge, with_root
 from jbayes._models import diagnose
 from jbayes._models.estimate import estimate
 from jbayes._models.revisit import total_noise
+from jbayes.basis import Kernel
 from jbayes.basis._sites import Sites
 from jbayes.prior._spectral import Spectral, sines
 
@@ -58,8 +60,18 @@ def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns
 
 
 def require_room(old: Belief, new: Belief, columns: Columns) -> None:
-    """Refuse new rows so near the edge of `Auto`'s box that the edge would bend the fit."""
-    for prior, term, _ in () if in_trace() else old.model.parts:
+    """Refuse new rows that lie beyond what the basis that `Auto` chose can model."""
+    for number, (prior, term, _) in enumerate(() if in_trace() else old.model.parts):
+        later = new.model.basis.terms[number]
+        if isinstance(term, Kernel) and isinstance(later, Kernel):
+            missed = np.asarray(cast(Spectral, prior).variance) * np.array(
+                [term.missed, later.missed]
+            )
+            if missed[1] > 2 * missed[0] + 0.25 * np.asarray(old.model.noise):
+                raise InputError(
+                    "The new rows lie too far from the old for the basis that Auto chose; fit "
+                    "again on all the rows."
+                )
         for k, sine in enumerate(sines(term) if isinstance(prior, Spectral) else ()):
             edges, index = np.array([sine.low, sine.high]), sine.index
             before, after = (
@@ -80,6 +92,8 @@ def leave_one_out(
 ) -> tuple[Array, Array, Array | None]:
     """The mean, squared scale and degrees of freedom of each row, predicted without it."""
     require_known_noise(belief, std_error)
+    if std_error is None and belief.summary and belief.summary.noise is not None:
+        raise InputError("The model was fitted with std_error; give loo the same errors.")
     weight, X, y = rows.listed()
     field, sites, zero = Field.of(belief), Sites((X,)), np.zeros(())
     resolved = field._replace(unresolved=field.unresolved._replace(parts=()))
@@ -98,6 +112,9 @@ def leave_one_out(
         xp.where(xp.isnan(y), 0, y.astype(float) - mean),
     )
     left = 1 - weight * own / (noise + errors)
+    require(
+        left > -1e-6, "These are not the rows that were fitted; loo needs those, or some of them."
+    )
     alone, left = left < _ALONE, xp.maximum(left, _ALONE)
     mean = xp.where(alone, mean, mean - residual * (1 - left) / left)
     square = xp.where(alone, xp.inf, own / left + beside + errors)

@@ -18,6 +18,7 @@ from jbayes._inference.implicit import stationary
 from jbayes._inference.lbfgs import Minimum, best_of, minimise
 from jbayes._inference.parameters import Shapes, Space, fill, log_hyperprior, unknowns, values_of
 from jbayes._models import pruning, start
+from jbayes.prior._spectral import sines
 
 # The least curvature assumed in any logarithm, which keeps first steps moderate.
 LEAST_CURVATURE = 0.5
@@ -25,6 +26,8 @@ LEAST_CURVATURE = 0.5
 _MANY = 32
 # Up to this size a search is so cheap that every start gets one.
 _CHEAP_SEARCH = 100
+# Up to this size it can afford a few steps to tell a plateau from a peak.
+_CHEAP_PROBE = 1100
 # How often pruning may alternate with the gradient search, and the gain at which each rests.
 _PRUNING_ROUNDS, _PRUNING_GAIN = 20, 1e-7
 # A scan of the Gram matrix can miss an optimum if features differ this much in squared length.
@@ -85,13 +88,14 @@ class _Climb(NamedTuple):
     settled: Array
     exact: bool
 
-    def from_point(self, space: Space, point: Array) -> Minimum:
+    def from_point(self, space: Space, point: Array, *, probe: bool = False) -> Minimum:
         return minimise(
             functools.partial(_with_slope, self.problem, self.reduced, space, self.exact),
             point,
             tolerance=self.settled,
             rounding=0.1 * TOLERANCE * self.problem.freedom,
             diagonal=len(point) > _MANY,
+            probe=probe,
         )
 
     def with_pruning(self, space: Space, point: Array) -> tuple[Minimum, Model]:
@@ -133,8 +137,9 @@ def _search(
     )
     size = len(reduced.gram if reduced.root is None else reduced.root)
     trials = start.count_trials(plain, size)
-    values = start.starting_values(frozen, reduced, plain, extent, trials)
-    starts = effort.restarts or (len(values[0]) if size <= _CHEAP_SEARCH else 1)
+    keep = effort.restarts or (trials if size <= _CHEAP_SEARCH else 1)
+    values = start.starting_values(frozen, reduced, plain, extent, trials, keep)
+    starts = effort.restarts or len(values[0])
     space, climb = (
         Space(plain, tuple(v.shape[1:] for v in values)),
         _Climb(frozen, reduced, settled, effort.exact),
@@ -147,8 +152,12 @@ def _search(
         minimum, model = jax.tree.map(lambda a: a[jnp.nanargmin(found.value)], (found, models))
         spec = pruning.with_selection(spec, model)
     else:
+        # A start that no scan chose may lie on a plateau.
+        probe = size <= _CHEAP_PROBE and not all(map(start.is_open, unknowns(spec)))
         minimum = best_of(
-            functools.partial(climb.from_point, space), points, together=bool(effort.restarts)
+            functools.partial(climb.from_point, space, probe=probe),
+            points,
+            together=bool(effort.restarts),
         )
     point = stationary(
         functools.partial(_log_posterior, space.shapes, effort.exact),
@@ -160,6 +169,13 @@ def _search(
     ), minimum.converged
 
 
+def _in_boxes(summary: Summary, spec: Model) -> Array:
+    """Whether the data lies where each process is defined. Outside a trace, it has been checked."""
+    boxes = [sine for prior, term, _ in spec.parts if prior.has_shape for sine in sines(term)]
+    inside = [(s.low <= summary.low[s.index]) & (summary.high[s.index] <= s.high) for s in boxes]
+    return functools.reduce(jnp.logical_and, inside, jnp.array(True))
+
+
 @kernel("effort")
 def solve(summary: Summary, spec: Model, settled: Array, *, effort: Effort) -> tuple[Belief, Array]:
     """Learn the unknowns of `spec`, whose basis is that of `summary`, and condition on the data.
@@ -168,11 +184,15 @@ def solve(summary: Summary, spec: Model, settled: Array, *, effort: Effort) -> t
     """
     spec = spec.observing(summary.gram, summary.totals.mass)
     problem = evidence.pose(summary, spec)
-    if not unknowns(spec):
-        return condition(summary, problem, spec, exact=effort.exact), jnp.array(False)
-    model, converged = _search(problem, spec, summary.high - summary.low, settled, effort)
+    model, converged, determined, graded = spec, _in_boxes(summary, spec), True, jnp.array(False)
+    if unknowns(spec):
+        model, settled = _search(problem, spec, summary.high - summary.low, settled, effort)
+        converged, determined, lengths = (
+            converged & settled,
+            problem.freedom > 0,
+            problem.magnitude[:-1],
+        )
+        graded = lengths.max() > _GRADED * jnp.where(lengths > 0, lengths, jnp.inf).min()
     belief = condition(summary, problem, model, exact=effort.exact)
-    determined = belief.determined & (problem.freedom > 0)
-    lengths = problem.magnitude[:-1]
-    graded = lengths.max() > _GRADED * jnp.where(lengths > 0, lengths, jnp.inf).min()
+    determined = belief.determined & determined
     return belief._replace(determined=determined, converged=converged & determined), graded

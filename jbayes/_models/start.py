@@ -178,9 +178,9 @@ def count_trials(spec: Model, size: int) -> int:
 
 
 def starting_values(
-    problem: Problem, reduced: Reduced, spec: Model, extent: Array, trials: int
+    problem: Problem, reduced: Reduced, spec: Model, extent: Array, trials: int, keep: int
 ) -> list[Array]:
-    """For each `Learn` in `spec`, a value from each of up to `trials` rays: the best first."""
+    """For each `Learn` in `spec`, values from the best `keep` of up to `trials` rays, in order."""
     nodes, middle = unknowns(spec), values_of(spec, typical(spec, extent, jnp.array(0.6)))
     if not any(map(is_open, nodes)):
         return [value[None] for value in middle]
@@ -202,7 +202,8 @@ def starting_values(
     strengths = [(trials > 2) * (1.0 if _is_length(spec, node) else 4.0) for node in nodes]
     jitters = [strength * z for strength, z in zip(strengths, jitters, strict=True)]
     scores, values = jax.lax.map(trial, (roughness, jitters, shares))
-    return [value[jnp.argsort(-scores)] if trials > 1 else value for value in values]
+    best = jnp.argmax(scores)[None] if keep == 1 else jnp.argsort(-scores)[:keep]
+    return [value[best] for value in values]
 
 
 def _is_length(spec: Model, node: Learn) -> bool:

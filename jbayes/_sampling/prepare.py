@@ -18,7 +18,7 @@ from jbayes._gaussian.summary import Summary
 from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose, revisit
 from jbayes._models.centring import allowed_centring, centre, middle
-from jbayes._models.estimate import from_rows
+from jbayes._models.passes import from_rows
 from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, one_pass, rereading
 from jbayes.basis import Auto, Constant

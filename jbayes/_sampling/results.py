@@ -102,7 +102,7 @@ class Draws(draws.Draws):
         mean, variance = self._predictor.moments(where, noisy)
         sites, added = read_where(where, self._predictor.at_mode._columns, 0), 0 * mean
         if std_error is not None:
-            added = np.asarray(with_errors(added, std_error, sites.shape))
+            added = np.asarray(with_errors(added, std_error, sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
         return Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
 

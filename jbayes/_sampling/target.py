@@ -10,9 +10,9 @@ from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.blocks import padded
 from jbayes._foundation.learn import is_learned
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes._gaussian import evidence
-from jbayes._gaussian.belief import Belief, _centre_splines, condition
+from jbayes._gaussian.belief import Belief, centre_splines, condition
 from jbayes._gaussian.evidence import Problem, Reduced
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
@@ -32,7 +32,7 @@ def _as_written(basis: Basis, weights: Array) -> Array:
     return weights if change is None else change @ weights
 
 
-class Regression(eqx.Module):
+class Regression(Module):
     """Points are measured from the mode. Draws are the values of the `Learn` nodes of `spec`."""
 
     spec: Model
@@ -86,7 +86,7 @@ class OnePass(Regression):
         right = lower[-1, :-1] + jnp.exp(log_noise / 2) * normal
         whitened = solve_triangular(lower[:-1, :-1], right, lower=True, trans="T")
         centred = self.problem.anchor + model.rotate(jnp.exp(log_scale) * whitened, back=True)
-        return _as_written(model.basis, *_centre_splines(self.summary, model, centred))
+        return _as_written(model.basis, *centre_splines(self.summary, model, centred))
 
 
 class Rereading(Regression):
@@ -96,7 +96,7 @@ class Rereading(Regression):
 
     def log_density(self, point: Array) -> Array:
         point, fixed = self.space.pack(self.mode) + point, (self.data, self.spec)
-        return revisit._log_posterior(self.space.shapes, self.exact, point, fixed)
+        return revisit.log_posterior(self.space.shapes, self.exact, point, fixed)
 
     def belief(self, values: list[Array]) -> Belief:
         model = fill(self.spec, values).shaped()
@@ -128,7 +128,7 @@ def one_pass(summary: Summary, spec: Model, mode: Model, *, exact: bool) -> tupl
 def _rereading(data: Data, spec: Model, mode: Belief, *, exact: bool) -> tuple[Rereading, Array]:
     bare = mode.model._replace(basis=_unshaped(spec, mode.model))
     target = Rereading(spec, _at_mode(spec, bare), exact, data)
-    curvature = revisit._curvature(data, target.space, target.space.pack(target.mode), mode)
+    curvature = revisit.guess_curvature(data, target.space, target.space.pack(target.mode), mode)
     return target, jnp.minimum(curvature**-0.5, _SPREAD)
 
 
@@ -141,7 +141,7 @@ def _unshaped(spec: Model, mode: Model) -> Basis:
 def rereading(data: Data, spec: Model, mode: Belief, *, exact: bool) -> tuple[Rereading, Array]:
     """As `one_pass`. Rows of no weight pad the data to one of a few lengths."""
     (weight, X, y), errors = jax.device_get((data.rows.listed(), data.std_error))
-    size = max(revisit._padded_length(len(y)), len(y))
+    size = max(revisit.padded_length(len(y)), len(y))
     rows = Rows(padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size))
     data = Data(rows, None if errors is None else padded(errors, 0, size), np.asarray(data.offset))
     return _rereading(data, spec, mode._replace(summary=None), exact=exact)

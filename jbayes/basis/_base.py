@@ -55,6 +55,14 @@ class Basis(Module):
         """This basis with its columns looked up. `position` is its place in a product."""
         return self
 
+    def named_columns(self) -> list[Hashable]:
+        """The columns as the user chose them, with None for any choice that was left out."""
+        if parts := getattr(self, "parts", None):
+            return [key for part in parts for key in part.named_columns()]
+        if hasattr(self, "column"):
+            return [self.column]
+        return list(getattr(self, "columns", None) or [None] * (not self.sums_to_one))
+
     def categories(self, position: int = 0) -> Categories:
         """The columns that hold labels, which must be known before X is read."""
         return []
@@ -127,7 +135,7 @@ class Basis(Module):
         points, columns = read_points(X, "X", categories=self.categories())
         basis = current(self.bind(columns))
         require_memory(len(points) * basis.size, "The design matrix", "pass fewer rows at a time")
-        return _design_matrix(basis, points)
+        return design_matrix(basis, points)
 
     def __add__(self, other: "Basis") -> "Basis":
         return Sum(self.terms + other.terms) if isinstance(other, Basis) else NotImplemented
@@ -137,7 +145,8 @@ class Basis(Module):
 
 
 @jax.jit
-def _design_matrix(basis: Basis, X: Array) -> Array:
+def design_matrix(basis: Basis, X: Array) -> Array:
+    """Φ for a bound basis."""
     return basis.features(X.astype(float)).T
 
 

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes.gwas._report import format_table, manhattan, name_columns
 from jbayes.gwas._variants import Variants
 
 
-class Sampling(eqx.Module):
+class Sampling(Module):
     """What the chains did.
 
     Attributes:
@@ -31,7 +30,7 @@ class Sampling(eqx.Module):
         return bool(self.r_hat < 1.05)
 
 
-class Association(eqx.Module):
+class Association(Module):
     """Each SNP's evidence of association, averaged over graphs.
 
     SNPs in strong linkage share one locus's probability, so judge a locus by `table`.

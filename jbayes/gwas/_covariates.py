@@ -8,11 +8,11 @@ import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float
-from jbayes._foundation.table import _names, require_names
+from jbayes._foundation.table import column_names, require_names
 
 
 def _split(table: Any) -> dict[Hashable, Any]:
-    names = _names(table)
+    names = column_names(table)
     if names is not None:
         return {name: table[name] for name in names}
     array = table if isinstance(table, np.ndarray) else np.asarray(table, dtype=object)
@@ -70,7 +70,7 @@ class Encoding:
     def encode(self, table: Any) -> np.ndarray:
         """`table` as an (n, columns) array with NaN for missing."""
         columns = _split(table)
-        if _names(table) is None or list(self.levels) == list(range(len(self.levels))):
+        if column_names(table) is None or list(self.levels) == list(range(len(self.levels))):
             if len(columns) != len(self.levels):
                 raise InputError(
                     f"covariates has {len(columns)} column(s), but the model was fitted to "

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import equinox as eqx
 import numpy as np
 
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, Module, replace
 from jbayes.gwas._null import Units
 from jbayes.gwas._search import Search
 from jbayes.gwas._terms import Terms, apply_coding
 
 
-class Coded(eqx.Module):
+class Coded(Module):
     """Codings of some SNPs, less their means in the training data."""
 
     snps: Array
@@ -31,7 +31,7 @@ class Coded(eqx.Module):
         return np.nan_to_num(values - np.asarray(self.mean))
 
 
-class Mode(eqx.Module):
+class Mode(Module):
     """One posterior mode. Effects are log odds ratios, or in the units of a quantitative trait.
 
     Attributes:

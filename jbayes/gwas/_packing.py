@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import _aligned, _in_threads, bucket
+from jbayes._foundation.blocks import aligned, bucket, in_threads
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
 
@@ -39,7 +39,7 @@ class Format(NamedTuple):
     def allocate(self, snps: int, people: int) -> np.ndarray:
         """Rows for that many SNPs and people, not yet filled."""
         words = -(-people // (self.fields * _LINE)) * _LINE
-        return _aligned((snps, words // 2)).view(np.uint32)
+        return aligned((snps, words // 2)).view(np.uint32)
 
     def pack(self, codes: np.ndarray, rows: np.ndarray) -> None:
         """Fill `rows` with `codes`, of shape (snps, people)."""
@@ -91,7 +91,7 @@ def in_parallel(function: Callable[[Any], Any], items: Any, task: str) -> list[A
     if len(items) == 1:
         with jax.enable_x64(True):
             return [function(items[0])]
-    return list(_in_threads(function, items, task, _THREADS))
+    return list(in_threads(function, items, task, _THREADS))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -3,12 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 from scipy import special
 
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes.gwas._covariates import Encoding
 from jbayes.gwas._genotypes import Genotypes, as_genotypes
 from jbayes.gwas._modes import Coded, Mode
@@ -17,7 +16,7 @@ from jbayes.gwas._study import read_covariates
 from jbayes.gwas._variants import Variants
 
 
-class Selection(eqx.Module):
+class Selection(Module):
     """The SNPs at the best posterior mode found, and the other modes.
 
     Attributes:

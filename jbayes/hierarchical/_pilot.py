@@ -19,7 +19,7 @@ from jbayes._inference.parameters import unknowns, values_of
 from jbayes._models import pruning
 from jbayes._models.auto import fit_auto
 from jbayes._models.centring import centre
-from jbayes._models.estimate import from_rows
+from jbayes._models.passes import from_rows
 from jbayes._models.specify import specify
 from jbayes._sampling.prepare import as_sized
 from jbayes.basis import Auto, Basis

@@ -3,14 +3,13 @@
 import abc
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.blocks import bucket
 from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes._inference.lbfgs import minimise
 from jbayes.hierarchical._unknowns import Unknown
 
@@ -22,7 +21,7 @@ _SETTLED = 1e-13
 CERTAIN = 1e30
 
 
-class Evidence(eqx.Module):
+class Evidence(Module):
     """The statistics of grouped data, padded to one of a few sizes."""
 
     @abc.abstractmethod
@@ -42,7 +41,7 @@ def unknowns(spec: Any) -> list[Unknown]:
     return list(filter(_is_unknown, jax.tree.leaves(spec, is_leaf=_is_unknown)))
 
 
-class Problem(eqx.Module):
+class Problem(Module):
     """An evidence, and its hyperparameters by name: each fixed, or an `Unknown`."""
 
     evidence: Evidence

@@ -14,7 +14,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.student import StudentT
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, Module
 from jbayes._inference import draws
 from jbayes.conjugate import Beta
 from jbayes.hierarchical._problem import Optimum, Values
@@ -43,7 +43,7 @@ def one_draw(values: Values) -> Values:
     return jax.tree.map(lambda value: np.asarray(value)[None], values)
 
 
-class _Predicts(eqx.Module):
+class _Predicts(Module):
     _model: eqx.AbstractVar["Model"]
 
     def _distribution(self, query: "Query") -> Any:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import Learn, _widen
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.learn import Learn, widened
+from jbayes._foundation.trees import Array, Module, replace
 from jbayes._inference.parameters import Space, clip, log_hyperprior
 from jbayes._sampling.defaults import or_default
 
@@ -21,7 +21,7 @@ from jbayes._sampling.defaults import or_default
 _VANISHED = 1e-3
 
 
-class Unknown(eqx.Module):
+class Unknown(Module):
     """One hyperparameter. `information` is a guess at the curvature in each coordinate."""
 
     information: Array
@@ -156,7 +156,7 @@ class Anywhere(Unknown):
 
 def anywhere(hyperprior: Any, start: Any, unit: Any, information: float) -> Anywhere:
     """`Anywhere`, with every number in float64."""
-    hyperprior = jax.tree.map(_widen, hyperprior)
+    hyperprior = jax.tree.map(widened, hyperprior)
     return Anywhere(np.asarray(float(information)), hyperprior, np.asarray(start), np.asarray(unit))
 
 

@@ -13,6 +13,8 @@ _BLOCK = 1 << 20
 _MOST_ROWS = 1 << 17
 # The z-score at which residuals count as having a pattern.
 _SIGNIFICANT = 5.0
+# Minus the log of the chance that noise passes for a wave, and the log₂ of the cells searched.
+_SURPRISE, _LARGEST_TRANSFORM = 8.0, 18
 
 
 class Sample(NamedTuple):
@@ -47,11 +49,13 @@ class Sample(NamedTuple):
                 places, draws = places[kept], draws[kept]
         require_observations(total)
         weight, X, y = map(np.asarray, rows.take(places))
-        error = (
-            0.0
-            if std_error is None
-            else float(np.quantile(np.asarray(std_error)[places], 0.25)) ** 2
-        )
+        error = 0.0
+        if std_error is not None:
+            # A row with a wild error must not set the scale of anything.
+            squares = np.asarray(std_error)[places].astype(float) ** 2
+            error, usual = np.quantile(squares, [0.25, 0.75])
+            shares = 1 / np.maximum(squares / (4 * usual), 1) if usual else np.ones(len(y))
+            total, weight = total * np.average(shares, weights=weight), weight * shares
         return cls(
             weight, X, y, places, total, np.min(corners, axis=0), np.max(corners, axis=0), error
         )
@@ -89,12 +93,36 @@ def pattern_scale(points: np.ndarray, residuals: np.ndarray, coarsest: float) ->
 
     def sums(level: int) -> np.ndarray:
         cells = _cells(points * (2.0**level * (1 - 1e-9)))
-        return np.array([_pair_sum(cells, values) for values in (residuals, residuals**2)])
+        return np.array(
+            [_pair_sum(cells, v) for v in (residuals, residuals**2, np.ones(len(cells)))]
+        )
 
     same_site, best, scale = sums(finest), _SIGNIFICANT, None
-    enough = int(np.log2(len(points)) / points.shape[1]) + 2
-    for level in range(max(int(-np.log2(coarsest)), 1), enough + 1):
-        total, spread = sums(level) - same_site
+    for level in range(max(int(-np.log2(coarsest)), 1), finest):
+        total, spread, pairs = sums(level) - same_site
         if spread > 1e-12 * same_site[1] and (score := total / np.sqrt(2 * spread)) > best:
             best, scale = score, 2.0**-level
+        if pairs < len(points) / 2:
+            break
     return scale
+
+
+def strongest_wave(points: np.ndarray, residuals: np.ndarray) -> np.ndarray | None:
+    """The cycles across each side of the unit box of a wave in the residuals, if there is one.
+
+    In noise, each ordinate of the periodogram is exponential with mean 1.
+    """
+    count, axes = points.shape
+    side = 1 << min(int(np.log2(count) / axes) + 3, _LARGEST_TRANSFORM // axes - 1)
+    cells = np.ravel_multi_index(tuple((points * (side - 1e-9)).astype(int).T), (side,) * axes)
+    totals = np.bincount(cells, residuals / max(np.abs(residuals).max(), 1e-300), side**axes)
+    # Padding to twice the size leaves no wave between two frequencies.
+    power = (
+        np.abs(np.fft.rfftn(totals.reshape((side,) * axes), (2 * side,) * axes, range(axes))) ** 2
+    )
+    if power.max() <= (np.log(power.size) + _SURPRISE) * (totals @ totals):
+        return None
+    # On evenly spaced rows a wave has aliases as strong as itself, all of them faster.
+    places = np.argwhere(power > 0.6 * power.max())
+    cycles = np.minimum(places, 2 * side - places) / 2
+    return cycles[np.argmin((cycles**2).sum(axis=1))]

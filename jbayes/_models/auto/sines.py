@@ -13,7 +13,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
-from jbayes._models.auto.residuals import crowding, pattern_scale
+from jbayes._models.auto.residuals import crowding, pattern_scale, strongest_wave
 from jbayes._models.auto.sizer import Findings, Region, Review
 from jbayes._models.hyperpriors import LogNormal
 from jbayes.basis import Basis, Sine
@@ -161,13 +161,17 @@ class Plan(NamedTuple):
     def _pattern(self, findings: Findings) -> np.ndarray | None:
         """The size, by axis, of detail that the fit took for noise, if its residuals show any."""
         sample, extent = findings.sample, self.region.extent
-        if np.average(findings.residuals**2, weights=sample.weight) <= 100 * findings.negligible:
+        if findings.unexplained <= findings.negligible:
             return None
-        coarsest = 2 * (np.pi / self.top / extent).max()
-        scale = pattern_scale(
-            self.region.place(sample.X) / extent, sample.weight * findings.residuals, coarsest
-        )
-        return None if scale is None else scale * extent
+        points, residuals = self.region.place(sample.X) / extent, sample.weight * findings.residuals
+        if (
+            scale := pattern_scale(points, residuals, 2 * (np.pi / self.top / extent).max())
+        ) is not None:
+            return scale * extent
+        cycles = strongest_wave(points, residuals)
+        if cycles is None or (2 * np.pi * cycles / extent < 0.7 * self.top).all():
+            return None
+        return extent / np.maximum(2 * cycles, 2)
 
     def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
         lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
@@ -181,7 +185,12 @@ class Plan(NamedTuple):
         present = min(int(np.searchsorted(_CUTOFFS, (self.top * lengthscale).min())), last)
         top, restart = _CUTOFFS[enough] / lengthscale, None
         if (detail := self._pattern(findings)) is not None:
-            top = np.maximum(top, np.maximum(2 * np.pi / detail, 1.5 * self.top))
+            top = np.maximum(
+                top,
+                np.maximum(
+                    2 * np.pi / detail, np.where(detail < self.region.extent / 2, 1.5, 0) * self.top
+                ),
+            )
             lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
         need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
         finest = " × ".join(f"{size:.3g}" for size in np.pi / self.top)
@@ -190,7 +199,8 @@ class Plan(NamedTuple):
             f"can resolve. Features smaller than about {finest}, in the units of X, "
             "are smoothed away and counted in the variance. Fit a smaller region to keep them."
         )
-        unresolved = detail is not None or error(present) > _UNRESOLVED
+        visible = detail is not None and findings.unexplained > 100 * findings.negligible
+        unresolved = visible or error(present) > _UNRESOLVED
         trusted = (
             detail is None
             and remainders[present] < _FAINT * findings.noise

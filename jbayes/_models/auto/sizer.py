@@ -31,6 +31,7 @@ class Findings(NamedTuple):
 
     sample: Sample
     residuals: np.ndarray
+    unexplained: float  # the mean square of the residuals
     noise: float
     latent: float  # the latent variance at a typical row
     negligible: float  # a variance too small, beside y's, to be worth more functions
