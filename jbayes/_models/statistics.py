@@ -30,6 +30,12 @@ def _same(first: Any, second: Any) -> bool:
     return structure == other and (is_traced(a, b) or all(map(np.array_equal, a, b)))  # type: ignore[operator]
 
 
+def _carries(term: Kernel, lengthscale: Array) -> bool:
+    if lengthscale is None or term.lengthscale is None:
+        return False
+    return is_traced(term, lengthscale) or np.allclose(term.lengthscale, lengthscale, 1e-12, 0)
+
+
 def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summary, Model]:
     """The model, if these statistics can serve it, and the statistics centred to suit it."""
     has_errors = summary.noise is not None
@@ -47,10 +53,7 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
             "a Gaussian process, or pass the rows to jb.fit."
         )
     for term, chosen in zip(summary.basis.terms, spec.priors, strict=False):
-        lengths = (term.lengthscale, chosen.shapes(term)) if isinstance(term, Kernel) else (1, 1)
-        if not is_traced(lengths) and (
-            lengths[1] is None or not np.allclose(lengths[0], lengths[1], 1e-12, 0)
-        ):
+        if isinstance(term, Kernel) and not _carries(term, chosen.shapes(term)):
             raise InputError(
                 "The prior's lengthscale must be the one that the Kernel basis carries."
             )
