@@ -59,3 +59,10 @@ def compilations():
             jax.monitoring.unregister_event_duration_listener(listen)
 
     return record
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_code():
+    """Thousands of live executables would exhaust the memory maps that Linux allows a process."""
+    yield
+    jax.clear_caches()

@@ -1,7 +1,7 @@
 """The default model against Gaussian process packages: fit 5,000 rows, then map 10⁶ cells.
 
-The sparse peers get the coarsest square grid of inducing points at which their held-out log score
-comes within 0.005 of ours, held fixed, which is their fastest setting.
+The sparse peers get a fixed square grid of inducing points, which is their fastest setting, with
+enough of them to match our held-out log score.
 """
 
 from collections.abc import Callable

@@ -12,21 +12,21 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # XLA keeps to 256-bit vectors unless told. Processors without wider ones are unaffected.
-_FOR_SPEED = {"xla_cpu_prefer_vector_width": 512}
+_FOR_SPEED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # On small arrays the wait is for the compiler, and optimised code would gain microseconds.
 _FOR_LATENCY: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    _FOR_LATENCY["xla_cpu_use_fusion_emitters"] = False
+# JAX 0.10's older code generator is quicker, and its newer one can hang on shuffled indices.
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 class Kernel(Generic[P, T]):
     """A compiled function. Inside a user's trace it takes the settings of their program."""
 
-    def __init__(self, function: Callable[P, T], static: tuple[str, ...]) -> None:
+    def __init__(self, function: Callable[P, T], static: tuple[str, ...], shuffles: bool) -> None:
         compile_with = functools.partial(jax.jit, function, static_argnames=static)
         self._nested = compile_with()
-        self._fast = compile_with(compiler_options=_FOR_SPEED)
-        self._prompt = compile_with(compiler_options=_FOR_LATENCY)
+        self._fast = compile_with(compiler_options=_FOR_SPEED | (_OLDER if shuffles else {}))
+        self._prompt = compile_with(compiler_options=_FOR_LATENCY | _OLDER)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.sized(small=False)(*args, **kwargs)
@@ -38,6 +38,9 @@ class Kernel(Generic[P, T]):
         return self._prompt if small and jax.default_backend() == "cpu" else self._fast
 
 
-def kernel(*static: str) -> Callable[[Callable[P, T]], Kernel[P, T]]:
-    """Make a `Kernel` of a function, naming its static arguments."""
-    return lambda function: Kernel(function, static)
+def kernel(*static: str, shuffles: bool = False) -> Callable[[Callable[P, T]], Kernel[P, T]]:
+    """Make a `Kernel` of a function, naming its static arguments.
+
+    One that `shuffles` mostly gathers, scatters and transposes tensors.
+    """
+    return lambda function: Kernel(function, static, shuffles)

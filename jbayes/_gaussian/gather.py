@@ -162,7 +162,7 @@ def _from_points(
     )
 
 
-@kernel("order")
+@kernel("order", shuffles=True)
 def _from_grid(
     basis: Basis,
     offset: Array,
@@ -199,7 +199,7 @@ def _join(a: _Partial, b: _Partial) -> _Partial:
     )
 
 
-@kernel("route")
+@kernel("route", shuffles=True)
 def _finish(basis: Basis, offset: Array, partial: _Partial, *, route: str) -> Summary:
     sums, width, squares = partial.sums, basis.size + 1, partial.squares[None]
     lower, magnitudes = jnp.zeros((width, width)), []

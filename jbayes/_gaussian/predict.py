@@ -47,7 +47,7 @@ class Field(NamedTuple):
         )
 
 
-@kernel("route")
+@kernel("route", shuffles=True)
 def _fold(basis: Basis, covariance: Array, *, route: Route) -> tuple[list[Array], list[Array]]:
     """The coefficients of φᵀSφ, and of the estimate of its rounding error."""
     blocks, variances = route.blocks(basis), jnp.diag(covariance)

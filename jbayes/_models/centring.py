@@ -34,7 +34,9 @@ def middle(rows: Rows, basis: Basis) -> tuple[Array | None, Array]:
         return None, np.zeros(())
     if len(rows.y) > _SAMPLE or isinstance(rows.X, Mesh):
         rows = rows.take(np.arange(0, len(rows.y), 1 + 2 * (len(rows.y) // (2 * _SAMPLE))))
-    return (_means if namespace(*rows) is np else _means_on_device)(*rows)
+    if namespace(*rows) is not np:
+        return _means_on_device(*rows)
+    return _means(*map(np.ascontiguousarray, rows))  # so that not even a bit depends on layout
 
 
 def centre(basis: Basis, origin: Array | None) -> Basis:
