@@ -1,7 +1,6 @@
 """Association by averaging over decomposable graphs of SNPs and case-control status."""
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count, as_positive
 from jbayes._foundation.precision import in_float64
+from jbayes._models.diagnose import warn
 from jbayes.gwas._association import Association, Sampling
 from jbayes.gwas._blocks import probability_quantiles, summarize_blocks
 from jbayes.gwas._graphs import summarize_graphs
@@ -48,7 +48,7 @@ def _check(chains: Chains, regions: Regions, snps: int) -> Sampling:
     sampling = Sampling(chains.probability, chains.loci, shares, *chains.diagnose(frequency))
     if not sampling.converged:
         message = f"The chains disagree (R-hat {sampling.r_hat:.2f}); raise draws."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     return sampling
 
 

@@ -1,6 +1,5 @@
 """All SNPs in one regression, under a prior that sets most effects to zero."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.progress import progress_bar
+from jbayes._models.diagnose import warn
 from jbayes.gwas._modes import Mode, describe, distinct
 from jbayes.gwas._null import Units, fit_null, trend_test
 from jbayes.gwas._options import as_probability, generator
@@ -98,7 +98,7 @@ def hyperlasso(
     modes = _explore(problem, units, restarts, key, interactions)
     if not all(mode.converged for mode in modes):
         message = "The search stopped short of a mode; lower type1_error to keep the model sparse."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     return Selection(
         modes=modes,
         trend_z=trend_z,
