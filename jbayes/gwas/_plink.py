@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jbayes._foundation.errors import InputError
-from jbayes.gwas._extras import import_extra
+from jbayes._foundation.extras import import_extra
 from jbayes.gwas._genotypes import Genotypes, assemble
 from jbayes.gwas._packing import CALLS
 from jbayes.gwas._trait import from_fam

@@ -9,4 +9,7 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f'This needs {module}: pip install "jbayes[{extra}]".') from error
+        raise ImportError(
+            f"This needs {module.partition('.')[0]}, which jbayes's {extra} extra brings. In a "
+            f'clone of jbayes, run pip install ".[{extra}]".'
+        ) from error
