@@ -145,7 +145,7 @@ def test_filesets_of_different_people_are_refused(fileset):
 def test_a_missing_extra_is_named(fileset, monkeypatch):
     prefix = fileset()
     monkeypatch.setitem(sys.modules, "bed_reader", None)
-    with pytest.raises(ImportError, match=r"jbayes\[gwas\]"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[gwas\]"'):
         read_plink(prefix)
 
 
