@@ -10,8 +10,10 @@ RUN := $(VENV)/bin/python
 demo: $(VENV)/plot.installed
 	$(RUN) examples/terrain.py
 
+# A file's tests share fits and compiled kernels, so one worker takes them all. The workers fill
+# every core, so further BLAS threads would only spin.
 test: $(VENV)/test.installed
-	$(RUN) -m pytest -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -n auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/lint.installed
 	$(RUN) -m ruff check .
@@ -29,5 +31,5 @@ $(RUN):
 
 $(VENV)/%.installed: pyproject.toml | $(RUN)
 	@echo "Installing jbayes[$*] into $(VENV)"
-	$(RUN) -m pip install --quiet --editable ".[$*]"
+	$(RUN) -m pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@

@@ -1,6 +1,7 @@
 """Settings and fixtures for all tests. They run with x64 off, as most users' programs do."""
 
 import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,26 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("JBAYES_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_configure(config):
+    """Most of the suite's time is compilation, so all its processes share what they compile.
+
+    A program found in the cache still counts among the `compilations`. `--cache-clear` empties it.
+    """
+    # Tracing makes millions of objects, and the collector would go through them again and again.
+    gc.set_threshold(50_000, 20, 20)
+    if not hasattr(config, "cache"):
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    # An entry that another process is still writing is compiled afresh.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
 
 
 @pytest.fixture(scope="session")
