@@ -18,7 +18,11 @@ _WORTH_COMPILING = 200_000
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Broadcast the arguments of a formula, and compile it only for large or traced ones."""
-    compiled = jax.jit(lambda *arrays: function(*jnp.broadcast_arrays(*arrays)))
+
+    @jax.jit
+    @functools.wraps(function)
+    def compiled(*arrays: Array) -> Any:
+        return function(*jnp.broadcast_arrays(*arrays))
 
     @functools.wraps(function)
     def call(*arrays: Array) -> Any:
