@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes._foundation.captions import BLANK, Caption
 from jbayes._foundation.errors import InputError
 
 Levels = tuple[Hashable, ...]
@@ -17,6 +18,9 @@ class Columns(NamedTuple):
     names: tuple[Hashable, ...] | None = None
     levels: tuple[tuple[int, Levels], ...] = ()  # of each categorical column
     outputs: tuple[Hashable, ...] | None = None  # the names of the columns of y
+    # These only label results. There is a caption for every column, or for none.
+    captions: tuple[Caption, ...] = ()
+    response: Caption = BLANK
 
     @staticmethod
     def codes(levels: Levels) -> list[float]:
@@ -50,6 +54,22 @@ class Columns(NamedTuple):
         """What a user would call a column: its name if that is text, or else its position."""
         name = self.names[index] if self.names else None
         return name if isinstance(name, str) else index
+
+    def caption(self, index: int) -> Caption:
+        """How to label a column."""
+        key, caption = self.key(index), self.captions[index] if self.captions else BLANK
+        name = key if isinstance(key, str) else caption.name
+        default = f"x{index}" if self.width > 1 else "x"
+        return caption._replace(name=name or default, levels=dict(self.levels).get(index))
+
+    def captioned(self, captions: Iterable[Caption]) -> "Columns":
+        """These columns with captions, unless those add nothing to their names."""
+        kept = tuple(c._replace(name="") if self.names else c for c in captions)
+        return self._replace(captions=kept if any(c != BLANK for c in kept) else ())
+
+    def bare(self) -> "Columns":
+        """These columns without what only labels results."""
+        return self._replace(captions=(), response=BLANK)
 
 
 def as_selection(columns: Any) -> tuple[Hashable, ...] | None:

@@ -8,17 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax.scipy import special
 
+from jbayes._foundation.distribution import Distribution
 from jbayes._foundation.numbers import as_float, require
 from jbayes._foundation.precision import for_caller, in_float64
-from jbayes._foundation.trees import Array, Module
+from jbayes._foundation.trees import Array
 
 
-class Distribution(Module):
-    """Independent views of many uncertain numbers: each method works element by element.
-
-    Arguments broadcast against `mean`. Symmetric about the mean, these families have central
-    intervals that are also their highest-density intervals.
-    """
+class Symmetric(Distribution):
+    """Families whose central intervals are also their highest-density intervals."""
 
     mean: Array
     _scale_squared: Array
@@ -36,29 +33,23 @@ class Distribution(Module):
         """The inverse of P(Z ≤ z)."""
 
     @property
-    @abc.abstractmethod
-    def variance(self) -> Array:
-        """The variance of each element."""
-
-    @property
-    def std(self) -> Array:
-        """The standard deviation of each element."""
-        return self.variance**0.5
+    def shape(self) -> tuple[int, ...]:
+        return self.mean.shape
 
     @in_float64
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
-        return _tail(self, as_float(value, "value"), upper=False)
+        return _tail(self._at(None), as_float(value, "value"), upper=False)
 
     @in_float64
     def sf(self, value: Any) -> Array:
         """The probability of exceeding `value`, accurate far into the tail."""
-        return _tail(self, as_float(value, "value"), upper=True)
+        return _tail(self._at(None), as_float(value, "value"), upper=True)
 
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_prob(self, as_float(value, "value"))
+        return _log_prob(self._at(None), as_float(value, "value"))
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
@@ -82,7 +73,7 @@ def as_probability(value: Any, name: str) -> Array:
     return p
 
 
-def _standardise(distribution: Distribution, value: Array) -> tuple[Array, Array, Array]:
+def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array]:
     """The deviation from the mean, the scale made safe to divide by, and where it was zero."""
     value, mean, square = jnp.broadcast_arrays(
         value, distribution.mean, distribution._scale_squared
@@ -91,7 +82,7 @@ def _standardise(distribution: Distribution, value: Array) -> tuple[Array, Array
 
 
 @jax.jit(static_argnames="upper")
-def _tail(distribution: Distribution, value: Array, *, upper: bool) -> Array:
+def _tail(distribution: Symmetric, value: Array, *, upper: bool) -> Array:
     deviation, scale, certain = _standardise(distribution, value)
     step = deviation < 0 if upper else deviation >= 0
     tail = distribution._upper_tail((deviation if upper else -deviation) / scale)
@@ -99,7 +90,7 @@ def _tail(distribution: Distribution, value: Array, *, upper: bool) -> Array:
 
 
 @jax.jit
-def _log_prob(distribution: Distribution, value: Array) -> Array:
+def _log_prob(distribution: Symmetric, value: Array) -> Array:
     deviation, scale, certain = _standardise(distribution, value)
     spike = jnp.where(deviation == 0, jnp.inf, -jnp.inf)
     return jnp.where(certain, spike, distribution._log_density(deviation / scale) - jnp.log(scale))
@@ -108,7 +99,7 @@ def _log_prob(distribution: Distribution, value: Array) -> Array:
 _normal_quantile = jax.jit(special.ndtri)
 
 
-class Normal(Distribution):
+class Normal(Symmetric):
     """Normal distributions."""
 
     @property

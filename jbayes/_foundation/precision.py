@@ -46,8 +46,12 @@ def _to_host(leaf: Any) -> Any:
     return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
+class OnHost(np.ndarray):
+    """A view of an array that stays in host memory when it is handed to the caller."""
+
+
 def _to_device(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray | np.generic):
+    if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, OnHost):
         # JAX remembers the float32 copy of an array that a float32 jit closed over; a view is new.
         return jax.device_put(np.asarray(leaf).view(), may_alias=True)
     return leaf

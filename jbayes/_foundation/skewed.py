@@ -8,16 +8,16 @@ import jax
 import numpy as np
 
 from jbayes._foundation.blocks import in_threads
-from jbayes._foundation.distributions import as_probability
+from jbayes._foundation.distributions import Distribution, as_probability
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import for_caller, in_float64
-from jbayes._foundation.trees import Array, Module, is_traced
+from jbayes._foundation.trees import Array, is_traced
 
 _MOST_THREADS = 8
 
 
-class Skewed(Module):
-    """The methods of `jb.Distribution`, element by element, for families of any shape.
+class Skewed(Distribution):
+    """Families of any shape.
 
     Tail areas come from SciPy, whose incomplete beta and gamma functions stay accurate for huge
     counts. They work under `jit` and `vmap`, but have no derivatives.
@@ -26,11 +26,6 @@ class Skewed(Module):
     @abc.abstractmethod
     def _moments(self) -> tuple[Array, Array]:
         """The mean and the variance."""
-
-    @property
-    @abc.abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """The shape of `mean`."""
 
     @abc.abstractmethod
     def _cells(self, cells: np.ndarray) -> Any:
@@ -53,11 +48,6 @@ class Skewed(Module):
     def variance(self) -> Array:
         """The variance of each element."""
         return in_float64(self._moments)()[1]
-
-    @property
-    def std(self) -> Array:
-        """The standard deviation of each element."""
-        return self.variance**0.5
 
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
@@ -92,6 +82,7 @@ def _on_host(
     distribution: Skewed, method: Callable[..., Any], argument: Array, outputs: int = 1
 ) -> list[Array]:
     shape = np.broadcast_shapes(distribution.shape, argument.shape)
+    distribution = distribution._at(None)
 
     def compute(distribution: Skewed, argument: Array) -> list[np.ndarray]:
         positions = np.arange(np.prod(distribution.shape, dtype=int)).reshape(distribution.shape)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy import special
 
-from jbayes._foundation.distributions import Distribution
+from jbayes._foundation.distributions import Symmetric
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.trees import Array, namespace
 
@@ -57,7 +57,7 @@ def _quantile(p: Array, df: Array) -> Array:
     return jnp.sign(p - 0.5) * jnp.where(tail > 0, t, jnp.inf)
 
 
-class StudentT(Distribution):
+class StudentT(Symmetric):
     """Student-t distributions with `df` degrees of freedom, centred on `mean`."""
 
     df: Array

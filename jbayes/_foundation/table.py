@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jbayes._foundation.captions import BLANK, Caption, caption_of
 from jbayes._foundation.columns import Columns, Levels
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
@@ -102,7 +103,7 @@ def _by_column(
             names = like.names
         raw = [table[column] for column in names]
     _require_width(len(raw), like, name)
-    columns = Columns(len(raw), names)
+    columns = Columns(len(raw), names).captioned(() if like else map(caption_of, raw))
     levels: dict[int, Any] = {columns.find(key): given for key, given in categories}
     for index, values in enumerate(raw):
         label = f"{name}[{columns.key(index)!r}]" if names else name
@@ -127,6 +128,10 @@ def read_points(
         points = _as_matrix(as_numeric(table, name), name, like)
         columns = Columns(points.shape[1])
         _require_width(columns.width, like, name)
+    if not like and column_names(table) is None and (caption := caption_of(table)) != BLANK:
+        # An array has one type for all its columns, and one name if it has only one.
+        each = caption if columns.width == 1 else Caption(dtype=caption.dtype)
+        columns = columns.captioned([each] * columns.width)
     require_finite(points, name, columns)
     return points, like or columns
 

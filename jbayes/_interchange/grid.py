@@ -6,15 +6,20 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from jbayes._foundation.captions import Caption, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
+from jbayes._foundation.display.places import Legend, Places, places
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
+from jbayes._interchange.arrays import aligned
 from jbayes.basis._sites import Sites
 
 _SURELY_FITS = 1 << 20
+# A prediction copies up to this many coordinates, and beyond that refers to the caller's.
+_CHEAP_TO_COPY = 1 << 16
 
 
 class Grid(Module):
@@ -34,6 +39,7 @@ class Grid(Module):
     rasters: tuple[Array, ...]
     raster_names: tuple[str, ...] = eqx.field(static=True)
     mask: Array | None
+    captions: tuple[Caption, ...] = eqx.field(static=True)
 
     def __init__(self, /, *axes: Any, **named_axes: Any) -> None:
         if bool(axes) == bool(named_axes):
@@ -42,16 +48,28 @@ class Grid(Module):
         self.rasters, self.raster_names, self.mask = (), (), None
         labelled = named_axes.items() if named_axes else enumerate(axes)
         self.axes = tuple(_read_axis(values, f"Grid axis {label!r}") for label, values in labelled)
+        captions = map(caption_of, named_axes.values() or axes)
+        self.captions = tuple(caption._replace(name="") for caption in captions)
+
+    @classmethod
+    def like(cls, array: Any) -> "Grid":
+        """The grid of an `xarray.DataArray`, with the attributes of its coordinates.
+
+        A dimension named "output" holds independent outputs, and is left out.
+        """
+        if not is_data_array(array):
+            raise InputError(
+                f"Grid.like takes an xarray.DataArray, not a {type(array).__name__}; of a Dataset, "
+                "pass one variable."
+            )
+        for name in (name for name in array.dims if not isinstance(name, str)):
+            raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
+        return cls(**{name: array[name] for name in array.dims if name != "output"})
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
         return tuple(len(axis) for axis in self.axes)
-
-    def oriented(self, values: Any) -> Any:
-        """An array whose dimensions have the names of the grid's axes, in the grid's order."""
-        named = self.names and set(self.names) <= set(getattr(values, "dims", ()))
-        return values.transpose(*self.names or (), ...) if named else values
 
     def _require_shape(self, array: Array, name: str) -> None:
         if array.shape != self.shape:
@@ -64,9 +82,10 @@ class Grid(Module):
         """The grid with further input columns, given cell by cell.
 
         They follow the axes in the order given, unless all are matched to a frame by name. Linear
-        terms in them keep the fast route. They may be NaN where the grid is masked.
+        terms in them keep the fast route. They may be NaN where the grid is masked. An
+        `xarray.DataArray` is matched to named axes by its dimensions and coordinates.
         """
-        added = {name: as_numeric(self.oriented(values), name) for name, values in rasters.items()}
+        added = {name: as_numeric(on(self, array, name), name) for name, array in rasters.items()}
         for name, raster in added.items():
             self._require_shape(raster, name)
             if name in (*(self.names or ()), *self.raster_names):
@@ -79,10 +98,29 @@ class Grid(Module):
 
     def where(self, mask: Any) -> "Grid":
         """The grid restricted to the cells where `mask` is true. Results elsewhere are NaN."""
-        mask = as_numeric(self.oriented(mask), "mask")
+        mask = as_numeric(on(self, mask, "mask"), "mask")
         self._require_shape(mask, "mask")
         mask = (mask != 0) & (mask == mask) if mask.dtype != bool else mask.copy()
         return replace(self, mask=mask if self.mask is None else mask & self.mask)
+
+
+def on(where: Any, values: Any, name: str) -> Any:
+    """`values`, in the order of a grid's cells if both have named dimensions."""
+    if isinstance(where, Grid) and where.names and is_data_array(values):
+        return aligned(values, where.names, where.axes, name)
+    return values
+
+
+def as_where(where: Any, columns: Columns) -> Any:
+    """The grid of an `xarray.DataArray` that spans a model's columns. Anything else is kept."""
+    if not (columns.names and is_data_array(where)) or where.name in columns.names:
+        return where
+    # Selecting one entry of a dimension leaves a coordinate that has none.
+    single = [name for name in columns.names if name in where.coords and where[name].ndim == 0]
+    spans = set(where.dims) - {"output"} | set(single) == set(columns.names)
+    if not spans or (columns.width == 1 and columns.names[0] not in where.coords):
+        return where
+    return Grid.like(where.expand_dims(single))
 
 
 def _read_axis(values: Any, name: str) -> Array:
@@ -148,7 +186,7 @@ def grid_sites(grid: Grid, columns: Columns) -> Sites:
 
 def read_where(where: Any, columns: Columns, results: int) -> Sites:
     """Points or a grid as sites, if `results` arrays over them fit in memory."""
-    if isinstance(where, Grid):
+    if isinstance(where := as_where(where, columns), Grid):
         sites = grid_sites(where, columns)
     else:
         sites = Sites((read_points(where, "where", columns)[0],))
@@ -156,3 +194,16 @@ def read_where(where: Any, columns: Columns, results: int) -> Sites:
         subject = f"A prediction of shape {' × '.join(f'{length:,}' for length in sites.shape)}"
         require_memory(floats, subject, "predict one part of it at a time")
     return sites
+
+
+def places_of(where: Any, sites: Sites, legend: Legend) -> Places:
+    """What a result at `where` needs to label itself."""
+    if isinstance(where := as_where(where, legend.columns), Grid):
+        names = where.names or [""] * len(where.axes)
+        captions = tuple(Caption(k, *c[1:]) for k, c in zip(names, where.captions, strict=True))
+        layout = sites.layout or _layout(where, legend.columns)
+        return places(None, where.axes, Legend(legend.columns, layout, captions, *legend[3:]))
+    points = sites.arrays[0]
+    if isinstance(points, np.ndarray) and points.size <= _CHEAP_TO_COPY:
+        points = points.astype(float)
+    return places(points, (), legend)

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes._foundation.captions import BLANK, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
 from jbayes._foundation.table import Categories, only, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.rows import Mesh, as_mesh
-from jbayes._interchange.grid import Grid, grid_sites
+from jbayes._interchange.grid import Grid, as_where, grid_sites, on
 from jbayes.basis import Basis
 
 
@@ -23,6 +24,7 @@ class Observations(NamedTuple):
     columns: Columns
     std_error: Array | None = None  # shaped like y
     shape: tuple[int, ...] = ()  # of the rows as given: (n,), or a grid's
+    grid: Grid | None = None
 
 
 def _per_row(value: Any, name: str, shape: tuple[int, ...], *, outputs: bool) -> Array:
@@ -71,6 +73,41 @@ def _read_errors(std_error: Any, y: Array, shape: tuple[int, ...]) -> Array:
     return errors
 
 
+def _gridded(array: Any, like: Columns | None) -> tuple[Grid, Any]:
+    """An `xarray.DataArray` of responses as X and y."""
+    grid = as_where(array.rename(None), like) if like else None
+    return grid if isinstance(grid, Grid) else Grid.like(array), array
+
+
+def _grid_rows(
+    grid: Grid, like: Columns | None, categories: Categories, grids: bool
+) -> tuple[Array | Mesh, Columns]:
+    names = (*grid.names, *grid.raster_names) if grid.names else None
+    columns = like or Columns(len(grid.axes) + len(grid.rasters), names)
+    sites = grid_sites(grid, columns)
+    separable = grids and sites.layout and not grid.rasters and not categories
+    X: Array = Mesh(sites.axes, sites.layout or ()) if separable else sites.points()
+    if categories and not like:
+        table = dict(zip(names, X.T, strict=True)) if names else X
+        X, columns = read_points(table, "X", None, categories)
+    return X, like or columns.captioned([*grid.captions, *[BLANK] * len(grid.rasters)])
+
+
+def _named_outputs(y: Any, columns: Columns, like: Columns | None) -> tuple[Any, Columns]:
+    """y with its outputs in the order of training, and the columns with what y calls itself."""
+    by_frame, names = not is_data_array(y), None
+    if by_frame and hasattr(y, "columns"):
+        names = tuple(y.columns)
+    elif not by_frame and y.dims[-1:] == ("output",) and "output" in y.coords:
+        names = tuple(y["output"].values.tolist())
+    if not like:
+        return y, columns._replace(outputs=names, response=caption_of(y)._replace(dtype=""))
+    if names and like.outputs and like.outputs != names:
+        require_names(names, like.outputs, "y")
+        y = y[list(like.outputs)] if by_frame else y.sel(output=list(like.outputs))
+    return y, like
+
+
 def read_observations(
     X: Any,
     y: Any,
@@ -83,22 +120,14 @@ def read_observations(
 ) -> Observations:
     """Check and convert training data. With `grids`, rows that form one are kept as a `Mesh`."""
     if isinstance(y, Basis):
-        raise InputError("The second argument is y; with chunks, pass the basis as basis=.")
-    mask = None
-    if isinstance(X, Grid):
-        names = (*X.names, *X.raster_names) if X.names else None
-        columns = like or Columns(len(X.axes) + len(X.rasters), names)
-        sites, mask = grid_sites(X, columns), X.mask
-        y, sample_weight, std_error = map(X.oriented, (y, sample_weight, std_error))
-        separable = grids and sites.layout and not X.rasters and not categories
-        shape, X = (
-            sites.shape,
-            Mesh(sites.axes, sites.layout or ()) if separable else sites.points(),
-        )
-        if categories and not like:
-            X, columns = read_points(
-                dict(zip(names, X.T, strict=True)) if names else X, "X", None, categories
-            )
+        raise InputError("The second argument is y; if X holds it too, pass the basis as basis=.")
+    if y is None and is_data_array(X):
+        X, y = _gridded(X, like)
+    grid, mask = (X, X.mask) if isinstance(X, Grid) else (None, None)
+    if grid:
+        given = {"y": y, "sample_weight": sample_weight, "std_error": std_error}
+        y, sample_weight, std_error = (on(grid, value, name) for name, value in given.items())
+        shape, (X, columns) = grid.shape, _grid_rows(grid, like, categories, grids)
     else:
         X, columns = read_points(X, "X", like, categories)
         shape, X = (len(X),), as_mesh(X) if grids else X
@@ -106,11 +135,9 @@ def read_observations(
         raise InputError("X has no rows; pass at least one observation.")
     if y is None:
         raise InputError("y is missing; pass it, or pass an iterable of (X, y) chunks as X.")
-    if hasattr(y, "columns") and len(shape) == 1:
-        if like and like.outputs and like.outputs != tuple(y.columns):
-            require_names(tuple(y.columns), like.outputs, "y")
-            y = y[list(like.outputs)]
-        columns = like or columns._replace(outputs=tuple(y.columns))
+    # A frame on a grid is a raster, whose columns are not outputs.
+    if not isinstance(y, np.ndarray) and (len(shape) == 1 or is_data_array(y)):
+        y, columns = _named_outputs(y, columns, like)
     y = _per_row(y, "y", shape, outputs=True)
     if mask is not None:
         y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
@@ -121,7 +148,7 @@ def read_observations(
         weight = weight if mask is None else namespace(weight, mask).where(mask.ravel(), weight, 0)
         require_sizes(weight, "sample_weight")
     errors = None if std_error is None else _read_errors(std_error, y, shape)
-    return Observations(X, y, weight, columns, errors, shape)
+    return Observations(X, y, weight, columns, errors, shape, grid)
 
 
 def read_for(

@@ -9,6 +9,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module, namespace
 from jbayes._inference.parameters import unknowns
+from jbayes._interchange.grid import read_where
 from jbayes._interchange.observations import read_for
 from jbayes._models.outputs import outputs
 from jbayes._models.passes import from_rows
@@ -41,12 +42,16 @@ class MaximumLikelihood(Module):
     def predict(self, where: Any) -> Normal:
         """The distribution of a new observation, whose variance is the same everywhere."""
         mean = self._posterior.predict_mean(where)
-        return Normal(mean, namespace(mean).broadcast_to(self.noise_variance, mean.shape))
+        at = self._posterior._places(where, read_where(where, self._posterior._columns, 0))
+        return Normal(mean, namespace(mean).broadcast_to(self.noise_variance, mean.shape))._at(at)
+
+    def __repr__(self) -> str:
+        return repr(self._posterior).replace("Posterior", "MaximumLikelihood", 1)
 
 
 @in_float64
 def maximum_likelihood(
-    X: Any, y: Any, basis: Basis, *, sample_weight: Any = None
+    X: Any, y: Any = None, basis: Basis | None = None, *, sample_weight: Any = None
 ) -> MaximumLikelihood:
     """The least-squares weights (ΦᵀΦ)⁻¹Φᵀy, and the noise variance RSS / n.
 
@@ -57,7 +62,8 @@ def maximum_likelihood(
         >>> jb.maximum_likelihood([0, 1, 2], [1, 3, 5], line).weights.round(6).tolist()
         [1.0, 2.0]
     """
-    data = read_for(as_basis(basis), X, y, sample_weight)
+    basis = as_basis(basis)
+    data = read_for(basis, X, y, sample_weight)
     # Any noise gives these weights. The least one makes the accuracy guard protect the RSS.
     spec = specify(basis.bind(data.columns), Flat(), np.float64(1e-100))
     if unknowns(spec):

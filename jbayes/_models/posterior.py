@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.display.places import Legend, Places
 from jbayes._foundation.distributions import Distribution, Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count
@@ -18,28 +19,29 @@ from jbayes._gaussian import functionals
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, field_moments, mean_at, moments_at
 from jbayes._interchange import queries
-from jbayes._interchange.grid import read_where
+from jbayes._interchange.grid import as_where, on, places_of, read_where
 from jbayes._interchange.observations import Observations, read_observations
 from jbayes._models import outputs, report, rework
 from jbayes._models.centring import centre
 from jbayes._models.functions import Functions
 from jbayes._models.specify import as_given
 from jbayes._models.weights import NormalWeights, StudentWeights, one_term, uncentred
+from jbayes.basis._sites import Sites
 
 _ZERO = np.zeros(())
 
 
-def _distribution(mean: Array, square: Array, df: Array | None) -> Distribution:
+def _distribution(mean: Array, square: Array, df: Array | None, at: Places | None) -> Distribution:
     if df is None:
-        return assemble(Normal, mean=mean, _scale_squared=square)
-    return assemble(StudentT, mean=mean, _scale_squared=square, df=df)
+        return assemble(Normal, mean=mean, _scale_squared=square, _places=at)
+    return assemble(StudentT, mean=mean, _scale_squared=square, df=df, _places=at)
 
 
 class Posterior(Module):
     """A fitted model: an immutable pytree.
 
-    `where` is an array or frame of points shaped like X, or a `jb.Grid`. If y was (n, k), every
-    array gains a last axis of length k.
+    `where` is an array or frame of points shaped like X, a `jb.Grid`, or an `xarray.DataArray`
+    over the model's columns. If y was (n, k), every array gains a last axis of length k.
     """
 
     _beliefs: tuple[Belief, ...]  # one for each output, or one batch of them all
@@ -83,9 +85,14 @@ class Posterior(Module):
             lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._beliefs[0]))
         )
 
-    def _moments(self, function: Callable[[Belief], tuple[Array, ...]]) -> Distribution:
+    def _places(self, where: Any, sites: Sites, quantity: str = "") -> Places:
+        return places_of(where, sites, Legend(self._columns, (), (), self._has_outputs, quantity))
+
+    def _moments(
+        self, function: Callable[[Belief], tuple[Array, ...]], at: Places | None = None
+    ) -> Any:
         mean, square = self._each(function)
-        return _distribution(mean, square, self._read(lambda belief: belief.df))
+        return _distribution(mean, square, self._read(lambda belief: belief.df), at)
 
     @in_float64
     def predict(self, where: Any, *, std_error: Any = None) -> Distribution:
@@ -94,17 +101,19 @@ class Posterior(Module):
         `std_error` is a known measurement error to add: one number, or one for each place.
         """
         sites = read_where(where, self._columns, 2 * self._count)
-        found = self._moments(lambda belief: moments_at(belief, sites, belief.model.noise))
+        at = self._places(where, sites)
+        found = self._moments(lambda belief: moments_at(belief, sites, belief.model.noise), at)
         if std_error is None:
             return found
         rework.require_known_noise(self._beliefs[0], std_error)
-        return Normal(found.mean, queries.with_errors(found._scale_squared, std_error, sites))
+        errors = on(as_where(where, self._columns), std_error, "std_error")
+        return Normal(found.mean, queries.with_errors(found._scale_squared, errors, sites))._at(at)
 
     @in_float64
     def latent(self, where: Any) -> Distribution:
         """The distribution of the function at each place, without noise."""
         sites = read_where(where, self._columns, 2 * self._count)
-        return self._moments(lambda belief: moments_at(belief, sites, _ZERO))
+        return self._moments(lambda b: moments_at(b, sites, _ZERO), self._places(where, sites))
 
     @in_float64
     def predict_mean(self, where: Any) -> Array:
@@ -119,14 +128,16 @@ class Posterior(Module):
         if as_count(index, "index", least=-count) >= count:
             raise InputError(f"index is {index}, but the basis has {count} terms, counted from 0.")
         sites = read_where(where, self._columns, 2 * self._count)
-        return self._moments(lambda b: field_moments(one_term(b, index % count), sites, _ZERO))
+        at = self._places(where, sites, f"term {index % count}")
+        return self._moments(lambda b: field_moments(one_term(b, index % count), sites, _ZERO), at)
 
     @in_float64
     def derivative(self, where: Any, column: Hashable = 0) -> Distribution:
         """The distribution of the function's slope along a column, given by position or name."""
         index = queries.slope_column(column, self._columns, self._beliefs[0].model)
         sites = read_where(where, self._columns, 3 * self._count)
-        return self._moments(lambda b: functionals.slope_moments(Field.of(b), sites, index))
+        at = self._places(where, sites, f"slope along {self._columns.caption(index).name}")
+        return self._moments(lambda b: functionals.slope_moments(Field.of(b), sites, index), at)
 
     @in_float64
     def average(self, where: Any, weights: Any = None) -> Distribution:
@@ -135,7 +146,7 @@ class Posterior(Module):
         `weights` has an entry for each place, such as its area. Masked cells are left out.
         """
         sites = read_where(where, self._columns, 4)
-        shares = queries.shares(weights, sites)
+        shares = queries.shares(on(as_where(where, self._columns), weights, "weights"), sites)
         return self._moments(lambda b: functionals.weighted_sum(Field.of(b), sites, shares))
 
     @in_float64
@@ -184,7 +195,7 @@ class Posterior(Module):
 
     @in_float64
     def update(
-        self, X: Any, y: Any, *, std_error: Any = None, sample_weight: Any = None
+        self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
     ) -> "Posterior":
         """The posterior after more rows, with the basis and the hyperparameters held."""
         data = self._rows(X, y, sample_weight, std_error)
@@ -201,7 +212,7 @@ class Posterior(Module):
 
     @in_float64
     def loo(
-        self, X: Any, y: Any, *, std_error: Any = None, sample_weight: Any = None
+        self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
     ) -> Distribution:
         """The exact prediction of each training row from all the others, hyperparameters held.
 
@@ -222,7 +233,10 @@ class Posterior(Module):
                 )
             )
             found = outputs.stacked(each) if self._has_outputs else each[0]
-        return _distribution(*jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found))
+        mean, square, df = jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found)
+        where = data.grid or X
+        at = self._places(where, read_where(where, self._columns, 0))
+        return _distribution(mean, square, df, at)
 
     def summary(self) -> report.Report:
         """The fit as text.
@@ -234,7 +248,7 @@ class Posterior(Module):
             reports = [
                 report.report(b, self._columns, *jax.device_get(uncentred(b)[:2])) for b in members
             ]
-        return report.combine(reports) if self._has_outputs else reports[0]
+        return report.combine(reports, self._columns) if self._has_outputs else reports[0]
 
     @property
     @in_float64
@@ -243,11 +257,13 @@ class Posterior(Module):
         if len({belief.mean.shape for belief in self._beliefs}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
         (mean, square, joint), df = self._each(uncentred), self._read(lambda belief: belief.df)
-        return (
+        found = (
             NormalWeights(mean, square, joint)
             if df is None
             else StudentWeights(mean, square, df, joint)
         )
+        basis = self._beliefs[0].model.basis
+        return found._at(report.feature_places(basis, self._columns, self._has_outputs))
 
     @property
     def log_evidence(self) -> Array:
@@ -280,7 +296,7 @@ class Posterior(Module):
     def __repr__(self) -> str:
         sizes = ", ".join(dict.fromkeys(f"{belief.mean.shape[-1]:,}" for belief in self._beliefs))
         more = f", {self._count} outputs" if self._has_outputs else ""
-        return f"Posterior({self._columns.width} column(s), {sizes} weights{more})"
+        return f"Posterior({report.inputs(self._columns)}; {sizes} weights{more})"
 
 
 def starts_of(start: Any, count: int) -> list[Belief | None]:

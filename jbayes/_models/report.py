@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.display.places import Legend, Places, labelled
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.summary import Summary
 from jbayes.basis import Basis, Categorical, Constant, Linear, Polynomial
@@ -83,6 +84,28 @@ def _feature_names(term: Basis, columns: Columns) -> list[str]:
     return labels if isinstance(term, Linear) and term.scale is None else []
 
 
+def feature_names(basis: Basis, columns: Columns) -> list[str]:
+    """A name for each feature. Those with none of their own are numbered within their term."""
+    names = []
+    for number, term in enumerate(basis.terms):
+        own = _feature_names(term, columns) if len(term.factors) == 1 else []
+        names += own if len(own) == term.size else [f"term {number}, {k}" for k in range(term.size)]
+    return names
+
+
+def feature_places(basis: Basis, columns: Columns, has_outputs: bool = False) -> Places:
+    """The places of a distribution of weights."""
+    legend = Legend(columns, has_outputs=has_outputs, quantity="weight")
+    return labelled(legend, feature=feature_names(basis, columns))
+
+
+def inputs(columns: Columns) -> str:
+    """The columns in a few words."""
+    if columns.names and columns.width <= 4:
+        return ", ".join(_label(columns, index) for index in range(columns.width))
+    return f"{columns.width:,} column{'s' * (columns.width > 1)}"
+
+
 def _weight_lines(
     belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarray
 ) -> Iterator[str]:
@@ -140,9 +163,10 @@ def report(belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarra
     return found
 
 
-def combine(reports: list[Report]) -> Report:
+def combine(reports: list[Report], columns: Columns) -> Report:
     """The report on several outputs. Its figures are arrays, and its text covers the first few."""
-    shown = [f"Output {k}: {one}" for k, one in enumerate(reports[:_MOST_LISTED])]
+    names = columns.outputs or range(len(reports))
+    shown = [f"Output {k}: {one}" for k, one in zip(names, reports[:_MOST_LISTED], strict=False)]
     found = Report("\n\n".join(shown + ["…"] * (len(reports) > len(shown))))
     for name in Report.__annotations__:
         setattr(found, name, np.array([getattr(one, name) for one in reports]))

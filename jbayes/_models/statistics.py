@@ -14,7 +14,7 @@ from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary, merge, recentre
-from jbayes._models import diagnose, revisit
+from jbayes._models import diagnose, report, revisit
 from jbayes._models.centring import allowed_centring, centre
 from jbayes._models.estimate import estimate
 from jbayes._models.outputs import stacked
@@ -87,7 +87,7 @@ class Statistics(Module):
                 "Statistics merge only under one basis; pass the same to summarize, with the "
                 "levels of any Categorical given and the columns in one order."
             )
-        shapes = [(s._columns, s._has_outputs, len(s._summaries)) for s in (self, other)]
+        shapes = [(s._columns.bare(), s._has_outputs, len(s._summaries)) for s in (self, other)]
         if shapes[0] != shapes[1]:
             raise InputError("Statistics merge only if X and y had the same columns, in one order.")
         noises = [s._summaries[0].noise for s in (self, other)]
@@ -170,4 +170,4 @@ class Statistics(Module):
         return stacked(surfaces) if self._has_outputs else surfaces[0]
 
     def __repr__(self) -> str:
-        return f"Statistics({self._columns.width} column(s), {self.basis.size:,} features)"
+        return f"Statistics({report.inputs(self._columns)}; {self.basis.size:,} features)"
