@@ -10,12 +10,13 @@ import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_numeric
-from jbayes._foundation.trees import Array
+from jbayes._foundation.residence import stays
+from jbayes._foundation.trees import Array, namespace
 from jbayes.gwas._packing import CALLS, DOSAGES, Format, block_size, in_parallel, pieces, scan
 from jbayes.gwas._variants import Variants, as_text, require_length
 
 # What scikit-allel, PLINK and bed-reader write for a missing call where there is no NaN.
-_MISSING_CODES = (-1, -9, -127)
+_MISSING_CODES = np.array([-1, -9, -127], np.float32)
 # Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
 _ROUNDING = 0.01
 
@@ -67,9 +68,10 @@ class Genotypes:
     ) -> "Genotypes":
         """Pack an (n, p) array or frame of calls (0, 1, 2) or dosages, with NaN for missing.
 
-        A frame's column names and labelled index name the SNPs and the people.
+        A frame's column names and labelled index name the SNPs and the people. A large array on
+        an accelerator is packed there.
         """
-        values = np.asarray(as_numeric(array, "genotypes"))
+        values = array if stays(array) else np.asarray(as_numeric(array, "genotypes"))
         if values.ndim != 2 or 0 in values.shape:
             raise InputError(f"genotypes has shape {values.shape}, but must be (people, SNPs).")
         people, snps = values.shape
@@ -117,7 +119,7 @@ class Genotypes:
 
 
 def assemble(
-    encode: Callable[[slice], np.ndarray],
+    encode: Callable[[slice], Array],
     form: Format,
     people: int,
     variants: Variants,
@@ -157,22 +159,23 @@ def _positions(chosen: Any, count: int, name: str) -> np.ndarray:
         raise InputError(f"{name} must pick among {count} by index or mask: {error}.") from None
 
 
-def _format_for(values: np.ndarray) -> Format:
-    if values.dtype.kind == "f":
+def _format_for(values: Array) -> Format:
+    if jnp.issubdtype(values.dtype, jnp.floating):
         for run in pieces(*values.shape[::-1]):
-            if (np.floor(values[:, run]) < values[:, run]).any():
+            if (namespace(values).floor(values[:, run]) < values[:, run]).any():
                 return DOSAGES
     return CALLS
 
 
-def _encode(values: np.ndarray, run: slice, form: Format) -> np.ndarray:
-    copies = values[:, run].T.astype(np.float32, order="C")
+def _encode(values: Array, run: slice, form: Format) -> Array:
+    xp = namespace(values)
+    copies = values[:, run].T.ravel().astype(np.float32).reshape(-1, len(values))
     outside = abs(copies - 1) > 1 + _ROUNDING
-    if outside.any() and (wrong := outside & ~np.isin(copies, _MISSING_CODES)).any():
+    if outside.any() and (wrong := outside & ~xp.isin(copies, _MISSING_CODES)).any():
         snp, person = np.argwhere(wrong)[0]
         raise InputError(
             f"genotypes has {copies[snp, person]:g} in row {person}, column {run.start + snp}; "
             "it must count alleles, from 0 to 2, with NaN for a missing call."
         )
-    codes = np.rint(copies.clip(0, 2) * form.one)
-    return np.where(outside | np.isnan(copies), form.missing, codes).astype(np.uint16)
+    codes = xp.rint(copies.clip(0, 2) * form.one)
+    return xp.where(outside | xp.isnan(copies), form.missing, codes).astype(np.uint16)

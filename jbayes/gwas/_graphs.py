@@ -16,14 +16,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
-from jbayes.gwas._packing import in_parallel
+from jbayes.gwas._packing import device_threads, in_parallel, items_in_flight
 from jbayes.gwas._regions import LENGTH, NEVER, Regions, Summary
 
 _WAITING, _OVER, _FIRST = 0, 1, 2
 # The prior probability that a run takes in the next SNP too.
 _EXTEND = 0.25
-_REGIONS_AT_ONCE = 32
+_REGIONS_IN_CACHE = 32
+# What one draw of one region takes, with its random numbers.
+_BYTES_PER_DRAW = 64
 
 
 class GraphPrior(NamedTuple):
@@ -141,16 +144,27 @@ def _draw(count: int, key: Array, prior: GraphPrior, regions: Regions) -> Draws:
     return jax.lax.scan(step, (*divmod(state, phases), none), sites, reverse=True)[0][2]
 
 
-def _over_regions(kernel: Callable[[int, Regions], Any], regions: Regions, task: str) -> list:
+def _batch_size(regions: Regions, draws: int) -> int:
+    """A pass takes the same steps for any number of regions, so an accelerator is given many."""
+    _, most, count = regions.linkage.shape
+    if on_cpu() or count <= _REGIONS_IN_CACHE:
+        return _REGIONS_IN_CACHE
+    tables = 8 * LENGTH * most * (most + 2) * (2 * most + 4)
+    return min(items_in_flight(2 * tables + _BYTES_PER_DRAW * draws), 1 << (count - 1).bit_length())
+
+
+def _over_regions(
+    kernel: Callable[[int, Regions], Any], regions: Regions, task: str, draws: int = 0
+) -> list:
     """Join the arrays that `kernel(first, some regions)` gives for batches of one fixed size."""
-    count = regions.snp.shape[1]
+    count, size = regions.snp.shape[1], _batch_size(regions, draws)
 
     def run(first: int) -> list[np.ndarray]:
-        chosen = np.arange(first, first + _REGIONS_AT_ONCE)
+        chosen = np.arange(first, first + size)
         batch = Regions(*(part.take(chosen, axis=-1, mode="clip") for part in regions))
         return [np.asarray(part)[..., : count - first] for part in kernel(first, batch)]
 
-    batches = in_parallel(run, range(0, count, _REGIONS_AT_ONCE), task)
+    batches = in_parallel(run, range(0, count, size), task, device_threads())
     return [np.concatenate(parts, axis=-1) for parts in zip(*batches, strict=True)]
 
 
@@ -177,4 +191,4 @@ def draw_graphs(key: Array, regions: Regions, prior: GraphPrior, count: int) -> 
     def draw(first: int, batch: Regions) -> Draws:
         return _draw(count, jax.random.fold_in(key, first), prior, batch)
 
-    return Draws(*_over_regions(draw, regions, "drawing graphs"))
+    return Draws(*_over_regions(draw, regions, "drawing graphs", count))

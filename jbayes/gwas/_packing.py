@@ -12,14 +12,18 @@ import jax
 import numpy as np
 
 from jbayes._foundation.blocks import aligned, bucket, in_threads
-from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import Array
+from jbayes._foundation.device import memory_bytes, on_cpu
+from jbayes._foundation.trees import Array, namespace
 
 # Rows are whole cache lines, so JAX adopts any run of them without a copy.
 _LINE = 16
 # Words in a block, which one thread takes, and in a chunk, which stays in that core's cache.
 _BLOCK, _CHUNK = 1 << 20, 1 << 13
 _THREADS = 8
+# An accelerator has this many blocks in flight: one arriving, one being read and one leaving.
+_IN_FLIGHT = 3
+# A word of calls decodes to 16 float64 numbers, and a kernel holds up to four such arrays.
+_BYTES_PER_WORD = 512
 
 
 class Format(NamedTuple):
@@ -41,14 +45,14 @@ class Format(NamedTuple):
         words = -(-people // (self.fields * _LINE)) * _LINE
         return aligned((snps, words // 2)).view(np.uint32)
 
-    def pack(self, codes: np.ndarray, rows: np.ndarray) -> None:
-        """Fill `rows` with `codes`, of shape (snps, people)."""
-        snps, words = rows.shape
-        padded = np.full((snps, self.fields * words), self.missing, dtype=codes.dtype)
-        padded[:, : codes.shape[1]] = codes
-        rows[...] = 0
-        for field, part in enumerate(np.split(padded, self.fields, axis=1)):
-            rows |= part.astype(np.uint32) << field * self.bits
+    def pack(self, codes: Array, rows: np.ndarray) -> None:
+        """Fill `rows` with `codes`, of shape (snps, people). They are packed where they lie."""
+        xp, lacking = namespace(codes), self.fields * rows.shape[1] - codes.shape[1]
+        padded = xp.pad(codes, ((0, 0), (0, lacking)), constant_values=self.missing)
+        words = xp.zeros(rows.shape, np.uint32)
+        for field, part in enumerate(xp.split(padded, self.fields, axis=1)):
+            words |= part.astype(np.uint32) << field * self.bits
+        rows[...] = words
 
     def field(self, rows: Array, index: int) -> Array:
         """The codes in one field of each word."""
@@ -81,17 +85,36 @@ def pieces(snps: int, people: int) -> list[slice]:
     return [slice(start, min(start + size, snps)) for start in range(0, snps, size)]
 
 
+def items_in_flight(bytes_each: int) -> int:
+    """How many items make a block on an accelerator, so that all blocks fill at most half of it."""
+    return _power_of_two_within(int(min(memory_bytes(), 1e11)) // (2 * _IN_FLIGHT * bytes_each))
+
+
 def block_size(snps: int, words: int) -> int:
     """The number of SNPs in each block of a pass."""
-    return bucket(snps, _power_of_two_within(_BLOCK // words))
+    if on_cpu():
+        return bucket(snps, _power_of_two_within(_BLOCK // words))
+    return bucket(snps, items_in_flight(_BYTES_PER_WORD * words))
 
 
-def in_parallel(function: Callable[[Any], Any], items: Any, task: str) -> list[Any]:
+def resident(words: np.ndarray) -> Array:
+    """Words that are to be read several times: on the accelerator, if a quarter of it will do."""
+    return words if on_cpu() or words.nbytes > memory_bytes() / 4 else jax.device_put(words)
+
+
+def device_threads() -> int:
+    """How many threads should feed blocks to a compiled kernel."""
+    return _THREADS if on_cpu() else _IN_FLIGHT
+
+
+def in_parallel(
+    function: Callable[[Any], Any], items: Any, task: str, threads: int = _THREADS
+) -> list[Any]:
     """`map` on several threads, with a progress bar if it takes long."""
     if len(items) == 1:
         with jax.enable_x64(True):
             return [function(items[0])]
-    return list(in_threads(function, items, task, _THREADS))
+    return list(in_threads(function, items, task, threads))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -104,23 +127,31 @@ def _by_chunk(kernel: Callable[..., Array], static: tuple, shared: tuple, rows: 
 
 
 def scan(
-    kernel: Callable[..., Array], static: tuple, shared: tuple, rows: tuple, size: int
+    kernel: Callable[..., Array],
+    static: tuple,
+    shared: tuple,
+    rows: tuple,
+    size: int,
+    snps: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`kernel(*static, *shared, *rows)` over all SNPs, `size` at a time. Words lead `rows`."""
+    """`kernel(*static, *shared, *rows)` over some or all SNPs, `size` at a time.
 
-    snps = len(rows[0])
-    if snps < size:
-        rows = tuple(_extend(row, size) for row in rows)
+    Words lead `rows`. Each block has a thread, so one travels to a device while another is read.
+    """
+    count = len(rows[0] if snps is None else snps)
+    # A last block that is short repeats the first SNP.
+    listed = None if snps is None and count >= size else np.zeros(count + size, int)
+    if listed is not None:
+        listed[:count] = np.arange(count) if snps is None else snps
+    with jax.enable_x64(True):
+        shared = jax.device_put(shared)
 
     def run(start: int) -> np.ndarray:
-        first = min(start, len(rows[0]) - size)  # the last block steps back to stay in bounds
-        block = tuple(row[first : first + size] for row in rows)
+        # A block of consecutive SNPs steps back to stay in bounds, and so needs no copy.
+        first = min(start, count - size) if listed is None else start
+        chosen = slice(first, first + size) if listed is None else listed[first : first + size]
+        block = tuple(row[chosen] for row in rows)
         return np.asarray(_by_chunk(kernel, static, shared, block))[start - first :]
 
-    return np.concatenate(in_parallel(run, range(0, len(rows[0]), size), "scanning SNPs"))[:snps]
-
-
-def _extend(part: np.ndarray, size: int) -> np.ndarray:
-    whole = np.zeros((size, *part.shape[1:]), part.dtype)
-    whole[: len(part)] = part
-    return whole
+    blocks = in_parallel(run, range(0, max(count, 1), size), "scanning SNPs", device_threads())
+    return np.concatenate(blocks)[:count]

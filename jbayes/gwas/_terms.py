@@ -13,7 +13,7 @@ import numpy as np
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array, namespace
 from jbayes.gwas._genotypes import Genotypes
-from jbayes.gwas._packing import Format, block_size, scan
+from jbayes.gwas._packing import Format, block_size, resident, scan
 
 # What the first and the second copy of the allele each add. A dosage is a fraction of a copy.
 CODINGS = {"additive": (1, 1), "dominant": (1, 0), "recessive": (0, 1), "heterozygous": (1, -1)}
@@ -101,28 +101,33 @@ class Terms:
             found[codings == index] = values / std[:, None]
         return found
 
-    def scores(self, residual: np.ndarray, snps: Any = slice(None)) -> np.ndarray:
+    def scores(self, residual: np.ndarray, snps: np.ndarray | None = None) -> np.ndarray:
         """The product of `residual` with the columns of all SNPs, or of some.
 
         This pass only screens, so it runs in float32 at twice the speed. Its error is below
         `ROUNDING` × √n × |residual|.
         """
         fields = self._spread(residual.astype(np.float32)).reshape(self.genotypes.form.fields, -1)
-        return self._scan(_products, (fields,), snps) * self._unit[:, snps]
+        unit = self._unit if snps is None else self._unit[:, snps]
+        return self._scan(_products, (fields,), snps) * unit
 
     def squares(self, weight: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """xᵀWx − |xᵀ basis|² for every column x."""
         shared = self._spread(weight), self._spread(basis)
-        return self._scan(_squares, shared, slice(None)) * self._unit**2
+        return self._scan(_squares, shared, None) * self._unit**2
 
     @functools.cached_property
     def _unit(self) -> np.ndarray:
         return self.varies / (self.std * self.genotypes.form.one)
 
+    @functools.cached_property
+    def _words(self) -> Array:
+        return resident(self.genotypes.words)
+
     def _spread(self, values: np.ndarray) -> np.ndarray:
         return self.genotypes.form.spread(values, self.genotypes.words.shape[1])
 
-    def _scan(self, kernel: Any, shared: tuple, snps: Any) -> np.ndarray:
-        form, words = self.genotypes.form, self.genotypes.words
-        rows = words[snps], (self.mean[:, snps].T * form.one).astype(shared[0].dtype)
-        return scan(kernel, (form, self.codings), shared, rows, block_size(*words.shape)).T
+    def _scan(self, kernel: Any, shared: tuple, snps: np.ndarray | None) -> np.ndarray:
+        form, size = self.genotypes.form, block_size(*self._words.shape)
+        rows = self._words, (self.mean.T * form.one).astype(shared[0].dtype)
+        return scan(kernel, (form, self.codings), shared, rows, size, snps).T
