@@ -3,32 +3,45 @@
 import contextlib
 import gc
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import hypothesis
 import jax
 import numpy as np
 import pytest
+from lowering import AUDIT
 
 os.environ["TQDM_DISABLE"] = "1"
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.jit = AUDIT.jit
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("JBAYES_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# The options that leave tests out.
+FILTERS = "keyword", "markexpr", "ignore", "ignore_glob", "deselect", "lf", "collectonly"
 
 
 def pytest_configure(config):
+    # Tracing makes millions of objects, and the collector would go through them again and again.
+    gc.set_threshold(50_000, 20, 20)
+    if hasattr(config, "cache"):
+        _share_compilations(config)
+    if not hasattr(config, "workerinput"):
+        os.environ["JBAYES_LOWERED"] = folder = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+    AUDIT.folder = Path(os.environ["JBAYES_LOWERED"])
+
+
+def _share_compilations(config):
     """Most of the suite's time is compilation, so all its processes share what they compile.
 
     A program found in the cache still counts among the `compilations`. `--cache-clear` empties it.
     """
-    # Tracing makes millions of objects, and the collector would go through them again and again.
-    gc.set_threshold(50_000, 20, 20)
-    if not hasattr(config, "cache"):
-        return
     settings = {
         "jax_compilation_cache_dir": str(config.cache.mkdir("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0,
@@ -38,6 +51,17 @@ def pytest_configure(config):
         os.environ[name.upper()] = str(value)
     # An entry that another process is still writing is compiled afresh.
     config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache")
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A run of the whole suite must have lowered every kernel for CUDA."""
+    config = session.config
+    whole = config.args_source == pytest.Config.ArgsSource.TESTPATHS
+    whole &= not any(config.getoption(name, None) for name in FILTERS)
+    if whole and not exitstatus and not hasattr(config, "workerinput"):
+        for name in AUDIT.missed():
+            print(f"\nFAILED: no test lowered {name}; trace it in tests/test_lowering.py.")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")
@@ -83,7 +107,12 @@ def compilations():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _release_compiled_code():
+def _lower_for_cuda_and_release():
     """Thousands of live executables would exhaust the memory maps that Linux allows a process."""
     yield
     jax.clear_caches()
+    try:
+        faults = AUDIT.check()
+    finally:
+        jax.clear_caches()
+    assert not faults, "\n".join(faults)
