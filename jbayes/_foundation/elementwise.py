@@ -9,11 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation import residence
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array, is_traced
-
-# Below this many elements NumPy has finished before XLA has compiled.
-_WORTH_COMPILING = 200_000
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,7 +25,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arrays: Array) -> Any:
         size = math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
-        if is_traced(arrays) or size > _WORTH_COMPILING:
+        if is_traced(arrays) or size > residence.WORTH_COMPILING:
             return compiled(*arrays)
         with np.errstate(all="ignore"):
             return function(*np.broadcast_arrays(*map(np.asarray, arrays)))

@@ -1,12 +1,14 @@
 """Which of the caller's arrays are worked on where they lie."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import is_traced
+from jbayes._foundation.numbers import as_float
+from jbayes._foundation.trees import Array, is_traced
 
 # Below this many elements NumPy has finished before XLA has compiled.
 WORTH_COMPILING = 200_000
@@ -17,3 +19,12 @@ def stays(value: Any) -> bool:
     if not isinstance(value, jax.Array) or is_traced(value) or value.size <= WORTH_COMPILING:
         return False
     return not on_cpu() and len(value.devices()) == 1 and not jnp.iscomplexobj(value)
+
+
+def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **options: Any) -> Array:
+    """`read(value, name)`; but of an array that `stays`, only the least and greatest are read."""
+    if not (jax.enable_x64.value and stays(value)):
+        return read(value, name, **options)
+    array = value.astype(float)
+    read([array.min(), array.max()], name, **options)
+    return array
