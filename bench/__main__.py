@@ -1,126 +1,81 @@
-"""Run jbayes and its peers on the same work, check that they agree, and compare their times."""
+"""Time jbayes's kernels against this device's own ceilings, or jbayes against its peers."""
 
 import argparse
 import fnmatch
-import importlib.metadata
-import json
+import math
 import os
-import pickle
-import platform
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
+from bench import contest, records
+from bench.case import all_cases
 
-from bench.case import Case, all_cases
-
-OURS = "jbayes"
-
-
-def _measure(name: str, contender: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "result"
-        command = [sys.executable, "-m", "bench.worker", name, contender, str(path)]
-        subprocess.run(command, check=True, env={**os.environ, "TQDM_DISABLE": "1"})
-        return pickle.loads(path.read_bytes())
+T = TypeVar("T")
 
 
-def _difference(ours: dict[str, Any], theirs: dict[str, Any]) -> float | None:
-    gaps = [
-        np.abs(ours[k] - theirs[k]).max() / np.abs(theirs[k]).max() for k in ours if k in theirs
-    ]
-    return float(np.max(gaps)) if gaps else None
-
-
-def _cost(found: dict[str, Any]) -> float:
-    return found["warm"] / found["figures"].get("work", 1)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
-
-
-def _show(contender: str, found: dict[str, Any]) -> None:
-    if "unavailable" in found:
-        print(f"  {contender:24} not run: {found['unavailable']}", flush=True)
-        return
-    line = (
-        f"  {contender:24} cold {_duration(found['cold']):>9}  warm {_duration(found['warm']):>9}"
-    )
-    line += f"  peak {found['peak_bytes'] / 1e6:6.0f} MB"
-    if "ratio" in found:
-        line += f"  ratio {found['ratio']:.4g}"
-    if found.get("difference") is not None:
-        line += f"  differs by {found['difference']:.0e}"
-    print(line + "".join(f"  {k} {v:.5g}" for k, v in found["figures"].items()), flush=True)
-
-
-def run(name: str, case: Case, *, peers: bool) -> dict[str, Any]:
-    """Measure one case, printing as it goes."""
-    print(name, flush=True)
-    ours = _measure(name, OURS)
-    answer, found = ours.pop("answer"), {OURS: ours}
-    _show(OURS, ours)
-    for peer in case.peers if peers else ():
-        theirs = found[peer] = _measure(name, peer)
-        if "unavailable" not in theirs:
-            theirs["ratio"] = _cost(theirs) / _cost(ours)
-            theirs["difference"] = _difference(answer, theirs.pop("answer"))
-        _show(peer, theirs)
-    ratio = min((entry["ratio"] for entry in found.values() if "ratio" in entry), default=None)
-    agree = all((entry.get("difference") or 0) <= case.tolerance for entry in found.values())
-    verdicts = [] if agree else ["ANSWERS DISAGREE"]
-    if ratio is not None and case.target is not None:
-        verdicts.append(
-            f"target ratio {case.target:.3g}: {'met' if ratio >= case.target else 'MISSED'}"
-        )
-    if case.memory is not None:
-        fits = ours["peak_bytes"] <= case.memory
-        verdicts.append(f"memory limit {case.memory / 1e6:.0f} MB: {'met' if fits else 'MISSED'}")
-    if verdicts:
-        print("  " + "; ".join(verdicts), flush=True)
-    return {"contenders": found, "ratio": ratio, "target": case.target, "agree": agree}
-
-
-def _machine() -> dict[str, Any]:
-    wanted = {"jax", "jaxlib", "numpy", "numpyro", "scikit-learn", "scipy"}
-    installed = {d.name: d.version for d in importlib.metadata.distributions() if d.name in wanted}
-    return {
-        "system": f"{platform.system()} {platform.machine()}",
-        "cores": os.cpu_count(),
-        "python": platform.python_version(),
-        "packages": dict(sorted(installed.items())),
-    }
-
-
-def main() -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="run only cases whose names contain one")
-    parser.add_argument("--list", action="store_true", help="list the cases and stop")
-    parser.add_argument("--no-peers", action="store_true", help="time jbayes alone")
-    parser.add_argument("--json", type=Path, help="write the results to this file")
-    options = parser.parse_args()
-    cases = {
+    add = parser.add_argument
+    add("patterns", nargs="*", help="run kernels whose names contain one; failing that, suites")
+    add("--quick", action="store_true", help="small sizes: under two minutes on two cores")
+    add("--suites", action="store_true", help="run the suites of peers, and not the kernels")
+    add("--list", action="store_true", help="list the cases and stop")
+    add("--no-peers", action="store_true", help="time jbayes alone")
+    add("--seconds", type=float, default=math.inf, help="start no kernel after this long")
+    add("--json", type=Path, help="write results to this file, or this folder, and plot kernels")
+    add("--plot", type=Path, metavar="FILE", help="plot a result file and stop")
+    add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="compare two result files")
+    return parser
+
+
+def _matching(cases: dict[str, T], patterns: list[str]) -> dict[str, T]:
+    return {
         name: case
-        for name, case in all_cases().items()
-        if any(fnmatch.fnmatch(name, f"*{pattern}*") for pattern in options.patterns or [""])
+        for name, case in cases.items()
+        if any(fnmatch.fnmatch(name, f"*{pattern}*") for pattern in patterns or [""])
     }
-    if not cases:
+
+
+def _review(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    from bench.accelerator import plot, report
+
+    paths, found = options.compare or [options.plot], []
+    for path in paths:
+        try:
+            found.append(records.load(path))
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot read {path}: {error}")
+        if "ceilings" not in found[-1]:
+            parser.error(f"{path} holds no kernels; write one with python -m bench --json FILE")
+    print(report.comparison(*found) if options.compare else plot.draw(paths[0]))
+
+
+def main(arguments: list[str] | None = None) -> int:
+    # Peers share the card, so JAX must not take most of it as it starts.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TQDM_DISABLE", "1")
+    from bench.accelerator import plan, runner
+
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.compare or options.plot:
+        _review(parser, options)
+        return 0
+    patterns, peers = options.patterns, not options.no_peers
+    kernels = {} if options.suites else plan.kernels(quick=options.quick, peers=peers)
+    kernels = _matching(kernels, patterns)
+    suites = _matching(all_cases(), patterns) if options.list or not kernels else {}
+    if not kernels and not suites:
         parser.error("no case matches; --list shows them all")
     if options.list:
-        print("\n".join(cases))
+        print("\n".join([*kernels, *suites]))
         return 0
-    results = {name: run(name, case, peers=not options.no_peers) for name, case in cases.items()}
-    if options.json:
-        # Runs of different cases on one machine gather in one file.
-        earlier = json.loads(options.json.read_text()) if options.json.exists() else {}
-        kept = earlier["cases"] if earlier.get("machine") == _machine() else {}
-        record = {"machine": _machine(), "cases": kept | results}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
-    return 0 if all(result["agree"] for result in results.values()) else 1
+    if kernels:
+        return int(not runner.run_all(kernels, options.json, options.seconds, quick=options.quick))
+    if options.json and options.json.is_dir():
+        parser.error("for suites, --json must name a file")
+    return int(not contest.run_all(suites, options.json, peers=peers))
 
 
 if __name__ == "__main__":
