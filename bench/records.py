@@ -12,6 +12,8 @@ _PACKAGES = ("jax", "numpy", "scikit-learn", "scipy", "nvidia-cublas", "nvidia-c
 
 def duration(seconds: float) -> str:
     """A time to three digits."""
+    if seconds >= 100:
+        return f"{seconds:,.0f} s"
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
 
 

@@ -9,27 +9,22 @@ from typing import Any
 from bench import records
 from bench.accelerator.report import Record, title
 
-_COLUMNS = 3
+_COLUMNS = 4
+_CAPTION = "Warm run times. Dotted: the roofline. Legends give the share of it at the largest size."
 
 
 def _line(axes: Any, label: str, cases: list[Record]) -> None:
     cases = sorted(cases, key=lambda case: case["size"])
-    sizes, is_peer = [case["size"] for case in cases], "share" not in cases[0]
-    times = [case["run"] for case in cases]
-    (drawn,) = axes.loglog(sizes, times, "s" if is_peer else "o-", label=label, markersize=5)
-    if is_peer or cases[0]["work"]["is_floor"]:
+    sizes, times = [case["size"] for case in cases], [case["run"] for case in cases]
+    if "against" in cases[0]:
+        axes.loglog(sizes, times, "s", label=label, markersize=5)
         return
-    colour = drawn.get_color()
-    least = [case["run"] * case["share"] for case in cases]
-    axes.loglog(sizes, least, ":", color=colour)
-    axes.annotate(
-        f"{cases[-1]['share']:.0%}",
-        (sizes[-1], times[-1]),
-        xytext=(6, -3),
-        textcoords="offset points",
-        color=colour,
-        fontsize=8,
-    )
+    is_floor = cases[0]["work"]["is_floor"]
+    label += "" if is_floor else f": {cases[-1]['share']:.0%}"
+    (drawn,) = axes.loglog(sizes, times, "o-", label=label, markersize=5)
+    if not is_floor:
+        least = [case["run"] * case["share"] for case in cases]
+        axes.loglog(sizes, least, ":", color=drawn.get_color())
 
 
 def _panel(axes: Any, family: str, lines: dict[str, list[Record]]) -> None:
@@ -40,7 +35,7 @@ def _panel(axes: Any, family: str, lines: dict[str, list[Record]]) -> None:
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.set_xticks([], minor=True)
     axes.set(title=family, xlabel=cases[0]["unit"], ylabel="seconds")
-    axes.margins(x=0.15, y=0.1)
+    axes.margins(x=0.1, y=0.15)
     axes.grid(alpha=0.25)
     axes.legend(fontsize=7, frameon=False)
 
@@ -59,9 +54,9 @@ def draw(path: Path) -> str:
     if not families:
         return "There is nothing to plot."
     rows = math.ceil(len(families) / _COLUMNS)
-    figure = Figure(figsize=(12, 0.6 + 3.2 * rows), layout="constrained")
+    figure = Figure(figsize=(15, 0.6 + 3.2 * rows), layout="constrained")
     for number, family in enumerate(families, start=1):
         _panel(figure.add_subplot(rows, _COLUMNS, number), family, families[family])
-    figure.suptitle(f"{title(record)}\nWarm run time; dotted, the roofline, and the share reached")
+    figure.suptitle(f"{title(record)}\n{_CAPTION}")
     figure.savefig(path.with_suffix(".png"), dpi=100)
     return f"Wrote {path.with_suffix('.png')}"

@@ -37,6 +37,8 @@ def _trial(model: Model, where: Any, places: np.ndarray, X: np.ndarray, precisio
         return found.mean, found.variance
 
     def errors(result: tuple[jax.Array, jax.Array]) -> dict[str, float]:
+        if {array.dtype.name for array in result} != {precision}:
+            raise TypeError(f"The prediction is in {result[1].dtype}, and not {precision}.")
         *found, sound = jax.device_get(_sample(*result, places))
         wanted = problems.reference(model).predict(model.design(X))
         return dense.moment_errors(found, wanted) | ({} if sound else {"finite": np.inf})

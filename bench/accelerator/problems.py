@@ -13,7 +13,7 @@ from bench.accelerator import dense
 
 ROWS = 20_000
 # The two lengthscales, the variance and the noise variance that make the data.
-TRUTH = np.array([0.1, 0.2, 1.0, 0.01])
+TRUTH = np.array([0.2, 0.3, 1.0, 0.02])
 _BUMP_RADIUS = 0.1
 
 

@@ -23,6 +23,8 @@ Problem = dict[str, torch.Tensor]
 
 _CHUNKS = {"cuda": (1 << 13, 1 << 15, 1 << 17, 1 << 19), "cpu": (1 << 10, 1 << 12, 1 << 14)}
 _CHUNKS_IN_PART = 2
+# GPyTorch takes points in the outermost cells of its grid one by one, so these leave room.
+_BOUNDS = -0.03, 1.03
 
 
 def dense(problem: Problem) -> Iterator[tuple[str, Predictor]]:
@@ -47,7 +49,7 @@ def _interpolating_model(problem: Problem) -> Any:
         def __init__(self) -> None:
             super().__init__(problem["X"], problem["y"], gpytorch.likelihoods.GaussianLikelihood())
             self.kernel = kernels.GridInterpolationKernel(
-                kernels.MaternKernel(2.5, ard_num_dims=2), size, grid_bounds=[(0.0, 1.0)] * 2
+                kernels.MaternKernel(2.5, ard_num_dims=2), size, grid_bounds=[_BOUNDS] * 2
             )
 
         def forward(self, X: torch.Tensor) -> Any:
@@ -87,6 +89,7 @@ def _seconds(predict: Predictor, chunks: tuple[torch.Tensor, ...]) -> float:
 
 def _attempts(predict: Predictor, cells: int, device: torch.device) -> Iterator[dict[str, Any]]:
     """The time for the whole grid at each chunk size that fits in memory."""
+    last = float("inf")
     with contextlib.suppress(torch.cuda.OutOfMemoryError):
         for size in _CHUNKS[device.type]:
             part = min(_CHUNKS_IN_PART * size, cells)
@@ -94,8 +97,9 @@ def _attempts(predict: Predictor, cells: int, device: torch.device) -> Iterator[
             _seconds(predict, chunks[:1])
             seconds = statistics.median(_seconds(predict, chunks) for _ in range(3))
             yield {"run": seconds * cells / part, "chunk": size, "timed_cells": part}
-            if seconds > 0.5:  # any overhead of a chunk is already lost in this
+            if seconds > 0.1 and seconds / part > 0.95 * last:  # larger chunks no longer help
                 break
+            last = seconds / part
     torch.cuda.empty_cache()
 
 
