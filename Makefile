@@ -4,7 +4,7 @@ VERSION := $(shell $(PYTHON) -c "import sys; print('%d.%d' % sys.version_info[:2
 VENV ?= .venv-$(VERSION)
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench gpu-check clean
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/plot.installed
@@ -22,6 +22,18 @@ lint: $(VENV)/lint.installed
 
 bench: $(VENV)/bench.installed
 	$(RUN) -m bench $(ARGS)
+
+# This one runs in PYTHON itself, whose CUDA build of JAX must suit the driver. Processes share the
+# card, and the benchmark runs even if a test has failed.
+TEST_SECONDS ?= 360
+BENCH_SECONDS ?= 190
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check:
+	@$(PYTHON) -c "import jax, sys; sys.exit(0 if jax.default_backend() == 'gpu' else \
+		'JAX sees no GPU; install jbayes[test,cuda13] or jbayes[test,cuda12] in $(PYTHON).')"
+	OPENBLAS_NUM_THREADS=1 timeout --verbose -k 5 $(TEST_SECONDS) \
+		$(PYTHON) -m pytest -n auto --maxprocesses 16 --dist loadfile $(ARGS); tested=$$?; \
+	$(PYTHON) -m bench --seconds $(BENCH_SECONDS) --json bench/results && exit $$tested
 
 clean:
 	rm -rf .venv-* figures .hypothesis .mypy_cache .pytest_cache .ruff_cache
