@@ -24,17 +24,15 @@ def main() -> None:
 
     figure, panels = plt.subplot_mosaic("AA;BC", figsize=(11, 7), layout="constrained")
     recent, year = dates[dates.year >= 1988], dates[dates.year == 1990]
-    for name, where, found, title in (
-        ("A", recent, post.predict(recent), "Fit and forecast"),
-        ("B", dates, post.term(2, dates), "Departures from the trend"),
-        ("C", year, post.term(3, year), "The season"),
+    for name, found, title in (
+        ("A", post.predict(recent), "Fit and forecast"),
+        ("B", post.term(2, dates), "Departures from the trend"),
+        ("C", post.term(3, year), "The season"),
     ):
-        panels[name].fill_between(where, *found.interval(), alpha=0.3)
-        panels[name].plot(where, found.mean, linewidth=1)
-        panels[name].set(title=f"{title}, with 95% band", ylabel="ppm")
+        found.plot(panels[name], linewidth=1)
+        panels[name].set(title=f"{title}, with 95% band", xlabel="", ylabel="ppm")
     panels["A"].plot(weekly[recent], "k.", markersize=2)
     panels["A"].axvline(past.index[-1], color="grey", linestyle="--")
-    panels["C"].tick_params(axis="x", rotation=30)
     future = weekly["1996":].dropna()
     error = np.sqrt(np.mean((post.predict_mean(future.index) - future) ** 2))
     print(f"Forecast RMS error: {error:.2f} ppm")

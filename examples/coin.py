@@ -24,10 +24,7 @@ def main() -> None:
         "After 10 heads in 50": prior.update(10, 50),
     }
     for axes, (title, belief) in zip(densities, beliefs.items(), strict=True):
-        labels = [f"Beta({a:g}, {b:g})" for a, b in zip(belief.a, belief.b, strict=True)]
-        axes.plot(RATES, np.exp(belief.log_prob(RATES[:, None])), label=labels)
-        axes.set(title=title, ylabel="density", ylim=(0, 8.5))
-        axes.legend()
+        belief.plot(axes).set(title=title, ylim=(0, 8.5))
         print(f"{title}: means", belief.mean.round(3))
     figure.supxlabel("probability of heads")
     Path("figures").mkdir(exist_ok=True)

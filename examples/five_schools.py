@@ -25,18 +25,16 @@ def save(figure: plt.Figure, name: str) -> None:
 
 def one_school() -> None:
     figure, panels = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey=True)
-    means = np.linspace(35, 95, 300)
     for axes, variance in zip(panels.flat, (5, 20, 30, 60), strict=True):
         prior = jb.conjugate.Normal(60, variance)
         post = prior.update(SCHOOLS["A"], NOISE)
-        axes.plot(means, np.exp(prior.log_prob(means)), label="prior")
-        axes.plot(means, np.exp(post.log_prob(means)), label="posterior")
+        prior.plot(axes, label="prior")
+        post.plot(axes, label="posterior")
         axes.axvline(np.mean(SCHOOLS["A"]), color="grey", linestyle=":", label="average score")
         axes.set_title(f"Prior variance {variance}")
         print(f"Prior variance {variance}: mean {post.mean:.5f}, variance {post.variance:.5f}")
     panels[1, 1].legend(loc="upper left")
     figure.supxlabel("mean of school A")
-    figure.supylabel("density")
     save(figure, "five_schools_priors")
 
 

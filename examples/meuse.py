@@ -7,7 +7,6 @@ sets `meuse` and `meuse.grid` of the R package sp, written as CSV.
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -18,7 +17,7 @@ from jbayes.basis import Auto, Constant, Linear
 def main(folder: str) -> None:
     sites, cells = (pd.read_csv(Path(folder) / name) for name in ("meuse.csv", "meuse_grid.csv"))
     basis = Constant() + Auto(columns=["x", "y"]) + Linear(columns=["dist"])
-    post = jb.fit(sites[["x", "y", "dist"]], np.log(sites["zinc"]), basis)
+    post = jb.fit(sites[["x", "y", "dist"]], np.log(sites["zinc"]).rename("log zinc"), basis)
     print(post.summary())
 
     distance = cells.pivot(index="x", columns="y", values="dist")
@@ -27,18 +26,12 @@ def main(folder: str) -> None:
     field, area = post.latent(grid), post.average(grid)
     print(f"Mean log zinc over the area: {area.mean:.3f} ± {area.std:.3f}")
 
-    figure, panels = plt.subplots(1, 3, figsize=(13, 5), sharey=True, layout="constrained")
-    maps = {
-        "Log zinc": field.mean,
-        "Its standard deviation": field.std,
-        "Chance that a sample exceeds 500 ppm": post.predict(grid).sf(np.log(500)),
-    }
-    for axes, (title, values) in zip(panels, maps.items(), strict=True):
-        figure.colorbar(axes.pcolormesh(x / 1000, y / 1000, values.T), shrink=0.8)
-        axes.plot(sites["x"] / 1000, sites["y"] / 1000, "w.", markersize=2)
-        axes.set(title=title, aspect="equal", xlabel="km")
+    chance = {"chance that a sample exceeds 500 ppm": post.predict(grid).sf(np.log(500))}
+    panels = field.plot(show=["mean", "std", chance])
+    for axes in panels:
+        axes.plot(sites["x"], sites["y"], "w.", markersize=2)
     Path("figures").mkdir(exist_ok=True)
-    figure.savefig("figures/meuse.png")
+    panels[0].figure.savefig("figures/meuse.png")
 
 
 if __name__ == "__main__":

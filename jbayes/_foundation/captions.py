@@ -37,8 +37,8 @@ class Caption(NamedTuple):
 
     def over(self, other: "Caption") -> "Caption":
         """This caption, with `other` supplying what it leaves blank."""
-        parts = zip(self, other, BLANK, strict=True)
-        return self._make(theirs if mine == blank else mine for mine, theirs, blank in parts)
+        own = {key: value for key, value in self._asdict().items() if value != getattr(BLANK, key)}
+        return other._replace(**own)
 
     def restore(self, numbers: np.ndarray) -> np.ndarray:
         """The dates, durations or labels that some numbers stand for."""

@@ -152,6 +152,9 @@ class BetaBinomial(Skewed):
     a: Array
     b: Array
 
+    _per_element = _shown = ("trials", "a", "b")
+    _discrete = True
+
     @property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.trials.shape, self.a.shape, self.b.shape)

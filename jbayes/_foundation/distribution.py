@@ -1,12 +1,16 @@
 """What every distribution offers."""
 
 import abc
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
+import numpy as np
 
+from jbayes._foundation.display import describe, plots
 from jbayes._foundation.display.dataset import as_dataset, attributes
 from jbayes._foundation.display.places import Places, lay_out
+from jbayes._foundation.display.text import Text
 from jbayes._foundation.trees import Array, Module, replace
 
 
@@ -18,6 +22,11 @@ class Distribution(Module):
     """
 
     _places: Places | None = eqx.field(default=None, kw_only=True, repr=False)
+
+    # The fields that broadcast against the mean.
+    _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
+    _shown: ClassVar[tuple[str, ...]] = ("mean", "std")
+    _discrete: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # It is a field of some families, and a property of the others.
 
@@ -61,6 +70,50 @@ class Distribution(Module):
 
     def _at(self, places: Places | None) -> Self:
         return replace(self, _places=places)
+
+    def _part(self, index: tuple[Any, ...]) -> Self:
+        """The elements at a NumPy index. No others are read, in case they are on disk."""
+
+        def part(field: Array) -> np.ndarray:
+            if field.ndim == 0:
+                return field
+            whole = field if field.shape == self.shape else np.broadcast_to(field, self.shape)
+            return np.asarray(whole[index])
+
+        return replace(self, _places=None, **{k: part(getattr(self, k)) for k in self._per_element})
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        mass: float = 0.95,
+        at: Mapping[str, Any] | None = None,
+        over: str | Sequence[str] | None = None,
+        show: Any = None,
+        **style: Any,
+    ) -> Any:
+        """Draw the distribution, and return the matplotlib axes.
+
+        Along one column this is the mean with a band. Over two it is maps of the mean and the
+        standard deviation, and over more a slice. Groups and weights get a row each, and a few
+        plain elements their densities.
+
+        Args:
+            ax: The axes to draw on, or one for each panel. Left out, a new figure.
+            mass: The probability inside a band or a bar.
+            at: Values of coordinates to hold, such as `{"time": "2020-06-01", "output": 1}`.
+            over: The one or two coordinates that go across and up.
+            show: The panels of a map: any of "mean", "std", "variance" and `{title: array}`.
+            style: Passed on to matplotlib, such as `color`, `label` or `cmap`.
+        """
+        return plots.plot(self, ax, mass, at, over, show, **style)
+
+    def summary(self) -> Text:
+        """The mean, standard deviation and 95% interval of each element, or a field's range."""
+        return describe.summarise(self)
+
+    def __repr__(self) -> str:
+        return describe.one_line(self)
 
     def to_xarray(self, *, mass: float | None = None, **variables: Any) -> Any:
         """An `xarray.Dataset` of "mean", "std" and "variance", with the coordinates of the places.

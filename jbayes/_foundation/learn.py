@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_finite, as_float, as_positive, require
 from jbayes._foundation.trees import Array, Module, replace
@@ -46,6 +47,12 @@ class Learn(Module):
         if self.initial is not None:
             inside = (least <= self.initial) & (self.initial <= self.high)
             require(inside, "initial lies outside bounds; start between them.")
+
+    def __repr__(self) -> str:
+        ends = {"low": (self.low, 0), "high": (self.high, np.inf)}
+        usual = [k for k, (x, y) in ends.items() if isinstance(x, np.ndarray) and (x == y).all()]
+        under = self.hyperprior and type(self.hyperprior).__name__
+        return as_call(self, **dict.fromkeys(usual), under=under)
 
 
 def widened(leaf: Any) -> Any:

@@ -1,13 +1,14 @@
 """Predictions that mix over draws of the hyperparameters."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.components import Components
 from jbayes._foundation.skewed import Skewed
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, replace
 
 # Each component is a whole distribution, so this many leave far less Monte Carlo error in a
 # quantile than several thousand plain draws do.
@@ -31,6 +32,8 @@ class Mixture(Skewed):
     _components: Callable[[np.ndarray], Components] = eqx.field(static=True, repr=False)
     _cells_at_once: int = eqx.field(static=True, repr=False)
 
+    _per_element = ("_mean", "_variance")
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._mean.shape
@@ -44,3 +47,9 @@ class Mixture(Skewed):
 
     def _cells(self, cells: np.ndarray) -> Components:
         return self._components(cells)
+
+    def _part(self, index: tuple[Any, ...]) -> Self:
+        flat = np.ravel(np.ravel_multi_index(index, self.shape) if index else 0)
+        return replace(
+            super()._part(index), _components=lambda cells: self._components(flat[cells])
+        )

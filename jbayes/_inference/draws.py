@@ -6,7 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._foundation.display.places import as_labels
+from jbayes._foundation.display.text import Text, show, table
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.extras import import_extra
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._inference import diagnostics
@@ -73,25 +76,56 @@ class Draws(Module):
         """The effective sample size for the 5% and 95% quantiles, by name."""
         return self._each(diagnostics.tail_ess)
 
-    def _label(self, name: str, index: tuple[int, ...]) -> str:
-        return f"{name}[{', '.join(map(str, index))}]" if index else name
+    def _dimensions(self, name: str) -> dict[str, Any]:
+        """The labels along the dimensions of a name after chain and draw, or the first of them."""
+        return {}
 
-    def summary(self) -> str:
+    def _coordinates(self, name: str) -> dict[str, np.ndarray]:
+        """The labels along all of those dimensions. Any that have none are numbered."""
+        known, shape = self._dimensions(name), self._draws[name].shape[2:]
+        outputs = {"output": known.pop("output")} if "output" in known else {}
+        between = list(enumerate(shape))[len(known) : len(shape) - len(outputs)]
+        every = known | {f"{name}_dim_{k}": np.arange(size) for k, size in between} | outputs
+        return {key: as_labels(labels) for key, labels in every.items()}
+
+    def to_arviz(self) -> Any:
+        """The draws and their divergences for ArviZ, with named and labelled dimensions.
+
+        That is an `xarray.DataTree` under ArviZ 1, and an `InferenceData` under ArviZ 0.
+        """
+        arviz, xarray = import_extra("arviz", "arviz"), import_extra("xarray", "arviz")
+        chains, draws = self.diverging.shape
+        sampled = {"chain": np.arange(chains), "draw": np.arange(draws)}
+
+        def labelled(values: Array, coordinates: dict[str, np.ndarray]) -> Any:
+            return xarray.DataArray(np.asarray(values), list((sampled | coordinates).items()))
+
+        posterior = {name: labelled(self._draws[name], self._coordinates(name)) for name in self}
+        attrs = {"inference_library": "jbayes"}
+        groups = {
+            "posterior": xarray.Dataset(posterior, attrs=attrs),
+            "sample_stats": xarray.Dataset(
+                {"diverging": labelled(self.diverging, {})}, attrs=attrs
+            ),
+        }
+        is_old = arviz.__version__.startswith("0.")
+        return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
+
+    def summary(self) -> Text:
         """A table of the first few elements of each name, with their diagnostics."""
-        headings = "".join(f"{h:>11}" for h in ("mean", "std", "2.5%", "97.5%", "ess", "r_hat"))
-        lines = [repr(self), f"{'':24}{headings}"]
+        rows, notes = [], []
         for name in self:
-            draws = np.asarray(self._draws[name])
+            draws, axes = np.asarray(self._draws[name]), self._coordinates(name).values()
             for index, _ in zip(np.ndindex(draws.shape[2:]), range(_MOST_ROWS), strict=False):
                 series = draws[:, :, *index]
+                place = ", ".join(show(axis[k]) for axis, k in zip(axes, index, strict=True))
                 figures = series.mean(), series.std(), *np.quantile(series, [0.025, 0.975])
-                lines.append(
-                    f"{self._label(name, index):24}{''.join(f'{x:11.4g}' for x in figures)}"
-                    f"{diagnostics.bulk_ess(series):11.0f}{diagnostics.r_hat(series):11.3f}"
-                )
+                checks = f"{diagnostics.bulk_ess(series):.0f}", f"{diagnostics.r_hat(series):.3f}"
+                rows.append((f"{name}[{place}]" if index else name, *figures, *checks))
             if draws[0, 0].size > _MOST_ROWS:
-                lines.append(f"… and {draws[0, 0].size - _MOST_ROWS:,} more of {name}")
-        return "\n".join(lines)
+                notes.append(f"… and {draws[0, 0].size - _MOST_ROWS:,} more of {name}")
+        lines = table(("mean", "std", "2.5%", "97.5%", "ess", "r_hat"), rows)
+        return Text("\n".join([repr(self), *lines, *notes]))
 
     def __repr__(self) -> str:
         chains, draws = self.diverging.shape

@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jbayes._foundation.columns import Columns
-from jbayes._foundation.display.places import Legend, Places, labelled
+from jbayes._foundation.display.text import Text, duration, numbers
 from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
-from jbayes.basis import Basis, Categorical, Constant, Linear, Polynomial
+from jbayes._models.naming import column_captions, column_names, feature_places, inputs, own_names  # noqa: F401
+from jbayes.basis import Basis
 from jbayes.basis._base import spans
 from jbayes.prior import ARD, Normal, Prior
 
@@ -17,39 +20,42 @@ from jbayes.prior import ARD, Normal, Prior
 _MOST_LISTED = 25
 
 
-class Report(str):
+class Report(Text):
     """The text of `post.summary()`, with its main figures as attributes."""
 
     rows: float
     missing: int
     effective_degrees_of_freedom: float
     r_squared: float
-
-    def __repr__(self) -> str:
-        return str(self)
+    lengthscales: dict[str, float]
 
 
 def _number(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e6 else f"{value:.4e}"
 
 
-def _numbers(values: object) -> str:
-    flat = np.ravel(np.asarray(values))
-    shown = ", ".join(f"{value:.4g}" for value in flat[:6]) + (", …" if len(flat) > 6 else "")
-    return shown if len(flat) == 1 else f"[{shown}]"
-
-
-def _label(columns: Columns, index: int) -> str:
-    key = columns.key(index)
-    return key if isinstance(key, str) else f"x{key}"
+def _extent(value: object, term: Basis, columns: Columns) -> str:
+    """A length along each column of a term, by name, and as a duration along a date."""
+    lengths, captions = np.ravel(np.asarray(value)), column_captions(term, columns)
+    if len(lengths) != len(captions):
+        return numbers(lengths)
+    shown = [
+        duration(x) if c.is_time else f"{x:.4g}" for x, c in zip(lengths, captions, strict=True)
+    ]
+    if len(shown) == 1:
+        return shown[0]
+    named = [f"{c.name}: {x}" for c, x in zip(captions, shown, strict=True)]
+    return f"{{{', '.join(named[:_MOST_LISTED] + ['…'] * (len(named) > _MOST_LISTED))}}}"
 
 
 def _describe_term(term: Basis, columns: Columns) -> str:
     def one(factor: Basis) -> str:
-        reads = [_label(columns, index) for index in factor.reads]
+        reads = column_names(factor, columns)
         inside = ", ".join(reads) if len(reads) <= 4 else f"{len(reads)} columns"
         learned = [
-            f"{k} {_numbers(getattr(factor, k))}" for k in ("width", "period") if hasattr(factor, k)
+            f"{k} {_extent(getattr(factor, k), factor, columns)}"
+            for k in ("width", "period")
+            if hasattr(factor, k)
         ]
         return f"{type(factor).__name__}({'; '.join([inside, *learned])})"
 
@@ -59,51 +65,32 @@ def _describe_term(term: Basis, columns: Columns) -> str:
     )
 
 
-def _describe_prior(prior: Prior) -> str:
+def _describe_prior(prior: Prior, term: Basis, columns: Columns) -> str:
     if isinstance(prior, ARD):
         precision = np.asarray(prior.precision)
         return (
             f"ARD, {np.isinf(precision).sum()} pruned"
             if precision.ndim
-            else f"ARD({_numbers(precision)})"
+            else f"ARD({numbers(precision)})"
         )
     names = [] if isinstance(prior, Normal) else [field.name for field in dataclasses.fields(prior)]
-    return (
-        f"{type(prior).__name__}({', '.join(f'{k}={_numbers(getattr(prior, k))}' for k in names)})"
+    shown = (
+        f"{k}={_extent(value, term, columns) if k == 'lengthscale' else numbers(value)}"
+        for k in names
+        if (value := getattr(prior, k)) is not None
     )
+    return f"{type(prior).__name__}({', '.join(shown)})"
 
 
-def _feature_names(term: Basis, columns: Columns) -> list[str]:
-    if isinstance(term, Constant):
-        return ["intercept"]
-    labels = [_label(columns, index) for index in term.reads]
-    if isinstance(term, Polynomial):
-        return [f"{labels[0]}^{power}" for power in range(1, term.size + 1)]
-    if isinstance(term, Categorical):
-        return [f"{labels[0]} = {level}" for level in term.levels or ()]
-    return labels if isinstance(term, Linear) and term.scale is None else []
-
-
-def feature_names(basis: Basis, columns: Columns) -> list[str]:
-    """A name for each feature. Those with none of their own are numbered within their term."""
-    names = []
-    for number, term in enumerate(basis.terms):
-        own = _feature_names(term, columns) if len(term.factors) == 1 else []
-        names += own if len(own) == term.size else [f"term {number}, {k}" for k in range(term.size)]
-    return names
-
-
-def feature_places(basis: Basis, columns: Columns, has_outputs: bool = False) -> Places:
-    """The places of a distribution of weights."""
-    legend = Legend(columns, has_outputs=has_outputs, quantity="weight")
-    return labelled(legend, feature=feature_names(basis, columns))
-
-
-def inputs(columns: Columns) -> str:
-    """The columns in a few words."""
-    if columns.names and columns.width <= 4:
-        return ", ".join(_label(columns, index) for index in range(columns.width))
-    return f"{columns.width:,} column{'s' * (columns.width > 1)}"
+def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
+    """The lengthscale along each column: the shortest, if several processes read it."""
+    found: dict[str, float] = {}
+    for prior, term, _ in model.parts:
+        lengths, names = getattr(prior, "lengthscale", None), column_names(term, columns)
+        if lengths is not None and np.shape(lengths) in ((), (1,), (len(names),)):
+            for name, length in zip(names, np.resize(lengths, len(names)).tolist(), strict=True):
+                found[name] = min(length, found.get(name, np.inf))
+    return found
 
 
 def _weight_lines(
@@ -113,7 +100,7 @@ def _weight_lines(
         (name, _number(mean[place][k]), _number(np.sqrt(square[place][k])))
         for term, place in spans(belief.model.basis.terms)
         if term.size <= _MOST_LISTED
-        for k, name in enumerate(_feature_names(term, columns))
+        for k, name in enumerate(own_names(term, columns))
     ]
     if rows:
         width = max(len(row[0]) for row in rows)
@@ -142,7 +129,7 @@ def report(belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarra
         f"Posterior from {rows:,.10g} rows"
         + (f", with {missing:,} more missing" if missing else ""),
         *(
-            f"  {_describe_term(t, columns)} ~ {_describe_prior(p)}"
+            f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns)}"
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
         *_weight_lines(belief, columns, mean, square),
@@ -160,6 +147,7 @@ def report(belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarra
         edf,
         r_squared,
     )
+    found.lengthscales = _lengthscales(model, columns)
     return found
 
 
@@ -168,6 +156,8 @@ def combine(reports: list[Report], columns: Columns) -> Report:
     names = columns.outputs or range(len(reports))
     shown = [f"Output {k}: {one}" for k, one in zip(names, reports[:_MOST_LISTED], strict=False)]
     found = Report("\n\n".join(shown + ["…"] * (len(reports) > len(shown))))
-    for name in Report.__annotations__:
+    for name in Report.__annotations__.keys() - {"lengthscales"}:
         setattr(found, name, np.array([getattr(one, name) for one in reports]))
+    each: Any = {k: np.array([r.lengthscales[k] for r in reports]) for k in reports[0].lengthscales}
+    found.lengthscales = each
     return found

@@ -73,7 +73,7 @@ def _stack(named: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 def sample(
     key: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     basis: Basis | None = None,
     *,
     prior: Any = None,

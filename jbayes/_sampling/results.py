@@ -17,9 +17,9 @@ from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import moments_at
 from jbayes._inference import draws
-from jbayes._interchange.grid import read_where
+from jbayes._interchange.grid import as_where, on, read_where
 from jbayes._interchange.queries import with_errors
-from jbayes._models import revisit
+from jbayes._models import naming, revisit
 from jbayes._models.posterior import Posterior
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
@@ -100,11 +100,25 @@ class Draws(draws.Draws):
 
     def _mixture(self, where: Any, std_error: Any, *, noisy: bool) -> Mixture:
         mean, variance = self._predictor.moments(where, noisy)
-        sites, added = read_where(where, self._predictor.at_mode._columns, 0), 0 * mean
+        post = self._predictor.at_mode
+        where = as_where(where, post._columns)
+        sites, added = read_where(where, post._columns, 0), 0 * mean
         if std_error is not None:
-            added = np.asarray(with_errors(added, std_error, sites))
+            added = np.asarray(with_errors(added, on(where, std_error, "std_error"), sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
-        return Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
+        found = Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
+        return found._at(post._places(where, sites))
+
+    def _dimensions(self, name: str) -> dict[str, Any]:
+        post, shape = self._predictor.at_mode, self._draws[name].shape[2:]
+        model, columns = post._beliefs[0].model, post._columns
+        if post._has_outputs and shape[-1:] != (post._count,):
+            return {}  # outputs whose bases differ in size have names of their own
+        outputs = {"output": columns.outputs or np.arange(post._count)} if post._has_outputs else {}
+        shape = shape[: len(shape) - len(outputs)]
+        if name == "weights":
+            return {"feature": naming.feature_names(model.basis, columns)} | outputs
+        return naming.dimensions(name, shape, model, columns) | outputs
 
     @in_float64
     def predict(self, where: Any, *, std_error: Any = None) -> Mixture:

@@ -13,6 +13,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
+from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import current
 from jbayes._foundation.precision import in_float64
@@ -137,6 +138,9 @@ class Basis(Module):
         require_memory(len(points) * basis.size, "The design matrix", "pass fewer rows at a time")
         return design_matrix(basis, points)
 
+    def __repr__(self) -> str:
+        return as_call(self, count=None, size=getattr(self, "count", None))
+
     def __add__(self, other: "Basis") -> "Basis":
         return Sum(self.terms + other.terms) if isinstance(other, Basis) else NotImplemented
 
@@ -196,6 +200,9 @@ class Sum(Basis):
 
     parts: tuple[Basis, ...]
 
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
     @property
     def terms(self) -> tuple[Basis, ...]:
         return self.parts
@@ -226,6 +233,9 @@ class Product(Basis):
     """The tensor product, last factor fastest: what `a * b` makes."""
 
     parts: tuple[Basis, ...]
+
+    def __repr__(self) -> str:
+        return " * ".join(f"({p!r})" if len(p.terms) > 1 else repr(p) for p in self.parts)
 
     @property
     def factors(self) -> tuple[Basis, ...]:

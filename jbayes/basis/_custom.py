@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns, as_selection
+from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError, PrecisionError
 from jbayes._foundation.learn import as_location, current, is_learned
 from jbayes._foundation.numbers import as_float
@@ -51,6 +52,10 @@ class Custom(Basis):
         others = zip(leaves, self.arrays, strict=True)
         self.skeleton = tuple(leaf if array is None else None for leaf, array in others), structure
         self.columns, self.indices, self.count = as_selection(columns), (), None
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return as_call(self, arrays=None, function=name)
 
     def _assembled(self) -> tuple[Callable[..., Array], Any]:
         others, structure = self.skeleton

@@ -86,6 +86,8 @@ class Beta(Skewed):
     b: Array
     log_evidence: Array
 
+    _per_element = _shown = ("a", "b")
+
     def __init__(self, a: Any, b: Any) -> None:
         self.a, self.b = as_positive(a, "a", rank=64), as_positive(b, "b", rank=64)
         self.log_evidence = np.broadcast_to(0.0, common_shape(a=self.a.shape, b=self.b.shape))
@@ -127,6 +129,3 @@ class Beta(Skewed):
 
     def _cells(self, cells: np.ndarray) -> Betas:
         return _Single(*(count[None] for count in take(self.shape, cells, self.a, self.b)))
-
-    def __repr__(self) -> str:
-        return f"Beta(a={self.a}, b={self.b})"

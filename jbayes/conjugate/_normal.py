@@ -84,6 +84,8 @@ class Normal(distributions.Normal):
 
     log_evidence: Array
 
+    _shown = ("mean", "variance")
+
     def __init__(self, mean: Any, variance: Any) -> None:
         mean, variance = as_finite(mean, "mean"), as_float(variance, "variance")
         require(variance >= 0, "variance must be zero or positive, and not NaN.")
@@ -119,9 +121,6 @@ class Normal(distributions.Normal):
         mean, sample = as_float(mean, "mean"), _read_sample(y, noise_variance)
         common_shape(mean=mean.shape, units=sample.mean.shape)
         return _log_likelihood(mean, *sample)
-
-    def __repr__(self) -> str:
-        return f"Normal(mean={self.mean}, variance={self._scale_squared})"
 
 
 def log_student_evidence(rows: Array, misfit: Array, a: Array, b: Array) -> Array:
@@ -166,6 +165,9 @@ class NormalInverseGamma(StudentT):
     b: Array
     log_evidence: Array
 
+    _per_element = (*StudentT._per_element, "count", "a", "b")
+    _shown = ("mean", "count", "a", "b")
+
     def __init__(self, mean: Any, count: Any, a: Any, b: Any) -> None:
         given = {"mean": as_finite(mean, "mean")}
         for name, value in (("count", count), ("a", a), ("b", b)):
@@ -202,6 +204,3 @@ class NormalInverseGamma(StudentT):
         mean, sample = as_float(mean, "mean"), _read_sample(y, 1.0)
         common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
         return _log_joint_likelihood(mean, noise, *sample[:3])
-
-    def __repr__(self) -> str:
-        return f"NormalInverseGamma(mean={self.mean}, count={self.count}, a={self.a}, b={self.b})"

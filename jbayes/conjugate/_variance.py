@@ -66,6 +66,8 @@ class InverseGamma(Skewed):
     a: Array
     b: Array
 
+    _per_element = _shown = ("a", "b")
+
     @property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.a.shape, self.b.shape)

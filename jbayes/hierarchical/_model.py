@@ -11,6 +11,7 @@ import numpy as np
 
 from jbayes._foundation.components import Components
 from jbayes._foundation.device import require_memory
+from jbayes._foundation.display.places import Legend, Places, labelled
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
@@ -18,7 +19,7 @@ from jbayes._foundation.trees import Array, is_traced
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts, side_by_side
 from jbayes._models.diagnose import warn
-from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._labels import Labels, read_labels
 from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, maximise, unknowns
 from jbayes.hierarchical._results import Draws, Fit
 
@@ -33,6 +34,7 @@ class Query(NamedTuple):
     codes: np.ndarray
     inputs: Any  # standard errors, numbers of trials or points, as the model needs
     noisy: bool
+    places: Places | None = None
 
 
 @jax.jit
@@ -91,6 +93,10 @@ class Model(abc.ABC):
     def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Exact draws of everything, given some draws of the hyperparameters."""
 
+    def _dimensions(self, name: str) -> dict[str, Any]:
+        """The labels along the dimensions of an estimate or a hyperparameter."""
+        return {"group": self.labels} if name in ("effects", "group_variance") else {}
+
     def _extended(self, *data: Any, **named: Any) -> Self:
         """This model with more rows."""
         model = copy.copy(self)
@@ -111,7 +117,14 @@ class Model(abc.ABC):
 
     def _fit(self, spec: Values) -> Fit:
         optimum = self._maximise(spec)
-        return Fit(self, optimum, **self._estimates(optimum.described))
+        estimates = self._estimates(optimum.described)
+        for name in ("population", "effects"):
+            estimates[name] = estimates[name]._at(self._places(name))
+        return Fit(self, optimum, **estimates)
+
+    def _places(self, name: str) -> Places | None:
+        legend, labels = Legend(quantity=name.removesuffix("s")), self._dimensions(name)
+        return labelled(legend, **labels) if labels else None
 
     @in_float64
     def fit(self) -> Fit:
@@ -202,4 +215,6 @@ def broadcast_query(
             f"{name} has shape {inputs.shape} but there are {codes.size} groups to predict; pass "
             "one value for all, or one for each."
         ) from None
-    return Query(codes.shape, codes.ravel(), inputs.ravel(), noisy)
+    asked = labels.distinct if groups is None else read_labels(groups)
+    at = labelled(group=asked) if asked.ndim and asked.shape == codes.shape else None
+    return Query(codes.shape, codes.ravel(), inputs.ravel(), noisy, at)

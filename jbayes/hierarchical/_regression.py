@@ -9,21 +9,23 @@ import numpy as np
 from jbayes._foundation import distributions
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.components import Normals
+from jbayes._foundation.display.places import Legend, with_groups
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import replace
 from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import fill, unknowns
-from jbayes._interchange.grid import read_where
+from jbayes._interchange.grid import places_of, read_where
 from jbayes._interchange.observations import read_observations
+from jbayes._models import naming
 from jbayes._models.specify import as_basis, specify
 from jbayes._models.weights import NormalWeights
 from jbayes._sampling import defaults
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
 from jbayes.hierarchical import _covariance, _mixed
 from jbayes.hierarchical._grouped import Grouped
-from jbayes.hierarchical._labels import UNSEEN, Labels
+from jbayes.hierarchical._labels import UNSEEN, Labels, read_labels
 from jbayes.hierarchical._model import Model, Query, require_concrete
 from jbayes.hierarchical._pilot import Plan, plan
 from jbayes.hierarchical._problem import Optimum, Values
@@ -164,7 +166,22 @@ class Regression(Model):
         points = np.asarray(sites.points(), dtype=float)
         shown = np.ones(len(points)) if sites.mask is None else np.where(sites.mask, 1, np.nan)
         codes = np.broadcast_to(codes, sites.shape).ravel()
-        return Query(sites.shape, codes, (points, shown.ravel()), noisy)
+        at = places_of(inputs, sites, Legend(self._columns))
+        if np.ndim(groups) and np.size(groups) > 1:
+            at = with_groups(at, read_labels(groups))
+        return Query(sites.shape, codes, (points, shown.ravel()), noisy, at)
+
+    def _dimensions(self, name: str) -> dict[str, Any]:
+        spec, columns = self._plan.spec, self._columns
+        if name == "population":
+            return {"feature": naming.feature_names(spec.basis, columns)}
+        names = naming.feature_names(self._varying, columns)
+        known: dict[str, dict[str, Any]] = {
+            "effects": {"group": self.labels, "coefficient": names},
+            "scale": {"coefficient": names},
+            "correlation": {"coefficient": names, "other_coefficient": names},
+        }
+        return known.get(name, {})
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Normals:
         points, shown = (array[cells] for array in query.inputs)

@@ -1,7 +1,7 @@
 """What `fit` and `sample` return."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,6 +10,11 @@ import numpy as np
 from jbayes._foundation import distributions
 from jbayes._foundation.components import Betas, Components, Normals, Students, pool_moments
 from jbayes._foundation.counts import BetaBinomial, BetaBinomials
+from jbayes._foundation.display.places import lay_out
+from jbayes._foundation.display.plots import forest
+from jbayes._foundation.display.selection import Selection
+from jbayes._foundation.display.text import Text, table
+from jbayes._foundation.distributions import as_probability
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
@@ -31,6 +36,7 @@ _FAMILIES = {
 # The most moments, of one element under one draw, to hold at once.
 _BLOCK = 1 << 22
 _CELLS_AT_ONCE = 1024
+_MOST_ROWS = 12
 
 
 def as_distribution(components: Components, shape: tuple[int, ...]) -> Any:
@@ -57,7 +63,8 @@ class _Predicts(Module):
                     f"hierarchical.{type(self._model).__name__} has no use for {name}; it predicts "
                     f"from groups= and {wanted}=."
                 )
-        return self._distribution(self._model._query(inputs.get(wanted), groups, noisy=noisy))
+        query = self._model._query(inputs.get(wanted), groups, noisy=noisy)
+        return self._distribution(query)._at(query.places)
 
     @property
     def labels(self) -> np.ndarray:
@@ -151,17 +158,58 @@ class Fit(_Predicts):
             notes.append("The groups' noise variances differ no more than chance would make them.")
         return notes + ([] if self.converged else ["The search did not converge."])
 
-    def summary(self) -> str:
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw each group's effect with its interval, and return the matplotlib axes.
+
+        This is `fit.effects.plot`, with a line at the population's mean if that is one number.
+        """
+        return _beside_population(self.effects.plot(ax, **options), self.population.mean)
+
+    def _named(self, name: str, *arrays: Array) -> list[tuple[Any, ...]]:
+        """A row for each of the first few elements of an estimate, labelled."""
+        axes = list(self._model._dimensions(name).values())
+        cells = [k for k in np.ndindex(np.shape(arrays[0])) if len(k) < 2 or k[0] < k[1]]
+        rows: list[tuple[Any, ...]] = []
+        for index in cells[:_MOST_ROWS]:
+            place = ", ".join(axis[k] for axis, k in zip(axes, index, strict=True))
+            figures = [f"{np.asarray(array)[index]:.6g}" for array in arrays]
+            rows.append((f"{name}[{place}]" if index else name, *[*figures, ""][:2]))
+        return rows + [(f"… and {len(cells) - len(rows):,} more", "", "")] * (
+            len(cells) > len(rows)
+        )
+
+    def summary(self) -> Text:
         """The hyperparameters and the population, with any boundary estimate in plain words."""
-        names = "scale", "correlation", "noise_variance", "noise_df", "concentration"
-        rows = {"population": self.population.mean, "population std": self.population.std}
-        rows |= {name: getattr(self, name) for name in (*names, "log_evidence")}
-        show = functools.partial(np.array2string, precision=5, threshold=16, prefix=" " * 16)
-        lines = [f"{name:16}{show(np.asarray(x))}" for name, x in rows.items() if x is not None]
-        return "\n".join([f"Fit of {self._model}", *lines, *self._notes()])
+        rows = self._named("population", self.population.mean, self.population.std)
+        for name in ("scale", "correlation", "noise_variance", "noise_df", "concentration"):
+            rows += [] if (value := getattr(self, name)) is None else self._named(name, value)
+        lines = table(("estimate", "std"), rows + self._named("log_evidence", self.log_evidence))
+        return Text("\n".join([f"Fit of {self._model}", *map(str.rstrip, lines), *self._notes()]))
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def _beside_population(axes: Any, mean: Array) -> Any:
+    if np.ndim(mean) == 0:
+        axes.axvline(float(mean), color="grey", linestyle=":", linewidth=1, zorder=0)
+    return axes
+
+
+class _Drawn(NamedTuple):
+    """Draws of shape (chain, draw, ...), with the parts of a distribution that bars need."""
+
+    values: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.values.mean(axis=(0, 1))
+
+    def _part(self, index: tuple[Any, ...]) -> "_Drawn":
+        return _Drawn(self.values[:, :, *index])
+
+    def interval(self, mass: float) -> np.ndarray:
+        return np.quantile(self.values, [(1 - mass) / 2, (1 + mass) / 2], axis=(0, 1))
 
 
 class Draws(draws.Draws, _Predicts):
@@ -173,9 +221,16 @@ class Draws(draws.Draws, _Predicts):
     _model: "Model" = eqx.field(static=True)
     _values: Values
 
-    def _label(self, name: str, index: tuple[int, ...]) -> str:
-        by_group = name in ("effects", "group_variance")
-        return super()._label(name, (self.labels[index[0]], *index[1:]) if by_group else index)
+    def _dimensions(self, name: str) -> dict[str, Any]:
+        return self._model._dimensions(name)
+
+    def plot(self, ax: Any = None, *, mass: float = 0.95, at: Any = None, **style: Any) -> Any:
+        """Draw each group's effect with its central interval, and return the matplotlib axes."""
+        effects = np.asarray(self._draws["effects"])
+        layout = lay_out(self._model._places("effects"), effects.shape[2:])
+        chosen = Selection.of(layout, effects.shape[2:], at or {})
+        axes = forest(_Drawn(effects), chosen, ax, float(as_probability(mass, "mass")), **style)
+        return _beside_population(axes, np.mean(self._draws["population"], axis=(0, 1)))
 
     def _distribution(self, query: "Query") -> Mixture:
         count, cells = self.diverging.size, np.arange(len(query.codes))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, Module
@@ -27,6 +28,9 @@ class Prior(Module):
     amplitude: ClassVar[tuple[str, int] | None] = None
     # Whether `typical` depends on its roughness, so that a search should try several.
     has_shape: ClassVar[bool] = False
+
+    def __repr__(self) -> str:
+        return as_call(self)
 
     def objection(self, term: Basis) -> str | None:
         """Why this kind of prior makes no sense for a term, if it does not."""

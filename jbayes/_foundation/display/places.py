@@ -18,13 +18,14 @@ class Legend(NamedTuple):
 
     columns: Columns = Columns(0)  # of the model
     layout: tuple[int, ...] = ()  # the column that each axis of a grid supplies
-    captions: tuple[Caption, ...] = ()  # of each axis; or of the groups, if points have them
+    captions: tuple[Caption, ...] = ()  # of each axis
     has_outputs: bool = False
     quantity: str = ""  # what is predicted, unless that is y
+    grouped: bool = False  # whether the last axis only gives a group to each entry of the first
 
 
 class Places(Module):
-    """A grid's axes; or (n, d) points, perhaps with the group of each among `axes`."""
+    """A grid's axes, or (n, d) points."""
 
     points: Array | None
     axes: tuple[Array, ...]
@@ -59,19 +60,31 @@ def places(points: Array | None, axes: Sequence[Array], legend: Legend) -> Place
 
 def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
     """Labels of any kind as numbers, and the caption that restores them."""
-    labels = np.asarray(labels).reshape(-1)
-    if labels.dtype.kind in "iuf":
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "iuf":
         return labels, Caption(name, levels=())
-    cells = labels.tolist()
+    cells = labels.tolist() if isinstance(labels, np.ndarray) else labels
     levels = tuple(dict.fromkeys(cells))
     number = dict(zip(levels, Columns.codes(levels), strict=True))
-    return np.array([number[cell] for cell in cells]), Caption(name, levels=levels)
+    return np.array([number[cell] for cell in cells], float), Caption(name, levels=levels)
+
+
+def as_labels(labels: Any) -> np.ndarray:
+    """Labels as numbers, dates or text, which files can hold."""
+    numbers, caption = categories("", labels)
+    return caption.restore(numbers)
 
 
 def labelled(legend: Legend | None = None, /, **labels: Any) -> Places:
     """The places of a result whose dimensions are categories, such as groups or features."""
     axes, captions = zip(*map(categories, labels, labels.values()), strict=True)
     return places(None, axes, (legend or Legend())._replace(captions=captions))
+
+
+def with_groups(at: Places, labels: np.ndarray) -> Places:
+    """Places that also have the group of each point, or of each entry of a single axis."""
+    numbers, caption = categories("group", labels)
+    legend = at.legend._replace(captions=(*at.legend.captions, caption), grouped=True)
+    return places(at.points, (*at.axes, numbers), legend)
 
 
 def _shared(array: Array, batch: int) -> np.ndarray:
@@ -92,16 +105,17 @@ def _coordinates(at: Places, batch: int) -> list[Coordinate]:
         for index, numbers in enumerate(_shared(at.points, batch).T):
             found.append(Coordinate(columns.caption(index), batch, numbers, index))
     for k, (axis, caption) in enumerate(zip(at.axes, at.legend.captions, strict=True)):
-        index = at.legend.layout[k] if at.legend.layout else -1
+        is_groups = at.legend.grouped and k == len(at.axes) - 1
+        index = at.legend.layout[k] if at.legend.layout and not is_groups else -1
         caption = caption.over(columns.caption(index) if index >= 0 else BLANK)
-        dimension = batch + (k if at.points is None else 0)
+        dimension = batch + (0 if is_groups else k)
         found.append(Coordinate(caption, dimension, _shared(axis, batch), index))
     return [one._replace(values=one.caption.restore(one.values)) for one in found]
 
 
 def _outputs(columns: Columns, dimension: int, count: int) -> Coordinate:
-    numbers, caption = categories("output", columns.outputs or np.arange(count))
-    return Coordinate(caption, dimension, caption.restore(numbers))
+    labels = as_labels(columns.outputs or np.arange(count))
+    return Coordinate(Caption("output", levels=()), dimension, labels)
 
 
 def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
@@ -111,7 +125,7 @@ def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
         return bare
     scattered, legend = at.points is not None, at.legend
     batch = at.points.ndim - 2 if at.points is not None else at.axes[0].ndim - 1
-    rank = batch + (1 if scattered else len(at.axes)) + legend.has_outputs
+    rank = batch + (1 if scattered or legend.grouped else len(at.axes)) + legend.has_outputs
     if batch < 0 or rank != len(shape):
         return bare
     found = _coordinates(at, batch)
