@@ -17,10 +17,11 @@ X = np.linspace(15, 150, 250)
 BUMPS = jb.basis.Constant() + jb.basis.Gaussian([0, 50, 100, 150], width=10, normalized=True)
 
 
-def band(axes: plt.Axes, prediction: jb.Distribution, rows: slice, title: str) -> None:
-    prediction.plot(axes)
+def band(axes: plt.Axes, mean: np.ndarray, std: np.ndarray, rows: slice, title: str) -> None:
+    axes.fill_between(X, mean - 1.96 * std, mean + 1.96 * std, alpha=0.25)
+    axes.plot(X, mean)
     axes.plot(NOVEMBER[rows], DECEMBER[rows], "ko", markersize=4)
-    axes.set(title=title, xlabel="", ylabel="", ylim=(-60, 160))
+    axes.set(title=title, ylim=(-60, 160))
 
 
 def save(figure: plt.Figure, name: str) -> None:
@@ -41,14 +42,14 @@ def main() -> None:
         bayes = jb.fit(x, y, BUMPS, prior=jb.prior.Isotropic(1e-10), noise_variance=noise).predict(
             X
         )
-        band(left, point, rows, f"Maximum likelihood, {label} years")
-        band(right, bayes, rows, f"Bayesian, {label} years")
+        band(left, point.mean, np.sqrt(noise), rows, f"Maximum likelihood, {label} years")
+        band(right, bayes.mean, bayes.std, rows, f"Bayesian, {label} years")
     save(figure, "rainfall_bumps")
 
     default = jb.fit(NOVEMBER, DECEMBER).predict(X)
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4.5), sharey=True)
-    band(left, bayes, slice(10), "Four bumps")
-    band(right, default, slice(10), "The default model")
+    band(left, bayes.mean, bayes.std, slice(10), "Four bumps")
+    band(right, default.mean, default.std, slice(10), "The default model")
     save(figure, "rainfall_default")
 
 
