@@ -14,6 +14,7 @@ from jbayes._foundation.errors import (
 )
 from jbayes._foundation.learn import Learn
 from jbayes._interchange.grid import Grid
+from jbayes._interchange.maps import write_map
 from jbayes._models.compare import compare
 from jbayes._models.fit import fit
 from jbayes._models.functions import Functions
@@ -43,6 +44,7 @@ __all__ = [
     "maximum_likelihood",
     "prior",
     "summarize",
+    "write_map",
 ]
 
 

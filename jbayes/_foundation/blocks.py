@@ -1,8 +1,8 @@
-"""Host loops that feed concrete data to a compiled kernel in blocks of a few fixed shapes.
+"""Host loops that feed concrete data to a compiled kernel, a block at a time.
 
-Fixed shapes mean that a new size of input seldom compiles anything, and that only a block at a
-time is converted to float64. Several blocks are in flight at once: XLA gives the small, cached
-operations of one block to a single core. Traced data goes to the same kernel whole.
+Several blocks are in flight at once. On a CPU that fills the cores, since XLA gives the small
+operations of one block to a single core. On an accelerator one block travels while another is
+computed. Traced data goes to the same kernel whole, and a mesh shares it among its devices.
 """
 
 import collections
@@ -12,34 +12,25 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.device import on_cpu
+from jbayes._foundation import shards
+from jbayes._foundation.device import on_cpu, results_stay
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array, in_trace
+from jbayes._foundation.windows import bucket, padded, tile, weighted_rows
 
 S = TypeVar("S")
 T = TypeVar("T")
 
-_SMALLEST_BLOCK = 64
 _MOST_THREADS = 8
 
-
-def bucket(length: int, most: int) -> int:
-    """The block length for `length` items: the next power of two, up to `most`."""
-    return min(max(_SMALLEST_BLOCK, 1 << (length - 1).bit_length()), most)
-
-
-def padded(array: np.ndarray, start: int, size: int, fill: float | None = None) -> np.ndarray:
-    """`size` rows in float64, padded with `fill` or else with copies of the last row."""
-    part = array[start : start + size]
-    block = np.empty((size, *array.shape[1:]))
-    block[: len(part)] = part
-    block[len(part) :] = part[-1] if fill is None else fill
-    return block
+# From a grid's axes and rasters, or from points, to arrays over them.
+Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
 
 
 def in_threads(
@@ -68,40 +59,102 @@ def in_threads(
         yield from progress_bar(task, iterable=results(pool), total=len(items), unit="block")
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _merge(pool: Callable[[T], T], first: T, second: T) -> T:
+    return pool(jax.tree.map(lambda *both: jnp.stack(both), first, second))
+
+
 def reduce_blocks(
-    kernel: Callable[..., T],
-    merge: Callable[[T, T], T],
-    weight: Array,
-    *arrays: Array,
+    kernel: Callable[[tuple[Array, ...]], T],
+    pool: Callable[[T], T],
+    arrays: Sequence[Array],
+    *,
     block: int,
-    threads: int = _MOST_THREADS,
+    heavy: bool,
 ) -> T:
-    """Merge `kernel(weight, *arrays)` over blocks of rows. Padding has zero weight."""
-    if in_trace() or any(isinstance(array, jax.Array) for array in (weight, *arrays)):
-        return kernel(weight, *arrays)
-    size = bucket(len(weight), block)
+    """Combine `kernel(arrays)` over blocks of rows. The first array holds their weights.
+
+    `pool` makes one result of several, stacked. A `heavy` kernel uses every core by itself.
+    """
+    rows = len(arrays[0])
+    if mesh := shards.worth_sharing(rows, *arrays):
+        return shards.reduce_shards(kernel, pool, arrays, mesh, block=block)
+    if in_trace():
+        return kernel(tuple(arrays))
+    size, threads = bucket(rows, block), (1 if on_cpu() else 2) if heavy else _MOST_THREADS
 
     def reduce(start: int) -> T:
-        return kernel(padded(weight, start, size, 0), *(padded(a, start, size) for a in arrays))
+        return kernel(weighted_rows(arrays, start, size))
 
-    first, rest = reduce(0), range(size, len(weight), size)
-    return functools.reduce(merge, in_threads(reduce, rest, "reading rows", threads), first)
+    first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
+    return functools.reduce(functools.partial(_merge, pool), rest, first)
 
 
-def aligned(shape: tuple[int, ...]) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
     """An empty array that JAX can adopt without a copy, which needs 64-byte alignment."""
-    spare = np.empty(math.prod(shape) + 8)
-    skip = -spare.__array_interface__["data"][0] % 64 // 8
+    spare = np.empty(math.prod(shape) + 64, dtype)
+    skip = -spare.__array_interface__["data"][0] % 64 // spare.itemsize
     return spare[skip : skip + math.prod(shape)].reshape(shape)
 
 
-def _tile(field: np.ndarray, place: tuple[slice, ...], sizes: Sequence[int]) -> np.ndarray:
-    part = field[place]
-    return np.pad(part, [(0, n - m) for n, m in zip(sizes, part.shape, strict=True)], mode="edge")
+def _on_host(
+    compute: Callable[[Sequence[int]], tuple[Array, ...]],
+    shape: tuple[int, ...],
+    sizes: tuple[int, ...],
+    lead: tuple[int, ...],
+) -> tuple[Array, ...]:
+    first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
+    tiles = compute(first)  # alone, since it may have to compile
+    results: tuple[Array, ...] = tuple(aligned(lead + shape, part.dtype) for part in tiles)
+
+    def store(starts: Sequence[int], tiles: tuple[Array, ...] = ()) -> None:
+        place = (slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
+        where: Any = (..., *place)
+        for result, part in zip(results, tiles or compute(starts), strict=True):
+            result[where] = np.asarray(part)[tuple(map(slice, result[where].shape))]
+
+    store(first, tiles)
+    collections.deque(in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
+    return results
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _paste(result: Array, part: Array, starts: Sequence[int]) -> Array:
+    part = part[tuple(map(slice, result.shape))]
+    return jax.lax.dynamic_update_slice(result, part, starts)
+
+
+def _on_device(
+    compute: Callable[[Sequence[int]], tuple[Array, ...]],
+    shape: tuple[int, ...],
+    sizes: tuple[int, ...],
+    lead: tuple[int, ...],
+) -> tuple[Array, ...]:
+    # The last tile along an axis steps back, so that it too can be pasted whole.
+    along = ([*range(0, n - m, m), max(n - m, 0)] for n, m in zip(shape, sizes, strict=True))
+    corners = list(itertools.product(*along))
+    if len(corners) == 1:
+        whole = (..., *map(slice, shape))
+        return tuple(part if shape == sizes else part[whole] for part in compute(corners[0]))
+    results: list[Array] = []
+    for starts in progress_bar("predicting", iterable=corners, unit="block"):
+        tiles = compute(starts)
+        results = results or [jnp.empty_like(part, shape=lead + shape) for part in tiles]
+        corner = (0,) * len(lead) + starts
+        results = [_paste(*pair, corner) for pair in zip(results, tiles, strict=True)]
+    return tuple(results)
+
+
+def _on_mesh(kernel: Mapping, arrays: Sequence[Array], rank: int, lead: int, mesh: Any) -> Any:
+    # Only an axis that divides evenly leaves the result spread over the devices.
+    lengths = [len(axis) for axis in arrays[:rank]]
+    axis = min(range(rank), key=lambda k: -lengths[k] % mesh.size / lengths[k])
+    axes = [0 if k == axis else None for k in range(rank)] + [axis] * (len(arrays) - rank)
+    return shards.map_shards(kernel, arrays, mesh, axes=axes, out_axis=lead + axis)
 
 
 def map_blocks(
-    kernel: Callable[[tuple[Array, ...]], tuple[Array, ...]],
+    kernel: Mapping,
     arrays: Sequence[Array],
     *,
     block: Sequence[int],
@@ -112,25 +165,19 @@ def map_blocks(
     shape = tuple(len(axis) for axis in arrays[: len(block)])
     if 0 in shape:
         return tuple(np.empty(lead + shape) for _ in range(outputs))
-    if in_trace() or not on_cpu():
+    if mesh := shards.worth_sharing(math.prod(shape), *arrays):
+        return _on_mesh(kernel, arrays, len(block), len(lead), mesh)
+    if in_trace():
         return kernel(tuple(arrays))
-    arrays = [np.asarray(array) for array in arrays]
-    sizes = tuple(map(bucket, shape, block))
-    if len(arrays) == 1 and sizes[0] >= shape[0]:  # a few points, where every microsecond shows
+    if on_cpu():
+        arrays = [np.asarray(array) for array in arrays]
+    sizes, stay = tuple(map(bucket, shape, block)), results_stay()
+    if len(arrays) == 1 and sizes[0] >= shape[0] and not stay:  # here every microsecond shows
         tiles = kernel((padded(arrays[0], 0, sizes[0]),))
-        return tuple(np.asarray(tile)[..., : shape[0]].copy() for tile in tiles)
-    first, *rest = itertools.product(*map(range, itertools.repeat(0), shape, sizes))
-    results = tuple(aligned(lead + shape) for _ in range(outputs))
+        return tuple(np.asarray(part)[..., : shape[0]].copy() for part in tiles)
 
-    def store(starts: tuple[int, ...]) -> None:
-        place = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
-        fields = [_tile(field, place, sizes) for field in arrays[len(block) :]]
-        for result, tile in zip(
-            results, kernel((*map(padded, arrays, starts, sizes), *fields)), strict=True
-        ):
-            target = result[(slice(None),) * len(lead) + place]
-            target[...] = np.asarray(tile)[tuple(map(slice, target.shape))]
+    def compute(starts: Sequence[int]) -> tuple[Array, ...]:
+        fields = [tile(field, starts, sizes) for field in arrays[len(block) :]]
+        return kernel((*map(padded, arrays, starts, sizes), *fields))
 
-    store(first)  # alone, since it may have to compile
-    collections.deque(in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
-    return results
+    return (_on_device if stay else _on_host)(compute, shape, sizes, lead)

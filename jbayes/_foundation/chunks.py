@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ def map_chunks(
     *,
     chunk: Sequence[int],
     outputs: int,
+    dtype: Any = float,
     lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
     """Assemble `outputs` arrays of shape `lead` + a grid's from tiles of shape `chunk`.
@@ -60,5 +61,5 @@ def map_chunks(
         pairs, corner = zip(results, tiles, strict=True), [0] * len(lead) + starts
         return tuple(jax.lax.dynamic_update_slice(r, t, corner) for r, t in pairs), None
 
-    empty = (jnp.zeros(lead + shape),) * outputs
+    empty = (jnp.zeros(lead + shape, dtype),) * outputs
     return jax.lax.scan(step, empty, jnp.arange(math.prod(counts)))[0]

@@ -64,7 +64,10 @@ class Symmetric(Distribution):
     def _offset(self, p: Array) -> Array:
         z, spread = in_float64(self._lower_quantile)(p), for_caller(self._scale_squared) ** 0.5
         rank = max(z.ndim, spread.ndim)
-        return z[(None,) * (rank - z.ndim)] * spread[(None,) * (rank - spread.ndim)]
+        return (
+            z[(None,) * (rank - z.ndim)].astype(spread.dtype)
+            * spread[(None,) * (rank - spread.ndim)]
+        )
 
 
 def as_probability(value: Any, name: str) -> Array:
@@ -76,7 +79,7 @@ def as_probability(value: Any, name: str) -> Array:
 def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array]:
     """The deviation from the mean, the scale made safe to divide by, and where it was zero."""
     value, mean, square = jnp.broadcast_arrays(
-        value, distribution.mean, distribution._scale_squared
+        value, distribution.mean.astype(float), distribution._scale_squared.astype(float)
     )
     return value - mean, jnp.sqrt(jnp.where(square == 0, 1, square)), square == 0
 

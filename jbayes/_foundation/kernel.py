@@ -6,6 +6,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import in_trace
 
 P = ParamSpec("P")
@@ -29,13 +30,16 @@ class Kernel(Generic[P, T]):
         self._prompt = compile_with(compiler_options=_FOR_LATENCY | _OLDER)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self.sized(small=False)(*args, **kwargs)
+        return (self._nested if in_trace() else self._fast)(*args, **kwargs)
+
+    def _small(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        if in_trace() or not on_cpu():
+            return self(*args, **kwargs)
+        return self._prompt(*args, **kwargs)
 
     def sized(self, *, small: bool) -> Callable[P, T]:
         """The version for a job that is, or is not, too small to repay optimisation."""
-        if in_trace():
-            return self._nested
-        return self._prompt if small and jax.default_backend() == "cpu" else self._fast
+        return self._small if small else self
 
 
 def kernel(*static: str, shuffles: bool = False) -> Callable[[Callable[P, T]], Kernel[P, T]]:

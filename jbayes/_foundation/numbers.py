@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import admit, fetch, is_spread
 from jbayes._foundation.trees import Array, is_traced
 
 _UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -55,10 +56,12 @@ def as_numeric(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, uncopied and in its own dtype where it already is one.
 
     Masked and missing entries become NaN. Dates become seconds since 1970 (UTC), and durations
-    seconds. JAX arrays on an accelerator stay there.
+    seconds. JAX arrays on an accelerator, or on several devices, stay there.
     """
     if isinstance(value, jax.Array) and not jnp.iscomplexobj(value):
-        if is_traced(value) or any(device.platform != "cpu" for device in value.devices()):
+        if is_traced(value) or is_spread(value):
+            return admit(value)
+        if any(device.platform != "cpu" for device in value.devices()):
             return value
     elif isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
@@ -86,7 +89,7 @@ def as_float(value: Any, name: str) -> Array:
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
         return array.astype(np.float64)
-    return array.astype(float) if is_traced(array) else np.array(array, dtype=np.float64)
+    return array.astype(float) if is_traced(array) else fetch(array).astype(np.float64)
 
 
 def require(holds: Array, message: str) -> None:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.errors import PrecisionError
+from jbayes._foundation.mesh import fetch, on_callers_devices
 from jbayes._foundation.trees import in_trace
 
 P = ParamSpec("P")
@@ -29,6 +30,11 @@ _CALLER_X64 = contextvars.ContextVar("caller_x64", default=False)
 _EXHAUSTED = object()
 
 
+def caller_has_x64() -> bool:
+    """Whether the public call in progress was made with x64 on."""
+    return _CALLER_X64.get()
+
+
 def as_caller(items: Iterable[T]) -> Iterator[T]:
     """Iterate from inside the boundary, while the user's generator keeps the user's setting."""
     enabled, iterator = _CALLER_X64.get(), iter(items)
@@ -43,7 +49,7 @@ def as_caller(items: Iterable[T]) -> Iterator[T]:
 def _to_host(leaf: Any) -> Any:
     if isinstance(leaf, jax.core.Tracer):
         raise PrecisionError(_NEEDS_X64)
-    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+    return fetch(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
 class OnHost(np.ndarray):
@@ -72,7 +78,7 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
         token = _CALLER_X64.set(jax.enable_x64.value)
         try:
             with jax.enable_x64(True):
-                result = function(*args, **kwargs)
+                result = on_callers_devices(function, args, kwargs)
         finally:
             _CALLER_X64.reset(token)
         return for_caller(result)

@@ -3,11 +3,13 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jbayes._foundation.captions import BLANK, Caption, caption_of
 from jbayes._foundation.columns import Columns, Levels
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import fetch, first_place
 from jbayes._foundation.numbers import as_numeric
 from jbayes._foundation.trees import Array, is_traced, namespace
 
@@ -38,10 +40,10 @@ def require_finite(points: Array, name: str, columns: Columns | None = None) -> 
         return
     if -np.inf < points.min() and points.max() < np.inf:
         return
-    place = np.argwhere(~np.isfinite(points))[0]
-    column = f", column {columns.key(int(place[1]))!r}" if columns and columns.width > 1 else ""
+    place = first_place(~namespace(points).isfinite(points))
+    column = f", column {columns.key(place[1])!r}" if columns and columns.width > 1 else ""
     raise InputError(
-        f"{name} has {points[tuple(place)]} in row {place[0]}{column}; inputs must be finite, so "
+        f"{name} has {points[place]} in row {place[0]}{column}; inputs must be finite, so "
         "fill in or drop that row."
     )
 
@@ -55,7 +57,9 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
         if levels is None:
             raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
         return labels, levels
-    if not isinstance(labels, np.ma.MaskedArray):  # whose masked entries are listed as None
+    if isinstance(labels, jax.Array):
+        labels = fetch(labels)
+    elif not isinstance(labels, np.ma.MaskedArray):  # whose masked entries are listed as None
         labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
     if labels.dtype.kind in "mM":
         labels = as_numeric(labels, name)

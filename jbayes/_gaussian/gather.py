@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.blocks import bucket, reduce_blocks
+from jbayes._foundation.blocks import reduce_blocks
 from jbayes._foundation.chunks import reduce_chunks
 from jbayes._foundation.kernel import kernel
+from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array
+from jbayes._foundation.windows import bucket
 from jbayes._gaussian import tiling
 from jbayes._gaussian.pairs import (
     Pair,
@@ -137,7 +139,8 @@ def _from_points(
     basis: Basis,
     offset: Array,
     noise: Array | None,
-    *arrays: Array,
+    arrays: tuple[Array, ...],
+    *,
     route: str,
     root: bool,
     chunk: int,
@@ -189,14 +192,13 @@ def _from_grid(
 
 
 @jax.jit
-def _join(a: _Partial, b: _Partial) -> _Partial:
+def _pool(parts: _Partial) -> _Partial:
+    """What several sets of rows, stacked, add up to."""
     sums, squares, totals = jax.tree.map(
-        jnp.add, (a.sums, a.squares, a.totals), (b.sums, b.squares, b.totals)
+        lambda stack: stack.sum(axis=0), (parts.sums, parts.squares, parts.totals)
     )
-    root = None if a.root is None else compress(a.root, b.root)
-    return _Partial(
-        sums, squares, root, totals, jnp.minimum(a.low, b.low), jnp.maximum(a.high, b.high)
-    )
+    root = None if parts.root is None else compress(parts.root.reshape(-1, parts.root.shape[-1]))
+    return _Partial(sums, squares, root, totals, parts.low.min(axis=0), parts.high.max(axis=0))
 
 
 @kernel("route", shuffles=True)
@@ -244,9 +246,9 @@ def _at_points(
         chunk=chunk,
     )
     # Large products and factorisations already use every core, and each thread holds an M × M sum.
-    threads = {"threads": 1} if max(dense, basis.size * root) > 1500 else {}
+    heavy = max(dense, basis.size * root) > 1500
     block = max(block, 2 * _root_chunk(basis)) if root else block
-    partial = reduce_blocks(read, _join, *rows, *(errors or ())[:1], block=block, **threads)
+    partial = reduce_blocks(read, _pool, (*rows, *(errors or ())[:1]), block=block, heavy=heavy)
     return _finish.sized(small=small)(basis, offset, partial, route=route)
 
 
@@ -258,9 +260,8 @@ def gather(
     With `errors`, each row is weighted down by the share of its variance that is common noise.
     """
     if isinstance(rows.X, Mesh) and not root and folds_on_grids(basis):
-        summary = _from_grid(
-            basis, offset, errors, rows.weight, rows.X.axes, rows.y, order=rows.X.order
-        )
+        arrays = rows.weight, rows.X.axes, rows.y
+        summary = local(_from_grid(basis, offset, errors, *arrays, order=rows.X.order))
     else:
         summary = _at_points(rows.listed(), basis, offset, errors, root)
     return summary._replace(noise=errors and errors.noise)

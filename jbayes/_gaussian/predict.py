@@ -2,6 +2,7 @@
 
 The variance has two routes. The folded one is fast but can cancel, so it estimates its own error
 at every site. The sum of squares cannot cancel, and takes over any block where that is too large.
+Float32 is tried first if it is asked for, under the same kind of guard.
 """
 
 import functools
@@ -13,8 +14,8 @@ import jax.numpy as jnp
 
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import EPSILON, TOLERANCE
-from jbayes._foundation.trees import Array, unless
-from jbayes._gaussian import routes
+from jbayes._foundation.trees import Array, in_trace, unless
+from jbayes._gaussian import routes, single
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.pairs import folds_on_grids, is_structured, pairs_of, slack
 from jbayes._gaussian.routes import Route, linear_forms
@@ -71,14 +72,15 @@ def _guarded(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Ar
             factors = [sites.evaluate(f, f.envelope) for f in block.factors]
             shared = tuple(k for k, factor in enumerate(factors) if factor.band.size == 1)
             forms.append(Form(tensor.sum(axis=shared, keepdims=True), factors))
-        error = jax.lax.stop_gradient(sites.total(forms))
-        return jnp.where(error <= TOLERANCE * variance + _NEGLIGIBLE, variance, -1)
+        error = jax.lax.stop_gradient(Sites(sites.arrays, sites.layout).total(forms))
+        return jnp.where(error <= TOLERANCE * variance.astype(float) + _NEGLIGIBLE, variance, -1)
 
     crude = sum(
         tensor.sum() * math.prod(sites.apply(f, f.highest_envelope) for f in block.factors)
         for block, tensor in zip(blocks, errors, strict=True)
     )
-    return jax.lax.cond(crude <= TOLERANCE * variance.min(), lambda: variance, site_by_site)
+    passes = crude <= TOLERANCE * variance.min().astype(float)
+    return jax.lax.cond(passes, lambda: variance, site_by_site)
 
 
 @kernel("route")
@@ -95,9 +97,10 @@ def _folded(
     def at(sites: Sites) -> tuple[Array, Array]:
         pairs = zip(folded[0], pairs_of(blocks), strict=True)
         forms = [Form(tensor, pair.factors(sites)) for tensor, pair in pairs]
-        variance = field.unresolved.restore(
-            sites.total([*forms, sites.constant(everywhere)]), sites
-        )
+        forms.append(sites.constant(everywhere))
+        variance = field.unresolved.restore(sites.total(forms), sites)
+        if isinstance(sites, single.SingleGrid):
+            variance = single.guarded(variance, sites.rounding(forms))
         mean = sites.total(linear_forms(blocks, sites, field.mean))
         return mean, _guarded(variance, blocks, sites, folded[1])
 
@@ -121,18 +124,21 @@ def _squares(
     blocks, everywhere = route.blocks(field.basis), noise + field.unresolved.remainder()
 
     def at(sites: Sites) -> tuple[Array, Array]:
+        def whole(variance: Array) -> Array:
+            return field.unresolved.restore(variance + everywhere, sites)
+
         if route.separable:
             mean = sites.total(linear_forms(blocks, sites, field.mean))
-            variance = _squares_by_line(field.root, blocks, sites)
-        else:
-            features = sites.factor(field.basis).band.dense()
-            mean, variance = (
-                field.mean @ features,
-                squared_norms(field.root, features, triangular=triangular),
-            )
-        return mean, field.unresolved.restore(variance + everywhere, sites)
+            return mean, whole(_squares_by_line(field.root, blocks, sites))
+        features = sites.factor(field.basis).band.dense()
+        mean = field.mean @ features
+        if not route.single:
+            return mean, whole(squared_norms(field.root, features, triangular=triangular))
+        variance, error = single.rounded_norms(field.root, features, triangular=triangular)
+        return mean, single.guarded(whole(variance), error)
 
-    return route.assemble(at, arrays, 2)
+    mean, variance = route.assemble(at, arrays, 2)
+    return (mean, variance, variance.min() >= 0) if route.single else (mean, variance)
 
 
 def combination(basis: Basis, weights: Array, sites: Sites) -> Array:
@@ -150,16 +156,54 @@ def _mean(
     return route.assemble(lambda sites: (combination(basis, weights, sites),), arrays, 1)
 
 
+def _in_single(route: Route, sites: Sites, *, squares: bool = False) -> Route:
+    """The route in float32, if that is asked for and a matrix product is most of its work."""
+    on_axes = route.separable and len(sites.arrays) == len(sites.axes)
+    suits = not route.separable if squares else on_axes
+    return route._replace(single=True) if suits and sites.dtype == "float32" else route
+
+
 def mean_at(basis: Basis, weights: Array, sites: Sites, name: str = "where") -> Array:
     """weights · φ at every site."""
     route = routes.choose(basis, sites)
-    (mean,) = route.run(functools.partial(_mean.sized(small=route.small), basis, weights), sites, 1)
-    routes.require_finite_features(routes.masked(mean, sites, 0), name)
+    at = functools.partial(_mean.sized(small=route.small), basis, weights)
+    route = (
+        _in_single(route, sites) if sites.dtype == "float32" and single.holds(weights) else route
+    )
+    (mean,) = route.run(at, sites, 1)
+    routes.require_finite_mean(mean, sites, route, name)
     return routes.masked(mean, sites)
 
 
-def _worth_folding(basis: Basis, sites: Sites, route: Route) -> bool:
+def _worth_folding(basis: Basis, route: Route) -> bool:
     return folds_on_grids(basis) if route.separable else any(map(is_structured, basis.terms))
+
+
+def _most_accurate(
+    field: Field,
+    folded: tuple[list[Array], list[Array]] | None,
+    noise: Array,
+    arrays: tuple[Array, ...],
+    *,
+    route: Route,
+    slow: Route,
+    triangular: bool,
+) -> tuple[Array, ...]:
+    """The moments on one block: by `route`, or else by the first slower way that can be trusted."""
+    if folded is None:
+        run = _squares.sized(small=route.small)
+        found = run(field, noise, arrays, route=route, triangular=triangular)
+    else:
+        found = _folded(field, folded, noise, arrays, route=route)
+    again = functools.partial(_most_accurate, field, slow=slow, triangular=triangular)
+
+    def slower() -> tuple[Array, ...]:
+        if not route.single:
+            return again(None, noise, arrays, route=slow)
+        wide = again(folded, noise, arrays, route=route._replace(single=False))
+        return tuple(single.narrowed(values, "float32") for values in wide)
+
+    return unless(found[2], found[:2], slower) if found[2:] else found
 
 
 def field_moments(
@@ -169,26 +213,17 @@ def field_moments(
 
     `triangular` says that the root is; `exact` rules out the folded route.
     """
-    slow, squared = routes.choose(field.basis, sites, squares=True), []
-
-    def squares(arrays: tuple[Array, ...], route: Route) -> tuple[Array, ...]:
-        squared.append(True)
-        return _squares.sized(small=slow.small)(
-            field, noise, arrays, route=slow, triangular=triangular
-        )
-
-    def guarded(arrays: tuple[Array, ...], route: Route) -> tuple[Array, ...]:
-        mean, variance, trusted = _folded(field, folded, noise, arrays, route=route)
-        return unless(trusted, (mean, variance), lambda: squares(arrays, route))
-
-    many = not exact and math.prod(sites.shape) > _FOLDING_COST
-    if many and _worth_folding(field.basis, sites, fast := routes.choose(field.basis, sites)):
+    route = slow = routes.choose(field.basis, sites, squares=True)
+    folded, many = None, not exact and math.prod(sites.shape) > _FOLDING_COST
+    if many and _worth_folding(field.basis, fast := routes.choose(field.basis, sites)):
+        route = fast
         folded = _fold(field.basis, field.covariance, route=fast._replace(chunk=(), block=()))
-        results = fast.run(guarded, sites, 2)
-    else:
-        results = slow.run(squares, sites, 2)
-    if squared:  # the guard trusts nothing that is not finite
-        routes.require_finite_features(routes.masked(results[0], sites, 0), "where")
+    elif many and not in_trace():  # so that it travels once, and not with every block
+        field = field._replace(root=jax.device_put(field.root))
+    route, field = _in_single(route, sites, squares=folded is None), field._replace(covariance=None)
+    at = functools.partial(_most_accurate, field, folded, noise, slow=slow, triangular=triangular)
+    results = route.run(at, sites, 2)
+    routes.require_finite_mean(results[0], sites, route, "where")
     return tuple(routes.masked(result, sites) for result in results)
 
 

@@ -5,14 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._foundation.blocks import map_blocks
 from jbayes._foundation.chunks import map_chunks
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import first_place
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian import tiling
 from jbayes._gaussian.pairs import grid_blocks, is_structured, point_blocks
+from jbayes._gaussian.single import SingleGrid, narrowed
 from jbayes.basis._base import Basis, shape_of, spans
 from jbayes.basis._sites import Form, Sites
 
@@ -28,6 +31,7 @@ class Route(NamedTuple):
     chunk: tuple[int, ...]
     block: tuple[int, ...]
     small: bool
+    single: bool = False  # whether the large products are float32
 
     def blocks(self, basis: Basis) -> list[Basis]:
         """The terms in the form that suits the sites."""
@@ -41,13 +45,14 @@ class Route(NamedTuple):
         lead: tuple[int, ...] = (),
     ) -> tuple[Array, ...]:
         """Inside a kernel: `function` over all the sites, a chunk at a time."""
+        kind, dtype = (SingleGrid, np.float32) if self.single else (Sites, np.float64)
 
         def tile(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-            given = Sites([array.astype(float) for array in arrays], self.layout)
+            given = kind([array.astype(float) for array in arrays], self.layout)
             results = function(given if self.separable else Sites((given.points(),)))
-            return tuple(result.reshape(lead + given.shape) for result in results)
+            return tuple(result.reshape(lead + given.shape).astype(dtype) for result in results)
 
-        return map_chunks(tile, arrays, chunk=self.chunk, outputs=outputs, lead=lead)
+        return map_chunks(tile, arrays, chunk=self.chunk, outputs=outputs, dtype=dtype, lead=lead)
 
     def run(
         self,
@@ -56,9 +61,13 @@ class Route(NamedTuple):
         outputs: int,
         lead: tuple[int, ...] = (),
     ) -> tuple[Array, ...]:
-        """Outside: `kernel(arrays, route=self)` over all the sites, a block at a time."""
+        """Outside: `kernel(arrays, route=self)` over all the sites, a block at a time.
+
+        On a mesh, only a kernel of the form that `shards` describes is compiled just once.
+        """
         bound = functools.partial(kernel, route=self)
-        return map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
+        results = map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
+        return tuple(narrowed(result, sites.dtype) for result in results)
 
 
 def _separates(basis: Basis, sites: Sites, most_cellwise: int) -> bool:
@@ -80,7 +89,7 @@ def choose(
     if _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
         chunk, block = tiling.for_grid(sites.shape, copies, width)
         if squares:
-            chunk = (*tiling.spread(16, sites.shape[:-1], 1), block[-1])
+            chunk = tiling.by_line(sites.shape, block[-1], basis.size)
         return Route(sites.layout, True, chunk, block, small)
     dense = sum(term.size for term in basis.terms if squares or not is_structured(term))
     lengths = tiling.for_rows(dense + width + copies - 1, basis.size)
@@ -101,12 +110,31 @@ def require_finite_features(values: Array, name: str) -> None:
     """Refuse results that the basis has made NaN or infinite, naming the first place."""
     if is_traced(values) or -np.inf < values.min(initial=0) <= values.max(initial=0) < np.inf:
         return
-    bad = np.argwhere(~np.isfinite(values))[0].tolist()
-    place = f"cell {tuple(bad)}" if bad[1:] else f"row {bad[0]}"
+    bad = first_place(~namespace(values).isfinite(values))
+    place = f"cell {bad}" if bad[1:] else f"row {bad[0]}"
     raise InputError(
         f"The basis gives NaN or overflows at {place} of {name}; keep the inputs where its "
         "functions are defined, or rescale them."
     )
+
+
+def _rim_is_finite(values: Array) -> Array:
+    xp, axes = namespace(values), range(values.ndim)
+    faces = (values[(slice(None),) * axis + (end,)] for axis in axes for end in (0, -1))
+    return xp.stack([xp.isfinite(face).all() for face in faces]).all()
+
+
+_rim_on_device = jax.jit(_rim_is_finite)
+
+
+def require_finite_mean(mean: Array, sites: Sites, route: Route, name: str) -> None:
+    """`require_finite_features`, at sites that are not masked."""
+    if is_traced(mean) or not mean.size:
+        return
+    # A feature that is not finite on an axis spoils a whole line, which reaches the rim.
+    by_lines = route.separable and len(sites.arrays) == len(sites.axes)
+    if not (by_lines and (_rim_is_finite if namespace(mean) is np else _rim_on_device)(mean)):
+        require_finite_features(masked(mean, sites, 0), name)
 
 
 def masked(values: Array, sites: Sites, fill: float = np.nan) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
+from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array, Module, namespace
 from jbayes.basis._sites import Sites
 
@@ -43,7 +44,8 @@ class Rows(NamedTuple):
             X = namespace(*picked).stack([picked[k] for k in np.argsort(self.X.order)], axis=1)
         else:
             X = self.X[chosen]
-        return Rows(*(array.astype(float) for array in (self.weight[chosen], X, self.y[chosen])))
+        some = local((self.weight[chosen], X, self.y[chosen]))
+        return Rows(*(array.astype(float) for array in some))
 
 
 class Errors(NamedTuple):

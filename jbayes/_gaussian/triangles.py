@@ -12,17 +12,17 @@ from jbayes.basis._sites import column_sums
 
 # Matrix products on narrower pieces than this lose more speed than skipping zeros gains.
 _PANEL = 256
-_MOST_PANELS = 6
+_MOST_PANELS = 8
+# Matrix units work on tiles, and waste the part of one that hangs over an edge.
+_ALIGNMENT = 32
 _DIRECT_INVERSE = 320
 
 
 def panels(size: int) -> list[slice]:
     """Runs of rows that cover a lower triangle with little of the upper one."""
     count = min(max(size // _PANEL, 1), _MOST_PANELS)
-    return [
-        slice(*ends)
-        for ends in itertools.pairwise(np.linspace(0, size, count + 1, dtype=int).tolist())
-    ]
+    starts = np.arange(count) * size // (count * _ALIGNMENT) * _ALIGNMENT
+    return [slice(*ends) for ends in itertools.pairwise([*starts.tolist(), size])]
 
 
 def lower_blocks(size: int) -> list[tuple[slice, slice]]:

@@ -20,6 +20,7 @@ import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import from_every_process, mesh_for, require_alike
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
 from jbayes._inference.diagnostics import faults
@@ -78,6 +79,11 @@ class _Settings(NamedTuple):
     depth: Array
 
 
+def _blank(xp: Any, target: Target, point: Array, *lead: int) -> Chains:
+    row = Chains(point, point, np.False_, jax.eval_shape(target.describe, point))
+    return jax.tree.map(lambda leaf: xp.zeros((*lead, *leaf.shape), leaf.dtype), row)
+
+
 def _transitions(
     target: Target, settings: _Settings, state: _State, metric: Array, momenta: Array, keys: Array
 ) -> tuple[_State, Chains]:
@@ -105,8 +111,7 @@ def _transitions(
         record = jax.tree.map(lambda rows, new: rows.at[index].set(new), record, row)
         return _State(point, tree.z_proposal_pe, gradient, averaging), record
 
-    row = Chains(state.point, state.point, np.False_, jax.eval_shape(target.describe, state.point))
-    record = jax.tree.map(lambda leaf: jnp.zeros((len(keys), *leaf.shape), leaf.dtype), row)
+    record = _blank(jnp, target, state.point, len(keys))
     # NumPyro mixes integers with floats.
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         return jax.lax.fori_loop(0, settings.count, step, (state, record))
@@ -214,12 +219,29 @@ def _join(records: Sequence[Chains], axis: int) -> Chains:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=axis), *records)
 
 
-def _placements(chains: int) -> list[tuple[Any, np.ndarray]]:
-    """The device and the chains of each team."""
+def _placements(chains: int, mesh: Any) -> list[tuple[Any, np.ndarray]]:
+    """The device and the chains of each team that this process runs."""
     chosen = jax.default_device.value
     devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+    devices = list(mesh.devices.flat) if mesh else devices
     teams = np.array_split(np.arange(chains), chains if on_cpu() else min(chains, len(devices)))
-    return [(devices[k % len(devices)], members) for k, members in enumerate(teams)]
+    # Taking the devices of a mesh in turn would leave some hosts idle while others are full.
+    stride = max(len(devices) // len(teams), 1)
+    places = [(devices[k * stride % len(devices)], members) for k, members in enumerate(teams)]
+    return [place for place in places if place[0].process_index == jax.process_index()]
+
+
+def _all_chains(
+    records: Sequence[Chains], teams: Sequence[np.ndarray], blank: Chains, mesh: Any
+) -> Chains:
+    """The records of every process's teams, in the order of their chains."""
+
+    def together(whole: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+        for members, part in zip(teams, parts, strict=True):
+            whole[members] = part
+        return from_every_process(whole, mesh).sum(axis=0, dtype=whole.dtype)
+
+    return jax.tree.map(together, blank, *records)
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]], stop: threading.Event | None = None) -> list[T]:
@@ -230,7 +252,7 @@ def side_by_side(jobs: Sequence[Callable[[], T]], stop: threading.Event | None =
         with jax.enable_x64(True), jax.default_device(device):
             return job()
 
-    with ThreadPoolExecutor(min(len(jobs), os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(len(jobs), os.cpu_count() or 1) or 1) as pool:
         try:
             return list(pool.map(run, jobs))
         except BaseException:
@@ -257,15 +279,23 @@ def run_nuts(
     if not len(spread):
         only = Chains(spread, spread, np.False_, jax.device_get(_describe(target, spread)))
         return jax.tree.map(lambda x: np.broadcast_to(x, (chains, draws, *x.shape)), only), None
-    places, goals, may_lengthen = _placements(chains), list(_GOALS), draws >= _ENOUGH_DRAWS
+    mesh, goals, may_lengthen = mesh_for(), list(_GOALS), draws >= _ENOUGH_DRAWS
+    places, apart = _placements(chains, mesh), bool(mesh and mesh.is_multi_process)
+    if apart:
+        require_alike((target, spread, seed.generate_state(1)), mesh)
     copies = {device: jax.device_put(target, device) for device in {place[0] for place in places}}
     while True:
         seeds = seed.spawn(chains)
         teams = [_Team(copies[device], spread, [seeds[k] for k in ks]) for device, ks in places]
-        progress = _Progress(chains * (sum(windows(len(spread))) + draws * stride))
+        members = [ks for _, ks in places]
+        progress = _Progress(sum(map(len, members)) * (sum(windows(len(spread))) + draws * stride))
         jobs = [functools.partial(team.sample, progress, goals[0], draws, stride) for team in teams]
         with progress.bar:
-            record = _join(side_by_side(jobs, progress.stop), axis=0)
+            records = side_by_side(jobs, progress.stop)
+        if apart:
+            record = _all_chains(records, members, _blank(np, target, spread, chains, draws), mesh)
+        else:
+            record = _join(records, axis=0)
         if not (found := faults(record.point, record.diverging)):
             return record, None
         if record.diverging.any() and goals[1:]:

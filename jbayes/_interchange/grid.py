@@ -8,7 +8,7 @@ import numpy as np
 
 from jbayes._foundation.captions import Caption, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
-from jbayes._foundation.device import require_memory
+from jbayes._foundation.device import require_room_for_results
 from jbayes._foundation.display.places import Legend, Places, places
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float, as_numeric
@@ -184,15 +184,28 @@ def grid_sites(grid: Grid, columns: Columns) -> Sites:
     return Sites((points,), mask=grid.mask)
 
 
-def read_where(where: Any, columns: Columns, results: int) -> Sites:
-    """Points or a grid as sites, if `results` arrays over them fit in memory."""
+def _precision(dtype: Any) -> str:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in ("float64", "float32"):
+        raise InputError(f"dtype must be float64 or float32, not {name}.")
+    return name
+
+
+def read_where(where: Any, columns: Columns, results: int, dtype: Any = float) -> Sites:
+    """Points or a grid as sites, if `results` arrays of a dtype over them fit in memory."""
     if isinstance(where := as_where(where, columns), Grid):
         sites = grid_sites(where, columns)
     else:
         sites = Sites((read_points(where, "where", columns)[0],))
+    if dtype is not float:
+        sites.dtype = _precision(dtype)
     if (floats := results * math.prod(sites.shape)) > _SURELY_FITS:
         subject = f"A prediction of shape {' × '.join(f'{length:,}' for length in sites.shape)}"
-        require_memory(floats, subject, "predict one part of it at a time")
+        remedy = "write a grid to a file with jb.write_map, or predict one part at a time"
+        require_room_for_results(floats * np.dtype(sites.dtype).itemsize / 8, subject, remedy)
     return sites
 
 

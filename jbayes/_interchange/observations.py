@@ -7,6 +7,7 @@ import numpy as np
 from jbayes._foundation.captions import BLANK, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import first_place
 from jbayes._foundation.numbers import as_numeric
 from jbayes._foundation.table import Categories, only, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, is_traced, namespace
@@ -49,7 +50,7 @@ def _require_no_infinity(y: Array) -> None:
     ends = (np.fmin.reduce(y, None), np.fmax.reduce(y, None)) if isinstance(y, np.ndarray) else y
     if (abs(namespace(y).asarray(ends)) == np.inf).any():
         raise InputError(
-            f"y is infinite in row {np.argwhere(np.isinf(y))[0, 0]}; correct it, or make it NaN "
+            f"y is infinite in row {first_place(abs(y) == np.inf)[0]}; correct it, or make it NaN "
             "to leave the row out."
         )
 
@@ -58,7 +59,7 @@ def require_sizes(array: Array, name: str) -> None:
     """Refuse weights or errors that are negative or not finite."""
     require_finite(array, name)
     if not is_traced(array) and array.size and array.min() < 0:
-        place = tuple(np.argwhere(np.asarray(array) < 0)[0])
+        place = first_place(array < 0)
         raise InputError(f"{name} is {array[place]} in row {place[0]}; it must be zero or more.")
 
 
@@ -71,6 +72,13 @@ def _read_errors(std_error: Any, y: Array, shape: tuple[int, ...]) -> Array:
     errors = xp.where(xp.isnan(y), 1, errors if errors.ndim == y.ndim else errors[:, None])
     require_sizes(errors, "std_error")
     return errors
+
+
+def _ones(y: Array) -> Array:
+    """A weight of 1 for each row, made where y is so that it need not travel there."""
+    if isinstance(y, np.ndarray) or is_traced(y):
+        return np.broadcast_to(1.0, len(y))
+    return namespace(y).ones_like(y if y.ndim == 1 else y[:, 0], float)
 
 
 def _gridded(array: Any, like: Columns | None) -> tuple[Grid, Any]:
@@ -142,7 +150,7 @@ def read_observations(
     if mask is not None:
         y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
     _require_no_infinity(y)
-    weight = np.broadcast_to(1.0, len(y))
+    weight = _ones(y)
     if sample_weight is not None:
         weight = _per_row(sample_weight, "sample_weight", shape, outputs=False)
         weight = weight if mask is None else namespace(weight, mask).where(mask.ravel(), weight, 0)

@@ -34,7 +34,7 @@ def with_errors(variance: Array, std_error: Any, sites: Sites) -> Array:
     xp = namespace(errors, variance)
     used = errors if sites.mask is None else xp.where(xp.isnan(variance), 0, errors)
     require_sizes(used.reshape(-1), "std_error")
-    return variance + errors**2
+    return variance + (errors**2).astype(variance.dtype)
 
 
 def shares(weights: Any, sites: Sites) -> Array:

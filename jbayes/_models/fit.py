@@ -1,5 +1,6 @@
 """The main entry point."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ from jbayes.basis import Auto, Basis, Constant
 _MANY_OUTPUTS, _SMALL_BASIS = 16, 128
 
 
-def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
-    def one(rows: Rows, std_error: Array | None) -> Belief:
-        return from_rows(rows, spec, data.columns, std_error, restarts=restarts)
+def _one(spec: Model, rows: Rows, std_error: Array | None, **options: Any) -> Belief:
+    return from_rows(rows, spec, std_error=std_error, **options)
 
+
+def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
+    one = functools.partial(_one, spec, columns=data.columns, restarts=restarts)
     diagnose.check_noise(spec, data.std_error)
     batch = over_batch(one, data)
     if not is_traced(batch.determined):

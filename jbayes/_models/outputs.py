@@ -1,12 +1,15 @@
 """Independent outputs: a few are handled in turn, and many as one batch."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 
+from jbayes._foundation.mesh import local, mesh_for
 from jbayes._foundation.precision import for_caller
+from jbayes._foundation.shards import map_shards
 from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.rows import Rows
 from jbayes._interchange.observations import Observations
@@ -24,15 +27,28 @@ def output_errors(data: Observations) -> list[Array | None]:
     return list(data.std_error.T)
 
 
-def over_batch(
-    function: Callable[..., Any], data: Observations, *batched: Any, out_axes: int = 0
+def _each(
+    fixed: tuple[Any, ...], parts: tuple[Any, ...], *, function: Callable[..., Any], **options: Any
 ) -> Any:
-    """`function(rows, std_error, *batched)` for every output at once."""
+    weight, X, *shared = fixed
 
-    def one(y: Array, std_error: Array | None, *rest: Any) -> Any:
-        return function(Rows(data.weight, data.X, y), std_error, *rest)
+    def one(y: Array, std_error: Array | None, *own: Any) -> Any:
+        return function(*shared, *own, Rows(weight, X, y), std_error, **options)
 
-    return jax.vmap(one, (1, 1, *[0] * len(batched)), out_axes)(data.y, data.std_error, *batched)
+    return jax.vmap(one, (1, 1, *[0] * len(parts[2:])))(*parts)
+
+
+def over_batch(function: Callable[..., Any], data: Observations, *batched: Any) -> Any:
+    """`function(*batched, rows, std_error)` for every output at once, along a first axis.
+
+    On a mesh, each device takes some of the outputs.
+    """
+    bound = functools.partial(function)
+    fixed, parts = (data.weight, data.X, *bound.args), (data.y, data.std_error, *batched)
+    each: Any = functools.partial(_each, fixed, function=bound.func, **bound.keywords)
+    if (mesh := mesh_for(data.y)) is None:
+        return each(parts)
+    return local(map_shards(each, parts, mesh, axes=(1, 1, *[0] * len(batched)), out_axis=0))
 
 
 def stacked(results: list[Any]) -> Any:

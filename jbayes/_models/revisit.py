@@ -12,11 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.blocks import bucket, padded
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import current
+from jbayes._foundation.mesh import local
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, is_traced, replace
+from jbayes._foundation.shards import place, worth_sharing
+from jbayes._foundation.trees import Array, in_trace, is_traced, replace
+from jbayes._foundation.windows import bucket, padded, weighted_rows
 from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import gather
@@ -171,13 +173,11 @@ def climb(
 ) -> tuple[Model, Array]:
     """Learn all the unknowns of `spec`, starting from a pilot fit. Also says if that converged."""
     (weight, X, y), errors = data.rows.listed(), data.std_error
-    if (
-        not is_traced(data)
-        and isinstance(y, np.ndarray)
-        and (size := padded_length(len(y))) > len(y)
-    ):
+    if not in_trace() and (mesh := worth_sharing(len(y), X, y)):
+        weight, (X, y, errors) = place(weight, 0, mesh, 0), place((X, y, errors), 0, mesh)
+    elif not is_traced(data) and (size := padded_length(len(y))) > len(y):
         # Padding to a few lengths, with rows of no weight, spares compilations.
-        weight, X, y = padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size)
+        weight, X, y = weighted_rows((weight, X, y), 0, size)
         errors = None if errors is None else padded(errors, 0, size)
     data = Data(Rows(weight.astype(float), X, y), errors, data.offset)
     assert pilot.summary is not None
@@ -185,4 +185,4 @@ def climb(
         basis=current(spec.basis),
         noise=pilot.model.noise if start.is_open(spec.noise) else current(spec.noise),
     )
-    return _climb(data, spec, first, pilot._replace(summary=None), settled, effort=effort)
+    return local(_climb(data, spec, first, pilot._replace(summary=None), settled, effort=effort))

@@ -58,7 +58,7 @@ class Sites:
 
     Scattered points are one (n, d) array with no `layout`. A grid has a vector for each of its two
     or more axes, then any rasters of its own shape, and `layout` gives the column that each of
-    those supplies. Results are NaN where `mask` is false.
+    those supplies. Results are NaN where `mask` is false, and have the given `dtype`.
     """
 
     def __init__(
@@ -66,15 +66,16 @@ class Sites:
         arrays: Sequence[Array],
         layout: tuple[int, ...] | None = None,
         mask: Array | None = None,
+        dtype: str = "float64",
     ) -> None:
-        self.arrays, self.layout, self.mask = tuple(arrays), layout, mask
+        self.arrays, self.layout, self.mask, self.dtype = tuple(arrays), layout, mask, dtype
         self.axes = tuple(array for array in arrays if layout is None or array.ndim == 1)
         self.shape = tuple(len(axis) for axis in self.axes)
         self._known: dict[int, tuple[Basis, Factor]] = {}
 
     def afresh(self) -> "Sites":
         """The same sites with nothing remembered, for use inside a branch."""
-        return Sites(self.arrays, self.layout)
+        return type(self)(self.arrays, self.layout)
 
     def points(self) -> Array:
         """Every site as a row, last axis fastest."""
@@ -137,7 +138,11 @@ class Sites:
             return sum(_at_points(tensor, [f.band for f in factors]) for tensor, factors in forms)
         plain = [form for form in forms if all(f.axis < len(self.axes) for f in form.factors)]
         others = [self._with_rasters(*form) for form in forms if not any(form is p for p in plain)]
-        return sum([jnp.matmul(*self.along_lines(plain)), *others] if plain else others)
+        return sum([self.on_axes(plain), *others] if plain else others)
+
+    def on_axes(self, forms: Sequence[Form]) -> Array:
+        """The sum on a grid of forms that involve no raster."""
+        return jnp.matmul(*self.along_lines(forms))
 
     def _with_rasters(self, tensor: Array, factors: Sequence[Factor]) -> Array:
         """A form whose few functions of rasters multiply, cell by cell, forms over the axes."""
@@ -180,7 +185,7 @@ def column_sums(matrix: Array) -> Array:
 
     As a product it fuses with what computes `matrix`; XLA's CPU reduction is three times slower.
     """
-    return jnp.ones(len(matrix)) @ matrix
+    return jnp.ones(len(matrix), matrix.dtype) @ matrix
 
 
 def _is_local(bands: Sequence[Band]) -> bool:

@@ -144,7 +144,8 @@ class Spectral(Prior):
         if isinstance(term, Kernel):
             explained = column_sums(sites.factor(term).band.values ** 2)
             explained = explained.reshape(sites.column(term.reads[0]).shape)
-            return variance - self.remainder(term) + self.variance * jnp.maximum(1 - explained, 0)
+            lacking = self.variance * jnp.maximum(1 - explained, 0) - self.remainder(term)
+            return variance + lacking.astype(variance.dtype)
         depths = [_depth(sine, sites.column(sine.index), low, high) for sine in sines(term)]
 
         def restored() -> Array:
@@ -153,8 +154,10 @@ class Spectral(Prior):
                 for factor in sites.afresh().features(term)
             ]
             variances = jnp.exp(self.log_variance(term)).reshape(shape_of(term))
-            lacking = self.variance - self.remainder(term) - sites.total([Form(variances, squares)])
-            return variance + functools.reduce(jnp.maximum, depths) ** 4 * jnp.maximum(lacking, 0)
+            whole = sites.constant(self.variance - self.remainder(term))
+            lacking = jnp.maximum(sites.total([whole, Form(-variances, squares)]), 0)
+            shares = [(depth**4).astype(variance.dtype) for depth in depths]
+            return variance + functools.reduce(jnp.maximum, shares) * lacking
 
         beyond = functools.reduce(jnp.logical_or, [(depth > 0).any() for depth in depths])
         return jax.lax.cond(beyond, restored, lambda: variance)

@@ -1,0 +1,164 @@
+"""Which devices a call may use, and moving arrays between them and the host.
+
+The caller names devices as JAX programs do: with `jax.set_mesh`, or by passing sharded arrays.
+Inside a call no mesh is set and every axis is automatic, so that only `shards` knows of them.
+"""
+
+import contextvars
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.trees import Array, in_trace, is_traced
+
+T = TypeVar("T")
+
+_CHOSEN: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("mesh", default=None)
+# How many entries of each array the processes compare, and how closely.
+_COMPARED, _ALIKE = 4096, 1e-6
+
+
+def _automatic(mesh: Mesh) -> Mesh:
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def _mesh_of(leaf: Any) -> Any:
+    if not isinstance(leaf, jax.Array):
+        return None
+    mesh = getattr((jax.typeof(leaf) if is_traced(leaf) else leaf).sharding, "mesh", None)
+    return mesh if mesh is not None and mesh.size > 1 else None
+
+
+def is_spread(array: Any) -> bool:
+    """Whether an array lies on several devices."""
+    return _mesh_of(array) is not None
+
+
+def mesh_for(*arrays: Any) -> Any:
+    """The devices that hold any of the arrays, or else those that the caller chose, if several."""
+    found = next(filter(None, map(_mesh_of, arrays)), None)
+    if in_trace():
+        # A trace is cached by the types of its arrays, so nothing else may decide.
+        context = jax.sharding.get_abstract_mesh()
+        return None if found is None or found.manual_axes or context.manual_axes else found
+    found = found or _CHOSEN.get()
+    return found and _automatic(found)
+
+
+def fetch(array: Any) -> Array:
+    """All of an array on the host, whichever processes hold it. They must all ask."""
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        with jax.enable_x64(True):
+            return multihost_utils.process_allgather(array, tiled=True)
+    return np.asarray(array)
+
+
+def first_place(flags: Array) -> tuple[int, ...]:
+    """The index of the first true entry, found where the array is."""
+    return tuple(map(int, np.unravel_index(int(flags.argmax()), flags.shape)))
+
+
+def local(tree: T) -> T:
+    """A pytree whose arrays are no longer tied to several devices."""
+
+    def one(leaf: Any) -> Any:
+        if is_traced(leaf) or not is_spread(leaf):
+            return leaf
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(
+                fetch(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf)
+            )
+        return fetch(leaf)
+
+    return jax.tree.map(one, tree)
+
+
+def admit(leaf: Any) -> Any:
+    """One of the caller's arrays: on automatic axes if it is sharded, and otherwise local."""
+    if is_traced(leaf) or not is_spread(leaf):
+        return leaf
+    if leaf.is_fully_replicated:
+        return local(leaf)
+    return jax.device_put(leaf, leaf.sharding.update(mesh=_automatic(leaf.sharding.mesh)))
+
+
+def from_every_process(array: np.ndarray, mesh: Mesh) -> np.ndarray:
+    """The arrays that the processes of a mesh hold under one name, stacked."""
+    return multihost_utils.process_allgather(array) if mesh.is_multi_process else array[None]
+
+
+def require_alike(tree: Any, mesh: Mesh) -> None:
+    """Refuse arrays that stand for one value, and yet differ from process to process."""
+    if not mesh.is_multi_process:
+        return
+    marks = [0.0]
+    for leaf in jax.tree.leaves(tree):
+        if not is_spread(leaf):
+            array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+            some = np.asarray(array[:: 1 + len(array) // _COMPARED] if array.ndim else array)
+            marks += [array.size, np.nansum(np.abs(some.astype(float)))]
+    each = from_every_process(np.array(marks), mesh)
+    if not np.allclose(each, each[0], _ALIKE, 0):
+        raise InputError(
+            "Under a mesh that spans processes, each must make the same call with the same "
+            "arguments, and these differ. To give each its own rows, join them with "
+            "jax.make_array_from_process_local_data."
+        )
+
+
+def _is_tree(value: Any) -> bool:
+    # Lists may be long, and flattening a mapping would sort its columns.
+    return isinstance(value, jax.Array | eqx.Module)
+
+
+def _traced(function: Callable[..., T], values: list[Any], mesh: AbstractMesh) -> T:
+    """Call with explicit axes made automatic. Results come back replicated."""
+    places = [k for k, value in enumerate(values) if is_traced(value)]
+
+    def call(*given: Any) -> T:
+        changed = dict(zip(places, given, strict=True))
+        return function(*(changed.get(k, value) for k, value in enumerate(values)))
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        automatic = jax.sharding.auto_axes(call, out_sharding=PartitionSpec())
+        return automatic(*(values[k] for k in places))
+
+
+def on_callers_devices(function: Callable[..., T], args: Sequence[Any], kwargs: Any) -> T:
+    """Run a public call with the caller's mesh noted and put aside, and return arrays on it."""
+    if jax.device_count() == 1:
+        return function(*args, **kwargs)
+    values = [*args, *kwargs.values()]
+
+    def call(*values: Any) -> T:
+        return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+
+    held = (_mesh_of(leaf) for leaf in jax.tree.leaves([v for v in values if _is_tree(v)]))
+    mesh, context = next(filter(None, held), None), jax.sharding.get_abstract_mesh()
+    if in_trace():
+        mesh = context if context.size > 1 or mesh is None else mesh.abstract_mesh
+        return _traced(call, values, mesh) if mesh.explicit_axes else call(*values)
+    mesh = jax.sharding.get_mesh() if context.size > 1 else mesh
+    if mesh is None:
+        return call(*values)
+    token = _CHOSEN.set(mesh)
+    try:
+        with jax.set_mesh(None):
+            result = call(*(jax.tree.map(admit, v) if _is_tree(v) else v for v in values))
+            return jax.tree.map(functools.partial(_hand_back, mesh), result)
+    finally:
+        _CHOSEN.reset(token)
+
+
+def _hand_back(mesh: Mesh, leaf: Array) -> Array:
+    if _mesh_of(leaf) != _automatic(mesh):
+        return leaf
+    return jax.device_put(leaf, NamedSharding(mesh, leaf.sharding.spec))
