@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from bed_reader import open_bed, to_bed
+from frames import polars
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -157,7 +157,7 @@ def test_a_missing_extra_is_named(fileset, monkeypatch):
         lambda x: np.asfortranarray(x, dtype="float32"),
         lambda x: np.ma.masked_equal(np.nan_to_num(x, nan=7), 7),
         lambda x: pd.DataFrame(x).astype("Int8"),
-        lambda x: pl.DataFrame(x, nan_to_null=True),
+        lambda x: polars().DataFrame(x, nan_to_null=True),
     ],
 )
 def test_arrays_as_held(hold):
@@ -170,7 +170,7 @@ def test_arrays_as_held(hold):
         lambda y: y + 1,
         lambda y: y.astype(bool).tolist(),
         lambda y: 2 * y[:, None] - 1,
-        lambda y: pl.Series(y + 1).cast(int),
+        lambda y: polars().Series(y + 1).cast(int),
         lambda y: pd.Series(y, index=np.arange(1000)[::-1]),
     ],
 )
@@ -222,7 +222,7 @@ def test_text_covariates_are_categories(study, rng):
     tables = (
         {"site": site},
         pd.DataFrame({"site": site}, dtype="category"),
-        pl.DataFrame({"site": site.tolist()}),
+        polars().DataFrame({"site": site.tolist()}),
     )
     for table in tables:
         fit = hyperlasso(genotypes, y, covariates=table)

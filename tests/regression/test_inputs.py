@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
+from frames import polars
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
@@ -36,7 +36,7 @@ FORMS = {
     "jax": lambda a, _: jnp.asarray(a),
     "memmap": as_memmap,
     "pandas": lambda a, _: (pd.DataFrame if a.ndim > 1 else pd.Series)(a, dtype="Int64"),
-    "polars": lambda a, _: (pl.DataFrame if a.ndim > 1 else pl.Series)(a),
+    "polars": lambda a, _: (polars().DataFrame if a.ndim > 1 else polars().Series)(a),
 }
 
 
@@ -72,7 +72,7 @@ def test_outputs_equal_separate_fits():
     assert jb.fit(X, Y[:, None], LINE).predict(X).std.shape == (30, 1)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, lambda columns: polars().DataFrame(columns)])
 def test_frames_and_grids_are_matched_by_name(frame):
     post = jb.fit(frame({"lon": X[:, 0], "lat": X[:, 1]}), Y, LINE)
     shuffled = frame({"note": ["text"] * 30, "lat": X[:, 1], "lon": X[:, 0]})
@@ -91,7 +91,13 @@ def test_dates_work_at_any_resolution_and_in_any_zone():
         np.polyfit((utc - utc[0]).astype(float), Y, 1), (utc[7] - utc[0]).astype(float)
     )
     query = [datetime.datetime(2020, 3, 7, 23, tzinfo=datetime.UTC)]
-    for times in (days, pd.DataFrame({"t": days}), pl.Series(utc), utc.astype("M8[h]"), list(days)):
+    for times in (
+        days,
+        pd.DataFrame({"t": days}),
+        polars().Series(utc),
+        utc.astype("M8[h]"),
+        list(days),
+    ):
         assert_allclose(jb.fit(times, Y, LINE).predict_mean(query), expected)
 
 
