@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes._foundation.numbers import as_float
+
 _DATE, _DURATION = "datetime64[us]", "timedelta64[us]"
 
 
@@ -59,9 +61,10 @@ BLANK = Caption()
 
 
 def _as_labels(levels: tuple[Hashable, ...]) -> np.ndarray:
-    """Labels in a type that files can hold: dates if they all are, and otherwise text."""
-    if all(isinstance(level, datetime.date) for level in levels):
-        return np.array(levels, dtype=_DATE)
+    """Labels in a type that files can hold: dates or durations if they all are, or else text."""
+    for kind, dtype in ((datetime.date, _DATE), (datetime.timedelta, _DURATION)):
+        if all(isinstance(level, kind) for level in levels):
+            return Caption(dtype=dtype).restore(as_float(levels, "labels"))
     return np.array([str(level) for level in levels])
 
 

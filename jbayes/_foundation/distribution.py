@@ -26,7 +26,6 @@ class Distribution(Module):
     # The fields that broadcast against the mean.
     _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
     _shown: ClassVar[tuple[str, ...]] = ("mean", "std")
-    _discrete: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # It is a field of some families, and a property of the others.
 
@@ -67,6 +66,10 @@ class Distribution(Module):
     @abc.abstractmethod
     def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the shortest interval that holds probability `mass`."""
+
+    @property
+    def _discrete(self) -> bool:
+        return False
 
     def _at(self, places: Places | None) -> Self:
         return replace(self, _places=places)

@@ -31,8 +31,13 @@ class Mixture(Skewed):
     _variance: Array
     _components: Callable[[np.ndarray], Components] = eqx.field(static=True, repr=False)
     _cells_at_once: int = eqx.field(static=True, repr=False)
+    _of_counts: bool = eqx.field(static=True, repr=False, default=False)
 
     _per_element = ("_mean", "_variance")
+
+    @property
+    def _discrete(self) -> bool:
+        return self._of_counts
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from jbayes._gaussian.rows import Rows
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
 from jbayes._inference.parameters import fill
-from jbayes._interchange.observations import read_observations
+from jbayes._interchange.observations import read_for
 from jbayes._models import diagnose
 from jbayes._models.auto import fit_auto
 from jbayes._models.outputs import output_errors, outputs
@@ -104,8 +104,7 @@ def sample(
         raise InputError("Sampling compiles itself, so call it outside jit, vmap and grad.")
     shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
     seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
-    options = {"std_error": std_error, "categories": basis.categories(), "grids": True}
-    data, found = read_observations(X, y, sample_weight, **options), []
+    data, found = read_for(basis, X, y, sample_weight, std_error), []
     basis, columns = basis.bind(data.columns), data.columns
     for rows, errors in zip(outputs(data), output_errors(data), strict=True):
         rows, sized = jax.device_get(rows), basis

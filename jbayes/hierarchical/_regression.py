@@ -13,6 +13,7 @@ from jbayes._foundation.display.places import Legend, with_groups
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.table import only
 from jbayes._foundation.trees import replace
 from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import fill, unknowns
@@ -94,6 +95,7 @@ class Regression(Model):
         if unknowns(varying) or any(isinstance(term, Auto | Kernel) for term in varying.terms):
             raise InputError("varying needs an explicit basis with nothing to learn, like BSpline.")
         categories = [*basis.categories(), *varying.categories()]
+        X = only(X, [*basis.named_columns(), *varying.named_columns()])
         self._X, self._y, self._columns = _read_rows(X, y, categories=categories)
         self._labels = Labels(() if groups is None else groups, len(self._y))
         self._varying = varying.bind(self._columns)

@@ -243,7 +243,8 @@ class Draws(draws.Draws, _Predicts):
         thinned = jax.tree.map(lambda x: x[spaced(count)], values)
         components = functools.partial(self._model._components, thinned, query)
         mean, variance = moments.reshape(2, *query.shape)
-        return Mixture(mean, variance, components, _CELLS_AT_ONCE)
+        counts = query.noisy and self._model._predictor == "trials"
+        return Mixture(mean, variance, components, _CELLS_AT_ONCE, counts)
 
     def __repr__(self) -> str:
         return draws.Draws.__repr__(self)
