@@ -25,6 +25,11 @@ from jbayes.prior._spectral import Spectral
 _MOST_SINE_COLUMNS, _MOST_COLUMNS = 3, 50
 
 
+def takes_kernel(basis: Basis) -> bool:
+    """Whether some `Auto` term has too many columns for sines."""
+    return any(isinstance(t, Auto) and len(t.reads) > _MOST_SINE_COLUMNS for t in basis.terms)
+
+
 def _under(value: Any, hyperprior: Any) -> Any:
     """A hyperparameter with a hyperprior, if it is learned and has none."""
     if isinstance(value, Learn) and value.hyperprior is None:
@@ -93,7 +98,9 @@ class Draft(NamedTuple):
 
 
 def _trend(region: Region, sample: Sample, columns: Columns) -> Basis:
-    deviations = sample.X[:, region.indices].std(axis=0)
+    points = sample.X[:, region.indices]
+    squares = (points - np.average(points, 0, sample.weight)) ** 2
+    deviations = np.sqrt(np.average(squares, 0, sample.weight))
     scale = np.where(deviations > 0, deviations, region.extent)
     return Linear(map(columns.key, region.indices), scale=scale).bind(columns)
 
@@ -123,7 +130,7 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
         if isinstance(term, Auto):
             region = _region(term, sample, columns)
             sizer: Sizer
-            if len(term.reads) <= _MOST_SINE_COLUMNS:
+            if not takes_kernel(term):
                 sizer = sines.Plan.first(region, most)
             else:
                 sizer = inducing.Inducing.among(

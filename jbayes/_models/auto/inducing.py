@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.trees import Array
+from jbayes._gaussian.rows import Rows
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Findings, Region, Review
 from jbayes._models.hyperpriors import LeaningLogNormal
@@ -32,6 +34,25 @@ def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
     return np.array(chosen)
 
 
+def in_one_order(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | None]:
+    """The rows that count, sorted, with repeats merged into weights.
+
+    Points at every row can fit repeated rows exactly. The evidence then rises until rounding stops
+    it, and the order of the sums would decide where.
+    """
+    weight, X, y = (np.asarray(part, dtype=float) for part in rows.listed())
+    table = np.c_[X, y, np.zeros(len(y)) if std_error is None else np.asarray(std_error)]
+    # NaN equals nothing, so each missing observation stays a row, and is counted.
+    table, places = np.unique(table[weight > 0], axis=0, return_inverse=True)
+    merged = Rows(np.bincount(places.ravel(), weight[weight > 0]), table[:, :-2], table[:, -2])
+    return merged, None if std_error is None else table[:, -1]
+
+
+def _candidates(region: Region, sample: Sample) -> np.ndarray:
+    """Distinct rows, sorted, so that neither their order nor repeats in place of weights matter."""
+    return np.unique(sample.X[:: 1 + len(sample.X) // _CANDIDATES, region.indices], axis=0)
+
+
 class Inducing(NamedTuple):
     """A `Kernel` basis at some of the rows."""
 
@@ -42,7 +63,7 @@ class Inducing(NamedTuple):
     def among(
         cls, region: Region, sample: Sample, count: int, lengthscale: np.ndarray
     ) -> "Inducing":
-        rows = sample.X[:: 1 + len(sample.X) // _CANDIDATES, region.indices]
+        rows = _candidates(region, sample)
         # Past the number of rows points repeat, which is harmless and keeps the sizes few.
         count = min(count, 1 << (len(rows) - 1).bit_length())
         return cls(region, rows[_spread_out(rows / lengthscale, count)])
@@ -66,9 +87,8 @@ class Inducing(NamedTuple):
             float(np.asarray(prior.variance) * np.asarray(term.missed)),
             len(self.points),
         )
-        if remainder <= _ENOUGH * findings.noise + findings.negligible or count >= len(
-            findings.sample.y
-        ):
+        enough = remainder <= _ENOUGH * findings.noise + findings.negligible
+        if enough or count >= len(_candidates(self.region, findings.sample)):
             return Review()
         complaint = (
             f"The data has finer detail than {count} inducing points can resolve. It is smoothed "

@@ -16,7 +16,7 @@ from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose
 from jbayes._models.auto import inducing
-from jbayes._models.auto.draft import Draft, first_draft
+from jbayes._models.auto.draft import Draft, first_draft, takes_kernel
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Findings, Review
 from jbayes._models.passes import from_rows
@@ -150,6 +150,8 @@ def fit_auto(
             "Auto sizes itself from the values of the data, so it cannot run under jit, vmap or "
             "grad. Pass an explicit basis, such as post.basis from a fit made outside."
         )
+    if len(rows.y) <= _SEARCHED_ROWS and takes_kernel(basis):
+        rows, std_error = inducing.in_one_order(rows, std_error)
     sample, fitter = Sample.of(rows, std_error), _Fitter(rows, std_error, columns, restarts or 1)
     draft = first_draft(basis, prior, noise_variance, sample, columns)
     draft = draft.like(start.model.basis) if start else draft
