@@ -14,6 +14,7 @@ from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary, merge, recentre
+from jbayes._interchange.archive import FilePath
 from jbayes._models import diagnose, report, revisit
 from jbayes._models.centring import allowed_centring, centre
 from jbayes._models.estimate import estimate
@@ -168,6 +169,12 @@ class Statistics(Module):
             for summary in self._summaries
         ]
         return stacked(surfaces) if self._has_outputs else surfaces[0]
+
+    def save(self, path: FilePath) -> None:
+        """Write the statistics to one file, which `jb.load` reads in this or any later release."""
+        from jbayes._models.saving import save  # which imports this module
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return f"Statistics({report.inputs(self._columns)}; {self.basis.size:,} features)"
