@@ -1,6 +1,7 @@
 """The shape of the package."""
 
 import ast
+import re
 from pathlib import Path
 
 import jbayes as jb
@@ -15,6 +16,7 @@ LAYERS = [
     {"_inference"},
     {"_interchange"},
     {"_models", "_sampling", "conjugate", "gwas", "hierarchical"},
+    {"sklearn"},
 ]
 
 
@@ -34,6 +36,14 @@ def test_imports_point_down_the_layers_and_never_into_another_library():
                 assert height[rest[0]] <= height[path.relative_to(PACKAGE).parts[0]], (path, rest)
             else:
                 assert not any(part.startswith("_") or part == "internal" for part in rest), path
+
+
+def test_the_estimator_uses_only_public_names():
+    ours = {name for name in imports(PACKAGE / "sklearn.py") if name.startswith("jbayes")}
+    assert ours == {"jbayes", "jbayes._foundation.extras.import_extra"}
+    nodes = ast.walk(ast.parse((PACKAGE / "sklearn.py").read_text("utf-8")))
+    for node in (node for node in nodes if isinstance(node, ast.Attribute)):
+        assert ast.unparse(node.value) == "self" or not re.match("_[a-z]", node.attr), node.attr
 
 
 def test_every_public_name_is_documented():
