@@ -93,8 +93,9 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        is_bare = names is not None and isinstance(X, np.ndarray)
-        return dict(zip(names, X.T, strict=True)) if is_bare else X
+        if names is not None and isinstance(X, np.ndarray):
+            return dict(zip(names, X.T, strict=True))
+        return X
 
     def _rows(self, y: Any, sample_weight: Any, std_error: Any) -> dict[str, Any]:
         if y is None:

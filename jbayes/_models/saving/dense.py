@@ -39,6 +39,7 @@ def _squared(root: Array) -> Array:
 
 def _write_sums(summary: Summary, writer: Writer) -> Record:
     # The parts that y has no hand in stand alone, so that outputs can share them.
+    arrays: Record
     if summary.root is not None:
         root = np.asarray(summary.root)
         root = root[..., root.any(axis=(*range(root.ndim - 2), -1)), :]  # without its padding
