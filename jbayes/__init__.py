@@ -20,6 +20,7 @@ from jbayes._models.fit import fit
 from jbayes._models.functions import Functions
 from jbayes._models.likelihood import MaximumLikelihood, maximum_likelihood
 from jbayes._models.posterior import Posterior
+from jbayes._models.saving import load
 from jbayes._models.statistics import Statistics
 from jbayes._models.summarize import summarize
 
@@ -41,6 +42,7 @@ __all__ = [
     "basis",
     "compare",
     "fit",
+    "load",
     "maximum_likelihood",
     "prior",
     "summarize",
@@ -57,7 +59,7 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> _typing.Any:
     # These load on first use, so that regression alone starts quickly.
-    if name in _LAZY:
+    if name in (*_LAZY, "sklearn"):  # which dir() leaves out, as it needs an extra
         return _importlib.import_module(f"jbayes.{name}")
     if name == "sample":
         return _importlib.import_module("jbayes._sampling").sample

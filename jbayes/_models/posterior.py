@@ -20,6 +20,7 @@ from jbayes._gaussian import functionals
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, field_moments, mean_at, moments_at
 from jbayes._interchange import queries
+from jbayes._interchange.archive import FilePath
 from jbayes._interchange.grid import as_where, on, places_of, read_where
 from jbayes._interchange.observations import Observations, read_observations
 from jbayes._models import outputs, report, rework
@@ -249,6 +250,12 @@ class Posterior(Module):
                 report.report(b, self._columns, *jax.device_get(uncentred(b)[:2])) for b in members
             ]
         return report.combine(reports, self._columns) if self._has_outputs else reports[0]
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, which `jb.load` reads in this or any later release."""
+        from jbayes._models.saving import save  # which imports this module
+
+        save(self, path)
 
     @property
     @in_float64

@@ -1,0 +1,158 @@
+"""A small model of each kind that can be saved, with what to ask it.
+
+`python tests/saving/saved_models.py FOLDER` writes their files and their answers. Do that once for
+each new version of the format, into a new folder, and never again for an old one.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+import jbayes as jb
+from jbayes import basis, prior
+
+N = 24
+# Rows from formulas, which no release of NumPy can change.
+U = np.arange(1, N + 1)[:, None] * np.sqrt([2, 3, 5, 7]) % 1
+NOISE = 0.1 * np.sin(np.arange(N) ** 2)
+Y = np.sin(4 * U[:, 0]) + U[:, 1] + NOISE
+TREES = np.array(["ash", "oak", "élm"])[np.arange(N) % 3]
+
+
+def waves(row, parameters):
+    return jnp.sin(parameters["rate"] * row[0] + parameters["shifts"][0] * parameters["sign"])
+
+
+class Decay(basis.Basis):
+    rates: Any
+
+    @property
+    def size(self):
+        return 2
+
+    @property
+    def reads(self):
+        return (1,)
+
+    def features(self, X):
+        return jnp.exp(-self.rates[:, None] * X[None, :, 1])
+
+
+class Fading(prior.Prior):
+    variance: Any
+
+    def log_variance(self, term):
+        return jnp.log(self.variance) - jnp.arange(float(term.size))
+
+
+CUSTOM = [waves, Decay(np.zeros(2)), Fading(np.zeros(()))]
+
+
+class Case(NamedTuple):
+    X: Any
+    y: Any
+    make: Callable
+    options: dict = {}  # noqa: RUF012
+
+
+def _dated():
+    times = pd.Timestamp("2024-03-30", tz="Europe/Oslo") + pd.to_timedelta(U[:, 0], "D").round("s")
+    return Case(pd.DataFrame({"når": times}), pd.Series(Y - U[:, 1], name="level"), jb.fit)
+
+
+def _many_columns():
+    held = prior.Matern(1.5, lengthscale=[0.5, 2, 9, 9], variance=1.0)
+    return Case(U, Y, lambda X, y: jb.fit(X, y, prior=held, noise_variance=0.01))
+
+
+def _student():
+    X = pd.DataFrame(1e3 + U[:, :3], columns=[7, ("depth", 2), "a/b"])
+    y = pd.DataFrame({("y", 1): Y, 2: np.where(np.arange(N) == 3, np.nan, 1e6 + Y**2)})
+    terms = basis.Constant() + basis.Linear([0, ("depth", 2)]) + basis.Polynomial(2, column="a/b")
+    return Case(X, y, lambda X, y: jb.fit(X, y, terms))
+
+
+def _additive():
+    terms = (
+        basis.Constant()
+        + basis.BSpline(0, 1, 6, 2, column="u")
+        + basis.Categorical(column="tree")
+        + basis.Fourier(0.7, 1, column="v")
+        + basis.Gaussian([0, 0.5, 1], 0.3, True) * basis.Sigmoid([0.2, 0.8], [0.1, 0.2])
+        + basis.Sine(-1, 2, 5, column="v")
+    )
+    priors = [
+        None,
+        prior.Smooth(1, 3.0),
+        prior.ARD([1, np.inf, 2]),
+        prior.Normal([0.1, 0], [[1, 1], [1, 1]]),
+        prior.Isotropic(4.0),
+        prior.SquaredExponential(0.4, 0.5),
+    ]
+    errors = {"std_error": 0.05 + 0.1 * U[:, 3], "sample_weight": 1 + np.arange(N) % 2}
+    return Case(
+        {"u": U[:, 0], "v": U[:, 1], "tree": TREES},
+        Y,
+        lambda X, y: jb.fit(X, y, terms, prior=priors, noise_variance=0.01, **errors),
+        errors,
+    )
+
+
+def _batch():
+    y = Y[:, None] + np.outer(NOISE, np.arange(16))
+    y[0, 5] = np.nan
+    return Case(U[:, 0], y, lambda X, y: jb.fit(X, y, basis.Constant() + basis.Polynomial(2)))
+
+
+def _own_code():
+    parameters = {"rate": jb.Learn(3.5), "shifts": (np.array([0, 1.5]),), "sign": -1}
+    terms = basis.Custom(waves, parameters, columns=[0]) + Decay(np.array([0.1, 2.0]))
+    priors = [prior.Isotropic(1.0), Fading(np.array(3.0))]
+    return Case(U[:, :2], Y, lambda X, y: jb.fit(X, y, terms, prior=priors, noise_variance=0.01))
+
+
+def _statistics():
+    terms = basis.Constant() + basis.Polynomial(2)
+    return Case(U[:, 0], Y, lambda X, y: jb.summarize(X, y, terms))
+
+
+CASES = {
+    "default": _dated(),
+    "many_columns": _many_columns(),
+    "student": _student(),
+    "additive": _additive(),
+    "batch": _batch(),
+    "own_code": _own_code(),
+    "statistics": _statistics(),
+}
+
+
+def answers(name, result):
+    """What a result says about its own rows, before and after it is given them a second time."""
+    X, y, _, options = CASES[name]
+    post = result.fit() if isinstance(result, jb.Statistics) else result
+    prediction, later = post.predict(X), post.update(X, y, **options)
+    found = {
+        "mean": prediction.mean[:4],
+        "variance": prediction.variance[:4],
+        "log_evidence": post.log_evidence,
+        "noise_variance": post.noise_variance,
+        "updated_mean": later.predict(X).mean[:4],
+        "updated_log_evidence": later.log_evidence,
+    }
+    return {key: np.asarray(value).tolist() for key, value in found.items()}
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir()
+    for name, case in CASES.items():
+        result = case.make(case.X, case.y)
+        result.save(folder / f"{name}.jbayes")
+        (folder / f"{name}.json").write_text(json.dumps(answers(name, result)) + "\n")
