@@ -4,7 +4,7 @@ VERSION := $(shell $(PYTHON) -c "import sys; print('%d.%d' % sys.version_info[:2
 VENV ?= .venv-$(VERSION)
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test lint bench gpu-check clean
+.PHONY: demo test lint bench gpu-check package-check clean
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/plot.installed
@@ -34,6 +34,10 @@ gpu-check:
 	OPENBLAS_NUM_THREADS=1 timeout --verbose -k 5 $(TEST_SECONDS) \
 		$(PYTHON) -m pytest -n auto --maxprocesses 16 --dist loadfile $(ARGS); tested=$$?; \
 	$(PYTHON) -m bench --seconds $(BENCH_SECONDS) --json bench/results && exit $$tested
+
+package-check: | $(RUN)
+	$(RUN) -m pip install --quiet build
+	$(RUN) tests/installed/check.py
 
 clean:
 	rm -rf .venv-* figures .hypothesis .mypy_cache .pytest_cache .ruff_cache
