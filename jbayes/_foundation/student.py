@@ -1,6 +1,7 @@
 """The Student-t distribution."""
 
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +62,9 @@ class StudentT(Symmetric):
     """Student-t distributions with `df` degrees of freedom, centred on `mean`."""
 
     df: Array
+
+    _per_element: ClassVar[tuple[str, ...]] = (*Symmetric._per_element, "df")
+    _shown: ClassVar[tuple[str, ...]] = ("mean", "scale", "df")
 
     @property
     def scale(self) -> Array:

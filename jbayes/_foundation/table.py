@@ -9,12 +9,30 @@ import numpy as np
 from jbayes._foundation.captions import BLANK, Caption, caption_of
 from jbayes._foundation.columns import Columns, Levels
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.extras import import_extra
 from jbayes._foundation.mesh import fetch, first_place
 from jbayes._foundation.numbers import as_numeric
 from jbayes._foundation.trees import Array, is_traced, namespace
 
 # The categorical columns of a basis, by position or name, each with its levels if they are given.
 Categories = Sequence[tuple[Hashable, Levels | None]]
+
+_THROUGH_NARWHALS = ("duckdb", "ibis", "pyarrow")
+
+
+def as_frame(table: Any) -> Any:
+    """A table that can be read column by column, as pandas's and Polars's frames can as they are.
+
+    Lazy frames, and those of other libraries, go through narwhals.
+    """
+    kind = type(table)
+    library = kind.__module__.partition(".")[0].lstrip("_")
+    if not hasattr(kind, "columns") or not (
+        hasattr(kind, "collect") or library in _THROUGH_NARWHALS
+    ):
+        return table
+    frame = import_extra("narwhals.stable.v2", "frames").from_native(table)
+    return frame.collect() if hasattr(frame, "collect") else frame
 
 
 def column_names(table: Any) -> tuple[Hashable, ...] | None:
@@ -125,7 +143,7 @@ def read_points(
     table: Any, name: str, like: Columns | None = None, categories: Categories = ()
 ) -> tuple[Array, Columns]:
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
-    categories = like.levels if like else categories
+    table, categories = as_frame(table), like.levels if like else categories
     if categories or column_names(table) is not None:
         points, columns = _by_column(table, name, like, categories)
     else:
@@ -142,7 +160,7 @@ def read_points(
 
 def only(table: Any, wanted: Sequence[Hashable] | None) -> Any:
     """A frame without the columns that are not `wanted`, if those are all names that it has."""
-    names = column_names(table)
+    names = column_names(table := as_frame(table))
     if not (names and wanted and all(isinstance(k, str) and k in names for k in wanted)):
         return table
     return {name: table[name] for name in names if name in wanted}

@@ -10,11 +10,13 @@ from jbayes._foundation.captions import Caption, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_room_for_results
 from jbayes._foundation.display.places import Legend, Places, places
+from jbayes._foundation.display.text import show
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
 from jbayes._interchange.arrays import aligned
+from jbayes._interchange.covering import covering_axes
 from jbayes.basis._sites import Sites
 
 _SURELY_FITS = 1 << 20
@@ -62,9 +64,38 @@ class Grid(Module):
                 f"Grid.like takes an xarray.DataArray, not a {type(array).__name__}; of a Dataset, "
                 "pass one variable."
             )
-        for name in (name for name in array.dims if not isinstance(name, str)):
-            raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
-        return cls(**{name: array[name] for name in array.dims if name != "output"})
+        axes = {name: array[name] for name in array.dims if name != "output"}
+        for name, axis in axes.items():
+            if not isinstance(name, str):
+                raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
+            if axis.size and isinstance(axis.values[0], str):
+                raise InputError(
+                    f"The coordinate {name!r} holds text. Select one of its entries; or, to fit "
+                    'each on its own, rename it "output".'
+                )
+        return cls(**axes)
+
+    @classmethod
+    def covering(cls, X: Any, shape: Any = None, *, spacing: Any = None, margin: Any = 0) -> "Grid":
+        """An evenly spaced grid over the range of each column of X, with its names and dates.
+
+        Args:
+            X: Points, as an array or a frame.
+            shape: The length of the axes: one for all, one for each, or a mapping by name.
+            spacing: The step in place of the length, given in the same ways. For dates it is a
+                duration. An axis starts at the least value, and ends at or just past the greatest.
+            margin: How far to go beyond the data on each side, as a share of its range.
+
+        Example:
+            >>> jb.Grid.covering({"east": [0, 10], "north": [3, 5]}, spacing=0.5)
+            Grid(east: 21 from 0 to 10, north: 5 from 3 to 5)
+        """
+        points, columns = read_points(X, "X")
+        axes = covering_axes(points, columns, shape, spacing, margin)
+        names = tuple(map(columns.key, range(columns.width)))
+        named = all(isinstance(name, str) for name in names)
+        captions = tuple(columns.caption(k)._replace(name="") for k in range(columns.width))
+        return replace(cls(*axes), names=names if named else None, captions=captions)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,6 +134,21 @@ class Grid(Module):
         mask = (mask != 0) & (mask == mask) if mask.dtype != bool else mask.copy()
         return replace(self, mask=mask if self.mask is None else mask & self.mask)
 
+    def __repr__(self) -> str:
+        each = zip(self.names or [""] * len(self.axes), self.axes, self.captions, strict=True)
+        axes = (
+            f"{name}{': ' * bool(name)}{_extent(axis, caption)}" for name, axis, caption in each
+        )
+        more = [f"with {', '.join(self.raster_names)}"] * bool(self.rasters)
+        return f"Grid({'; '.join([', '.join(axes), *more, *['masked'] * (self.mask is not None)])})"
+
+
+def _extent(axis: Array, caption: Caption) -> str:
+    if is_traced(axis) or not hasattr(axis, "__array__") or axis.ndim != 1 or not len(axis):
+        return str(getattr(axis, "shape", axis))
+    first, last = map(show, caption.restore(np.asarray(axis)[[0, -1]]))
+    return f"{len(axis):,} from {first} to {last}" if len(axis) > 1 else f"1 at {first}"
+
 
 def on(where: Any, values: Any, name: str) -> Any:
     """`values`, in the order of a grid's cells if both have named dimensions."""
@@ -113,12 +159,14 @@ def on(where: Any, values: Any, name: str) -> Any:
 
 def as_where(where: Any, columns: Columns) -> Any:
     """The grid of an `xarray.DataArray` that spans a model's columns. Anything else is kept."""
-    if not (columns.names and is_data_array(where)) or where.name in columns.names:
+    if not is_data_array(where):
         return where
+    # A lone series or coordinate gives its name to a model that has no names of columns.
+    names = columns.names or [caption.name for caption in columns.captions[:1] if caption.name]
     # Selecting one entry of a dimension leaves a coordinate that has none.
-    single = [name for name in columns.names if name in where.coords and where[name].ndim == 0]
-    spans = set(where.dims) - {"output"} | set(single) == set(columns.names)
-    if not spans or (columns.width == 1 and columns.names[0] not in where.coords):
+    single = [name for name in names if name in where.coords and where[name].ndim == 0]
+    spans = names and set(where.dims) - {"output"} | set(single) == set(names)
+    if not spans or where.name in names or (len(names) == 1 and names[0] not in where.coords):
         return where
     return Grid.like(where.expand_dims(single))
 

@@ -9,7 +9,14 @@ from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import first_place
 from jbayes._foundation.numbers import as_numeric
-from jbayes._foundation.table import Categories, only, read_points, require_finite, require_names
+from jbayes._foundation.table import (
+    Categories,
+    as_frame,
+    only,
+    read_points,
+    require_finite,
+    require_names,
+)
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.rows import Mesh, as_mesh
 from jbayes._interchange.grid import Grid, as_where, grid_sites, on
@@ -129,7 +136,8 @@ def read_observations(
     """Check and convert training data. With `grids`, rows that form one are kept as a `Mesh`."""
     if isinstance(y, Basis):
         raise InputError("The second argument is y; if X holds it too, pass the basis as basis=.")
-    if y is None and is_data_array(X):
+    # With one dimension and no coordinate, an array is only a list of numbers.
+    if y is None and is_data_array(X) and (X.ndim > 1 or X.coords):
         X, y = _gridded(X, like)
     grid, mask = (X, X.mask) if isinstance(X, Grid) else (None, None)
     if grid:
@@ -142,10 +150,13 @@ def read_observations(
     if 0 in shape:
         raise InputError("X has no rows; pass at least one observation.")
     if y is None:
-        raise InputError("y is missing; pass it, or pass an iterable of (X, y) chunks as X.")
+        raise InputError(
+            "y is missing; pass it. X alone may be an xarray.DataArray with coordinates, or an "
+            "iterable of (X, y) chunks."
+        )
     # A frame on a grid is a raster, whose columns are not outputs.
     if not isinstance(y, np.ndarray) and (len(shape) == 1 or is_data_array(y)):
-        y, columns = _named_outputs(y, columns, like)
+        y, columns = _named_outputs(as_frame(y), columns, like)
     y = _per_row(y, "y", shape, outputs=True)
     if mask is not None:
         y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
