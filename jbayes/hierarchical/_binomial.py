@@ -12,7 +12,7 @@ from jbayes._foundation.gamma import log_beta_binomial
 from jbayes._foundation.learn import as_hyperparameter, is_learned
 from jbayes._foundation.numbers import require
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
@@ -101,7 +101,7 @@ class Binomial(Model):
             require(value < 1, "mean is a rate, so it must lie between 0 and 1.")
         return value
 
-    def _load(self, rows: np.ndarray, groups: Any) -> None:
+    def _load(self, rows: Array, groups: Any) -> None:
         self._rows, self._labels = rows, Labels(groups, rows.shape[1])
         # One more group, with no trials, stands for every group that has not been seen.
         self._counts = np.stack([np.append(self._labels.total(row), 0) for row in rows])
@@ -170,7 +170,7 @@ class Binomial(Model):
         return a, b, shrinkage
 
     def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query:
-        trials = read_trials(1 if inputs is None else inputs)
+        trials = np.asarray(read_trials(1 if inputs is None else inputs))
         return broadcast_query(self._labels, groups, trials, "trials", noisy)
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Components:
@@ -195,11 +195,13 @@ class Binomial(Model):
 
     def _append(self, successes: Any, trials: Any, groups: Any = None) -> None:
         rows = _read_rows(successes, trials)
-        self._load(np.hstack([self._rows, rows]), self._labels.followed_by(groups, rows.shape[1]))
+        labels = self._labels.followed_by(groups, rows.shape[1])
+        self._load(namespace(self._rows, rows).hstack([self._rows, rows]), labels)
 
 
-def _read_rows(successes: Any, trials: Any) -> np.ndarray:
-    rows = np.stack(read_counts(successes, trials))
+def _read_rows(successes: Any, trials: Any) -> Array:
+    counts = read_counts(successes, trials)
+    rows = namespace(*counts).stack(counts)
     if rows.ndim != 2 or not rows.size:
         raise InputError(f"successes has shape {rows.shape[1:]}, but must be (n,) and not empty.")
     return rows

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
+from jbayes.hierarchical._labels import by_group
 from jbayes.hierarchical._problem import pad
 
 # A feature with less than this share of its length left adds nothing to those before it.
@@ -30,26 +31,29 @@ class Blocks(NamedTuple):
 
 
 def factorise(
-    varying: np.ndarray, columns: np.ndarray, codes: np.ndarray, groups: int
+    varying: Array, columns: Array, codes: Array, groups: int
 ) -> tuple[Blocks, np.ndarray]:
-    """The blocks, and the triangle of what they leave. Both arrays have a column for each row."""
-    order, rest = len(varying), np.concatenate([varying, columns])
-    lengths = [np.bincount(codes, z * z, groups) for z in varying]
+    """The blocks, and the triangle of what they leave. Both arrays have a column for each row.
+
+    The rows are worked on where they lie, and only the results come to the host.
+    """
+    xp, order = namespace(varying, columns, codes), len(varying)
+    rest, codes = list(xp.concatenate([varying, columns])), xp.asarray(codes)
+    lengths = [by_group(codes, z * z, groups) for z in varying]
     found = np.zeros((order, len(rest), groups))
     for k in range(order):
-        square = np.bincount(codes, rest[k] ** 2, groups)
-        present = square > DEPENDENT**2 * lengths[k]
-        found[k, k] = np.sqrt(square) * present
-        unit = rest[k] * (present / np.where(present, found[k, k], 1))[codes]
+        square = by_group(codes, rest[k] ** 2, groups)
+        length = xp.where(square > DEPENDENT**2 * lengths[k], xp.sqrt(square), 0)
+        found[k, k], unit = length, rest[k] * (1 / xp.where(length > 0, length, np.inf))[codes]
         for later in range(k + 1, len(rest)):
-            found[k, later] = np.bincount(codes, unit * rest[later], groups)
-            rest[later] -= unit * found[k, later][codes]
-    return Blocks(found[:, :order], found[:, order:]), triangle(rest[order:])
+            found[k, later] = along = by_group(codes, unit * rest[later], groups)
+            rest[later] -= unit * along[codes]
+    return Blocks(found[:, :order], found[:, order:]), triangle(xp.stack(rest[order:]))
 
 
-def triangle(columns: np.ndarray) -> np.ndarray:
-    """A square upper triangle with the Gram matrix of the rows of `columns`."""
-    upper = np.linalg.qr(columns.T, mode="r")
+def triangle(columns: Array) -> np.ndarray:
+    """A square upper triangle with the Gram matrix of the rows of `columns`, on the host."""
+    upper = np.asarray(namespace(columns).linalg.qr(columns.T, mode="r"))
     return np.pad(upper, ((0, len(columns) - len(upper)), (0, 0)))
 
 

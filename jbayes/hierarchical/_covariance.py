@@ -28,7 +28,7 @@ class Start(NamedTuple):
     freedom: float  # within groups
 
 
-def rough_sizes(blocks: Blocks, within: np.ndarray, y: np.ndarray) -> Start:
+def rough_sizes(blocks: Blocks, within: np.ndarray, y: Array) -> Start:
     """Sizes from fitting each group alone. Medians ignore groups too small to fit well."""
     ranks, order = np.count_nonzero(np.diagonal(blocks.upper), axis=1), len(blocks.upper)
     mean_square, freedom = float(y @ y) / len(y) or 1.0, float(len(y) - ranks.sum())

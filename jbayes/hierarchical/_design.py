@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from jbayes._foundation.blocks import bucket
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import SingularError
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.routes import require_finite_features
@@ -44,16 +44,18 @@ def _block(spec: Model, varying: Basis, X: Array, probe: Array) -> _Features:
     return _Features(spec.basis.features(X), own, marks, *constants)
 
 
-def _features(spec: Model, varying: Basis, X: np.ndarray, name: str) -> _Features:
-    size, parts = bucket(len(X), _BLOCK), []
-    probe = np.random.default_rng(0).uniform(1, 2, size)
+def _features(spec: Model, varying: Basis, X: Array, name: str) -> _Features:
+    """The features lie where X does, and all else is on the host."""
+    xp, size, parts = namespace(X), bucket(len(X), _BLOCK), []
+    probe = xp.asarray(np.random.default_rng(0).uniform(1, 2, size))
     for start in range(0, max(len(X), 1), size):
         rows = X[start : start + size]
-        padded = np.pad(rows, ((0, size - len(rows)), (0, 0)), "edge" if len(rows) else "constant")
-        parts.append(jax.device_get(_block(spec._replace(noise=None), varying, padded, probe)))
-    centred, own = (np.hstack([part[k] for part in parts])[:, : len(X)] for k in range(2))
+        padded = xp.pad(rows, ((0, size - len(rows)), (0, 0)), "edge" if len(rows) else "constant")
+        found = _block(spec._replace(noise=None), varying, padded, probe)
+        parts.append(jax.device_get(found) if xp is np else found)
+    centred, own = (xp.hstack([part[k] for part in parts])[:, : len(X)] for k in range(2))
     require_finite_features(centred.sum(axis=0) + own.sum(axis=0), name)
-    return parts[0]._replace(centred=centred, varying=own, marks=sum(p.marks for p in parts))
+    return _Features(centred, own, *jax.device_get((sum(p.marks for p in parts), *parts[0][3:])))
 
 
 def _require_independent(
@@ -80,7 +82,7 @@ class Design(NamedTuple):
     shared: np.ndarray  # (q, p): from centred weights, the population's share of each coefficient
     log_stretch: np.ndarray
 
-    def at(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def at(self, X: Array) -> tuple[Array, Array, Array]:
         """The function at u = 0, the features of u, and the features of b."""
         found = _features(self.spec, self.varying, X, "X")
         return (
@@ -90,25 +92,31 @@ class Design(NamedTuple):
         )
 
 
-def lay_out(
-    spec: Model, varying: Basis, X: np.ndarray, y: np.ndarray
-) -> tuple[Design, np.ndarray, np.ndarray]:
+def _with_rows(array: Array, chosen: np.ndarray, rows: Array) -> Array:
+    if isinstance(array, jax.Array):
+        return array.at[chosen].set(rows)
+    array[chosen] = rows
+    return array
+
+
+def lay_out(spec: Model, varying: Basis, X: Array, y: Array) -> tuple[Design, Array, Array]:
     """The design, its features of u with the residual y below them, and its features of b."""
     size, (flat, proper) = spec.basis.size, spec.directions()
     require_memory(4 * len(y) * (size + varying.size), "The design matrix", "use a smaller basis")
     found = _features(spec, varying, X, "X")
-    offset = y.mean() * absorbs_offset(spec)
+    offset = float(y.mean()) * absorbs_offset(spec)
     rotation, flats = found.rotation * (flat | proper), np.flatnonzero(flat)
-    columns = np.vstack([rotation.T @ found.centred, y - offset - found.prior_mean @ found.centred])
+    residual = y - offset - found.prior_mean @ found.centred
+    columns = namespace(X, y).vstack([rotation.T @ found.centred, residual])
     mixing, upper = np.eye(size + 1), triangle(columns[flats])
     if len(flats):
         remedy = "Remove it, or give it a proper prior such as jb.prior.Isotropic()"
         _require_independent(upper, spec.basis, flats, "basis", remedy)
         inverse = solve_triangular(upper, np.eye(len(flats)))
         orthonormal = inverse.T @ columns[flats]
-        overlap = orthonormal @ columns.T
+        overlap = np.asarray(orthonormal @ columns.T)
         columns -= overlap.T @ orthonormal
-        columns[flats], mixing[flats] = orthonormal, -inverse @ overlap
+        columns, mixing[flats] = _with_rows(columns, flats, orthonormal), -inverse @ overlap
         mixing[np.ix_(flats, flats)] = inverse
     anchor = found.prior_mean + offset * unit_weights(spec.basis) - rotation @ mixing[:-1, -1]
     own = triangle(found.varying) / np.sqrt(len(y))

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import gammaln
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_float
+from jbayes._foundation.residence import as_data
+from jbayes._foundation.trees import Array, namespace
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._means import Groups, gather
 from jbayes.hierarchical._problem import pad
@@ -15,14 +17,14 @@ from jbayes.hierarchical._problem import pad
 class Rows(NamedTuple):
     """Arrays of shape (rows, observations in a row)."""
 
-    y: np.ndarray
-    std_error: np.ndarray | None
-    df: np.ndarray | None
+    y: Array
+    std_error: Array | None
+    df: Array | None
 
     def by_group(self, labels: Labels, added: Any) -> Groups:
         """Statistics of each group. `added` is a variance that every known error also has."""
         if self.df is not None:
-            return self._estimates(labels)
+            return jax.device_get(self)._estimates(labels)
         variance = np.ones((1, 1)) if self.std_error is None else self.std_error**2 + added
         return gather(self.y, variance, labels)
 
@@ -44,36 +46,39 @@ class Rows(NamedTuple):
         def join(name: str, old: Any, new: Any) -> Any:
             if (old is None) != (new is None):
                 raise InputError(f"Pass {name} for the new rows if, and only if, the model has it.")
-            return None if old is None else np.vstack([pad(width, np.nan, x) for x in (old, new)])
+            if old is None:
+                return None
+            parts = [x if x.shape[1] == width else pad(width, np.nan, x) for x in (old, new)]
+            return namespace(*parts).vstack(parts)
 
         return Rows(*map(join, self._fields, self, more))
 
 
-def _refuse(bad: np.ndarray, values: np.ndarray, name: str, remedy: str) -> None:
+def _refuse(bad: Array, values: Array, name: str, remedy: str) -> None:
     if bad.any():
         raise InputError(f"{name} is {values[bad][0]:g} in row {bad.nonzero()[0][0]}; {remedy}.")
 
 
-def _beside(y: np.ndarray, value: Any, name: str) -> np.ndarray | None:
+def _beside(y: Array, value: Any, name: str) -> Array | None:
     if value is None:
         return None
-    array = as_float(value, name)
+    array = as_data(value, name)
     if array.ndim and array.shape not in (y.shape, y.shape[:1]):
         raise InputError(
             f"{name} has shape {array.shape} but y has {len(y)} rows; pass one number for all, or "
             "one for each."
         )
-    return np.broadcast_to(array[:, None] if array.ndim == 1 else array, y.shape)
+    return namespace(y, array).broadcast_to(array[:, None] if array.ndim == 1 else array, y.shape)
 
 
 def read_rows(y: Any, std_error: Any, df: Any) -> Rows:
     """Check and convert the data. Beside a missing y, anything is allowed."""
-    y = as_float(y, "y")
+    y = as_data(y, "y")
     if y.ndim not in (1, 2) or not y.size:
         raise InputError(f"y has shape {y.shape}, but must be (n,) or (n, k), and not empty.")
     y = y.reshape(len(y), -1)
-    _refuse(np.isinf(y), y, "y", "correct it, or make it NaN to leave it out")
-    rows, seen = Rows(y, _beside(y, std_error, "std_error"), _beside(y, df, "df")), ~np.isnan(y)
+    _refuse(abs(y) == np.inf, y, "y", "correct it, or make it NaN to leave it out")
+    rows, seen = Rows(y, _beside(y, std_error, "std_error"), _beside(y, df, "df")), y == y
     if rows.std_error is not None:
         remedy = "it must be zero or more, and infinity marks an estimate that says nothing"
         _refuse(seen & ~(rows.std_error >= 0), rows.std_error, "std_error", remedy)

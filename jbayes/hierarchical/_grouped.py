@@ -8,6 +8,7 @@ import numpy as np
 
 from jbayes._foundation.blocks import bucket
 from jbayes._foundation.errors import InputError, SingularError
+from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
 from jbayes._models.centring import allowed_centring, centre, middle
@@ -32,18 +33,20 @@ class Grouped:
     """All that the rows say, in memory linear in the number of groups."""
 
     def __init__(
-        self, spec: Model, varying: Basis, X: np.ndarray, y: np.ndarray, labels: Labels, exact: bool
+        self, spec: Model, varying: Basis, X: Array, y: Array, labels: Labels, exact: bool
     ) -> None:
-        seen, self.count = ~np.isnan(y), len(labels)
+        xp, seen, self.count = namespace(X, y), y == y, len(labels)
         if not seen.any():
             raise InputError("There are no observations: every y is missing.")
-        X, y, self.rows = X[seen], y[seen], int(seen.sum())
-        spec = spec._replace(basis=centre(spec.basis, middle(Rows(y**0, X, y), spec.basis)[0]))
+        X, y, codes = (xp.asarray(array)[seen] for array in (X, y, labels.codes))
+        self.rows = len(y)
+        origin = jax.device_get(middle(Rows(y**0, X, y), spec.basis)[0])
+        spec = spec._replace(basis=centre(spec.basis, origin))
         spec = spec._replace(basis=allowed_centring(spec))
         self.design, columns, own = lay_out(spec, varying, X, y)
-        self.energy, self.rounding = (columns[:-1] ** 2).mean(axis=1), 1e-26 * (y @ y)
-        self.box = np.stack([X.min(axis=0), X.max(axis=0)])
-        blocks, within = _blocks.factorise(own, columns, labels.codes[seen], self.count)
+        self.energy = np.asarray((columns[:-1] ** 2).mean(axis=1))
+        self.box, self.rounding = np.stack([X.min(axis=0), X.max(axis=0)]), 1e-26 * float(y @ y)
+        blocks, within = _blocks.factorise(own, columns, codes, self.count)
         self.start = rough_sizes(blocks, within, columns[-1])
         # The last of the padding, with no rows, stands for every group that has not been seen.
         self.blocks = blocks.padded(room_for(self.count + 1))

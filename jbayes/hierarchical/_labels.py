@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.residence import stays
+from jbayes._foundation.trees import Array, namespace
 
 # The position of a group that was not in the training data.
 UNSEEN = -1
@@ -41,10 +43,17 @@ def read_labels(groups: Any) -> np.ndarray:
 
 
 class Labels:
-    """The distinct labels, sorted if they can be, and the position among them of each row's."""
+    """The distinct labels, sorted if they can be, and the position among them of each row's.
+
+    Many whole numbers on an accelerator are sorted there, and so their positions are there too.
+    """
+
+    given: Array | None
+    codes: Array
 
     def __init__(self, groups: Any, rows: int) -> None:
-        self.given = None if groups is None else read_labels(groups)
+        in_place = stays(groups) and groups.ndim == 1 and groups.dtype.kind in "iu"
+        self.given = groups if groups is None or in_place else read_labels(groups)
         if self.given is None:
             self.distinct = self.codes = np.arange(rows)
         elif self.given.shape != (rows,):
@@ -52,7 +61,8 @@ class Labels:
                 f"groups has {self.given.size} labels but there are {rows} rows; pass one for each."
             )
         elif self.given.dtype.kind != "O":
-            self.distinct, self.codes = np.unique(self.given, return_inverse=True)
+            distinct, self.codes = namespace(self.given).unique(self.given, return_inverse=True)
+            self.distinct = np.asarray(distinct)
         else:
             distinct = list(dict.fromkeys(self.given))
             with contextlib.suppress(TypeError):
@@ -80,18 +90,24 @@ class Labels:
                 )
         return codes.reshape(labels.shape)
 
-    def followed_by(self, groups: Any, rows: int) -> np.ndarray | None:
+    def followed_by(self, groups: Any, rows: int) -> Array | None:
         """The labels of these rows and of `rows` more. Unlabelled rows are groups of their own."""
         if groups is None and self.given is None:
             return None
         if groups is None:
             raise InputError("The model has labelled groups, so pass groups= for the new rows.")
-        old, new = self.codes if self.given is None else self.given, Labels(groups, rows).given
-        assert new is not None
-        self.find(new)
-        alike = (old.dtype.kind in "biuf") == (new.dtype.kind in "biuf")
-        return np.concatenate([old, new], dtype=None if alike else object)
+        old, more = self.codes if self.given is None else self.given, Labels(groups, rows)
+        assert more.given is not None
+        self.find(more.distinct)
+        alike = (old.dtype.kind in "biuf") == (more.given.dtype.kind in "biuf")
+        xp = namespace(old, more.given) if old.dtype == more.given.dtype else np
+        return xp.concatenate([old, more.given], dtype=None if alike else object)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum of `values` over the rows of each group."""
-        return np.bincount(self.codes, values, len(self))
+    def total(self, values: Array) -> np.ndarray:
+        """The sum of `values` over the rows of each group, on the host."""
+        return np.asarray(by_group(self.codes, values, len(self)))
+
+
+def by_group(codes: Array, values: Array, groups: int) -> Array:
+    """The sum of `values` over the rows with each code, computed where they lie."""
+    return namespace(codes, values).bincount(codes, values.astype(float, copy=False), groups)

@@ -34,25 +34,26 @@ class Groups(NamedTuple):
         return Groups._make([*map(np.append, self[:4], (0, np.inf, 0, 0)), self.constant])
 
 
-def gather(y: np.ndarray, variance: np.ndarray, labels: Labels) -> Groups:
+def gather(y: Array, variance: Array, labels: Labels) -> Groups:
     """Reduce y and the variance of each observation, both (rows, observations)."""
-    used = ~np.isnan(y) & (variance < np.inf)
-    exact, y = used & (variance == 0), np.where(used, y, 0)
-    weight = np.where(used & ~exact, 1 / np.where(variance > 0, variance, 1), 0)
+    xp = namespace(y, variance)
+    used = ~xp.isnan(y) & (variance < np.inf)
+    exact, y = used & (variance == 0), xp.where(used, y, 0)
+    weight = xp.where(used & ~exact, 1 / xp.where(variance > 0, variance, 1), 0)
 
-    def total(array: np.ndarray) -> np.ndarray:
+    def total(array: Array) -> np.ndarray:
         return labels.total(array.sum(axis=1))
 
     precision, known = total(weight), total(exact)
     uncertain = (precision > 0) & (known == 0)
     mean = total(weight * y) / np.where(precision > 0, precision, 1)
     mean[labels.codes[exact.nonzero()[0]]] = y[exact]
-    residual = y - mean[labels.codes, None]
+    residual = y - namespace(y, labels.codes).asarray(mean)[labels.codes, None]
     if residual[exact].any():
         label = labels.distinct[labels.codes[(exact & (residual != 0)).nonzero()[0][0]]]
         raise InputError(f"Group {label} has different values that each have std_error 0.")
     freedom = total(weight > 0) - uncertain
-    log_weights = np.log(weight[weight > 0]).sum() - np.log(precision[uncertain]).sum()
+    log_weights = float(xp.log(weight[weight > 0]).sum()) - np.log(precision[uncertain]).sum()
     spread = np.where(uncertain, 1 / np.where(uncertain, precision, 1), np.where(known, 0, np.inf))
     constant = 0.5 * (log_weights - _LOG_2PI * freedom.sum())
     return Groups(mean, spread, total(weight * residual**2), freedom, constant)

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._foundation import distributions
@@ -122,6 +123,8 @@ class Normal(Model):
 
     def _load(self, rows: Rows, groups: Any) -> None:
         self._rows, self._labels = rows, Labels(groups, len(rows.y))
+        # Where each row is a group, all of them are wanted on the host.
+        rows = jax.device_get(rows) if groups is None else rows
         every, count = rows.by_group(self._labels, self._added), len(self._labels)
         self._groups, self._seen = every.with_unseen(), (seen := every.observed())
         if not len(seen.mean):
