@@ -10,8 +10,9 @@ from jbayes._foundation.components import Components, beta_moments
 from jbayes._foundation.elementwise import elementwise
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.gamma import log_beta_binomial
-from jbayes._foundation.numbers import as_float, require
+from jbayes._foundation.numbers import require
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.residence import as_data
 from jbayes._foundation.skewed import Skewed, take
 from jbayes._foundation.trees import Array, is_traced, namespace
 
@@ -22,7 +23,7 @@ _ROUNDING = 1e-12
 
 def read_trials(trials: Any) -> Array:
     """Numbers of trials, checked. NaN stands for none."""
-    trials = as_float(trials, "trials")
+    trials = as_data(trials, "trials")
     trials = namespace(trials).where(trials == trials, trials, 0)
     _require_whole(trials, "trials")
     return trials
@@ -30,7 +31,7 @@ def read_trials(trials: Any) -> Array:
 
 def read_counts(successes: Any, trials: Any) -> tuple[Array, Array]:
     """Successes and trials of one shape, checked. A pair with a NaN becomes 0 of 0."""
-    successes, trials = as_float(successes, "successes"), as_float(trials, "trials")
+    successes, trials = as_data(successes, "successes"), as_data(trials, "trials")
     try:
         successes, trials = namespace(successes, trials).broadcast_arrays(successes, trials)
     except ValueError:
@@ -170,4 +171,4 @@ class BetaBinomial(Skewed):
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log probability of exactly `value` successes."""
-        return _log_prob(as_float(value, "value"), self.trials, self.a, self.b)
+        return _log_prob(as_data(value, "value"), self.trials, self.a, self.b)

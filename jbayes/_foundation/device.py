@@ -55,6 +55,11 @@ def require_memory(floats: float, subject: str, remedy: str) -> None:
     _require(floats, memory_bytes(), "device", subject, remedy)
 
 
+def require_host_memory(floats: float, subject: str, remedy: str) -> None:
+    """The same for arrays on the host."""
+    _require(floats, _host_bytes(), "host", subject, remedy)
+
+
 def require_room_for_results(floats: float, subject: str, remedy: str) -> None:
     """The same for results that are made in parts, and end up on the host, a device or a mesh."""
     mesh = mesh_for()
@@ -63,4 +68,4 @@ def require_room_for_results(floats: float, subject: str, remedy: str) -> None:
     elif results_stay():
         require_memory(floats, subject, remedy)
     else:
-        _require(floats, _host_bytes(), "host", subject, remedy)
+        require_host_memory(floats, subject, remedy)

@@ -11,6 +11,7 @@ from jax.scipy import special
 from jbayes._foundation.distribution import Distribution
 from jbayes._foundation.numbers import as_float, require
 from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.residence import as_data
 from jbayes._foundation.trees import Array
 
 
@@ -39,17 +40,17 @@ class Symmetric(Distribution):
     @in_float64
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
-        return _tail(self._at(None), as_float(value, "value"), upper=False)
+        return _tail(self._at(None), as_data(value, "value"), upper=False)
 
     @in_float64
     def sf(self, value: Any) -> Array:
         """The probability of exceeding `value`, accurate far into the tail."""
-        return _tail(self._at(None), as_float(value, "value"), upper=True)
+        return _tail(self._at(None), as_data(value, "value"), upper=True)
 
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_prob(self._at(None), as_float(value, "value"))
+        return _log_prob(self._at(None), as_data(value, "value"))
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""

@@ -1,7 +1,7 @@
 """Which of the caller's arrays are worked on where they lie."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.trees import Array, is_traced
+
+T = TypeVar("T")
 
 # Below this many elements NumPy has finished before XLA has compiled.
 WORTH_COMPILING = 200_000
@@ -28,3 +30,8 @@ def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **opti
     array = value.astype(float)
     read([array.min(), array.max()], name, **options)
     return array
+
+
+def fetch_small(tree: T) -> T:
+    """A pytree with its arrays on the host, but for those that stay."""
+    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_get(leaf), tree)

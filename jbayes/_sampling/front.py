@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.residence import fetch_small
 from jbayes._foundation.trees import Array, in_trace
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
@@ -107,7 +107,7 @@ def sample(
     data, found = read_for(basis, X, y, sample_weight, std_error), []
     basis, columns = basis.bind(data.columns), data.columns
     for rows, errors in zip(outputs(data), output_errors(data), strict=True):
-        rows, sized = jax.device_get(rows), basis
+        rows, sized = fetch_small(rows), basis
         if any(isinstance(term, Auto) for term in basis.terms):
             sized = as_sized(basis, fit_auto(rows, basis, prior, noise_variance, columns, errors))
         spec = specify(sized, prior, noise_variance, has_errors=errors is not None)

@@ -7,7 +7,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.learn import Learn
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import gather
@@ -47,8 +47,10 @@ def _with_hyperpriors(rows: Rows, spec: Model, offset: Array, columns: Columns) 
         return spec
     box = gather(rows, Constant(), offset, root=False)
     diagnose.check_data(box, spec, columns)
-    extent, used = box.high - box.low, np.flatnonzero(~np.isnan(rows.y) & (rows.weight > 0))
-    rows = rows.take(used[:: 1 + len(used) // max(_ENOUGH_ROWS, 4 * spec.basis.size)])
+    xp, extent = namespace(rows.y, rows.weight), box.high - box.low
+    used = xp.flatnonzero(~xp.isnan(rows.y) & (rows.weight > 0))
+    some = np.asarray(used[:: 1 + len(used) // max(_ENOUGH_ROWS, 4 * spec.basis.size)])
+    rows = jax.device_get(rows.take(some))
     summary = gather(
         rows, revisit.shaped(revisit.pilot_model(spec, extent)).basis, offset, root=True
     )

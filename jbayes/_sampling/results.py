@@ -12,6 +12,7 @@ from jbayes._foundation.components import Normals
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.residence import fetch_small
 from jbayes._foundation.skewed import take
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.belief import Belief
@@ -51,19 +52,19 @@ class Predictor:
         for draw in progress_bar("mixing", iterable=self.chosen, unit="draw"):
             yield _belief(target, [x[draw] for x in output.values])
 
-    def moments(self, where: Any, noisy: bool) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, where: Any, noisy: bool) -> tuple[Array, Array]:
         """The mixture's mean and variance. If the basis varies, each component is mapped."""
         ask = Posterior.predict if noisy else Posterior.latent
         if self.shares_basis:
             found = ask(self.mixed, where)
-            return np.asarray(found.mean), np.asarray(found.variance)
+            return fetch_small((found.mean, found.variance))
         mean = total = np.zeros(())
         each = zip(*map(self._beliefs, range(len(self.outputs))), strict=True)
         for count, beliefs in enumerate(each, start=1):
             found = ask(replace(self.at_mode, _beliefs=beliefs), where)
-            gap = np.asarray(found.mean) - mean
+            gap = fetch_small(found.mean) - mean
             mean = mean + gap / count
-            total = total + np.asarray(found.variance) + gap**2 * (1 - 1 / count)
+            total = total + fetch_small(found.variance) + gap**2 * (1 - 1 / count)
         return mean, total / len(self.chosen)
 
     def components(self, sites: Sites, noisy: bool, added: Array, cells: np.ndarray) -> Normals:
@@ -78,7 +79,7 @@ class Predictor:
             for row, belief in enumerate(self._beliefs(number)):
                 noise = belief.model.noise if noisy else np.zeros(())
                 moments[:, row, which == number] = moments_at(belief, points, noise)
-        return Normals(moments[0], moments[1] + added.flat[cells])
+        return Normals(moments[0], moments[1] + np.asarray(added).flat[cells])
 
 
 def _points(sites: Sites, places: np.ndarray) -> np.ndarray:
@@ -104,7 +105,7 @@ class Draws(draws.Draws):
         where = as_where(where, post._columns)
         sites, added = read_where(where, post._columns, 0), 0 * mean
         if std_error is not None:
-            added = np.asarray(with_errors(added, on(where, std_error, "std_error"), sites))
+            added = fetch_small(with_errors(added, on(where, std_error, "std_error"), sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
         found = Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
         return found._at(post._places(where, sites))

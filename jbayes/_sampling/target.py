@@ -10,6 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.blocks import padded
 from jbayes._foundation.learn import is_learned
+from jbayes._foundation.residence import fetch_small
 from jbayes._foundation.trees import Array, Module
 from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief, centre_splines, condition
@@ -140,7 +141,7 @@ def _unshaped(spec: Model, mode: Model) -> Basis:
 
 def rereading(data: Data, spec: Model, mode: Belief, *, exact: bool) -> tuple[Rereading, Array]:
     """As `one_pass`. Rows of no weight pad the data to one of a few lengths."""
-    (weight, X, y), errors = jax.device_get((data.rows.listed(), data.std_error))
+    (weight, X, y), errors = fetch_small((data.rows.listed(), data.std_error))
     size = max(revisit.padded_length(len(y)), len(y))
     rows = Rows(padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size))
     data = Data(rows, None if errors is None else padded(errors, 0, size), np.asarray(data.offset))

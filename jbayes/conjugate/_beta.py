@@ -10,8 +10,9 @@ from jbayes._foundation.counts import BetaBinomial, read_counts, read_trials
 from jbayes._foundation.elementwise import common_shape, elementwise
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.gamma import log_beta_binomial, log_beta_density
-from jbayes._foundation.numbers import as_float, as_positive
+from jbayes._foundation.numbers import as_positive
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.residence import as_data
 from jbayes._foundation.roots import find_roots
 from jbayes._foundation.skewed import Skewed, take
 from jbayes._foundation.trees import Array, namespace, replace
@@ -89,7 +90,8 @@ class Beta(Skewed):
     _per_element = _shown = ("a", "b")
 
     def __init__(self, a: Any, b: Any) -> None:
-        self.a, self.b = as_positive(a, "a", rank=64), as_positive(b, "b", rank=64)
+        self.a = as_data(a, "a", as_positive, rank=64)
+        self.b = as_data(b, "b", as_positive, rank=64)
         self.log_evidence = np.broadcast_to(0.0, common_shape(a=self.a.shape, b=self.b.shape))
 
     @property
@@ -115,14 +117,14 @@ class Beta(Skewed):
     @in_float64
     def log_likelihood(rate: Any, successes: Any, trials: Any) -> Array:
         """The binomial log probability of the counts, if the rate were `rate`."""
-        rate, (successes, trials) = as_float(rate, "rate"), read_counts(successes, trials)
+        rate, (successes, trials) = as_data(rate, "rate"), read_counts(successes, trials)
         common_shape(rate=rate.shape, successes=successes.shape)
         return _log_binomial(rate, successes, trials)
 
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_density(as_float(value, "value"), self.a, self.b)
+        return _log_density(as_data(value, "value"), self.a, self.b)
 
     def _moments(self) -> tuple[Array, Array]:
         return _moments(self.a, self.b)

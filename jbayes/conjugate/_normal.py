@@ -3,13 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._foundation import distributions
 from jbayes._foundation.elementwise import common_shape, elementwise
 from jbayes._foundation.gamma import log_rising
-from jbayes._foundation.numbers import as_finite, as_float, as_positive, require
+from jbayes._foundation.numbers import as_finite, as_positive, require
 from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.residence import as_data, stays
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.conjugate._variance import InverseGamma
@@ -27,19 +29,28 @@ class Sample(NamedTuple):
 
 
 def _read_sample(y: Any, noise_variance: Any) -> Sample:
-    y, noise = as_float(y, "y"), as_positive(noise_variance, "noise_variance", rank=_ANY_RANK)
+    y = as_data(y, "y")
+    noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK)
     require(
         abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
     )
-    xp = namespace(y, noise)
-    y = xp.atleast_1d(y)
+    y = namespace(y).atleast_1d(y)
     noise = noise if noise.ndim == y.ndim else noise[..., None]
     common_shape(y=y.shape, noise_variance=noise.shape)
+    return (_summarise_on_device if stays(y) or stays(noise) else _summarise)(y, noise)
+
+
+def _summarise(y: Array, noise: Array) -> Sample:
+    xp = namespace(y, noise)
     y, precision, peak = xp.broadcast_arrays(y, 1 / noise, -0.5 * xp.log(2 * math.pi * noise))
     y, precision, peak = (xp.where(xp.isnan(y), 0, array) for array in (y, precision, peak))
     weight = precision.sum(axis=-1)
     mean = (precision * y).sum(axis=-1) / xp.where(weight > 0, weight, 1)
     return Sample(weight, mean, (precision * (y - mean[..., None]) ** 2).sum(axis=-1), peak.sum(-1))
+
+
+# Fused, it makes no array as large as y.
+_summarise_on_device = jax.jit(_summarise)
 
 
 @elementwise
@@ -87,7 +98,7 @@ class Normal(distributions.Normal):
     _shown = ("mean", "variance")
 
     def __init__(self, mean: Any, variance: Any) -> None:
-        mean, variance = as_finite(mean, "mean"), as_float(variance, "variance")
+        mean, variance = as_data(mean, "mean", as_finite), as_data(variance, "variance")
         require(variance >= 0, "variance must be zero or positive, and not NaN.")
         self.log_evidence = np.zeros(common_shape(mean=mean.shape, variance=variance.shape))
         self.mean, self._scale_squared = namespace(mean, variance).broadcast_arrays(mean, variance)
@@ -110,7 +121,7 @@ class Normal(distributions.Normal):
     @in_float64
     def predict(self, noise_variance: Any) -> distributions.Normal:
         """The distribution of a further observation of each unit."""
-        noise = as_positive(noise_variance, "noise_variance", rank=_ANY_RANK, or_zero=True)
+        noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK, or_zero=True)
         common_shape(units=self.mean.shape, noise_variance=noise.shape)
         return distributions.Normal(*_add(self.mean, self._scale_squared, noise))
 
@@ -118,7 +129,7 @@ class Normal(distributions.Normal):
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, if its mean were `mean`."""
-        mean, sample = as_float(mean, "mean"), _read_sample(y, noise_variance)
+        mean, sample = as_data(mean, "mean"), _read_sample(y, noise_variance)
         common_shape(mean=mean.shape, units=sample.mean.shape)
         return _log_likelihood(mean, *sample)
 
@@ -169,9 +180,9 @@ class NormalInverseGamma(StudentT):
     _shown = ("mean", "count", "a", "b")
 
     def __init__(self, mean: Any, count: Any, a: Any, b: Any) -> None:
-        given = {"mean": as_finite(mean, "mean")}
+        given = {"mean": as_data(mean, "mean", as_finite)}
         for name, value in (("count", count), ("a", a), ("b", b)):
-            given[name] = as_positive(value, name, rank=_ANY_RANK)
+            given[name] = as_data(value, name, as_positive, rank=_ANY_RANK)
         self.log_evidence = np.zeros(common_shape(**{k: v.shape for k, v in given.items()}))
         arrays = namespace(*given.values()).broadcast_arrays(*given.values())
         self.mean, self.count, self.a, self.b = arrays
@@ -200,7 +211,7 @@ class NormalInverseGamma(StudentT):
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, at the given mean and noise variance."""
-        noise = as_positive(noise_variance, "noise_variance", rank=_ANY_RANK)
-        mean, sample = as_float(mean, "mean"), _read_sample(y, 1.0)
+        noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK)
+        mean, sample = as_data(mean, "mean"), _read_sample(y, 1.0)
         common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
         return _log_joint_likelihood(mean, noise, *sample[:3])

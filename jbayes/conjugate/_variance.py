@@ -8,8 +8,8 @@ from scipy import special
 
 from jbayes._foundation.elementwise import elementwise
 from jbayes._foundation.gamma import deviance, stirling_error
-from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.residence import as_data
 from jbayes._foundation.roots import find_roots
 from jbayes._foundation.skewed import Skewed, take
 from jbayes._foundation.trees import Array, namespace
@@ -75,7 +75,7 @@ class InverseGamma(Skewed):
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_density(as_float(value, "value"), self.a, self.b)
+        return _log_density(as_data(value, "value"), self.a, self.b)
 
     def _moments(self) -> tuple[Array, Array]:
         return _moments(self.a, self.b)

@@ -37,7 +37,7 @@ def factorise(
 
     The rows are worked on where they lie, and only the results come to the host.
     """
-    xp, order = namespace(varying, columns, codes), len(varying)
+    xp, order = namespace(columns), len(varying)
     rest, codes = list(xp.concatenate([varying, columns])), xp.asarray(codes)
     lengths = [by_group(codes, z * z, groups) for z in varying]
     found = np.zeros((order, len(rest), groups))

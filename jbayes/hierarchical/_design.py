@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jbayes._foundation.blocks import bucket
-from jbayes._foundation.device import require_memory
+from jbayes._foundation.device import memory_bytes, require_host_memory
 from jbayes._foundation.errors import SingularError
 from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.evidence import absorbs_offset
@@ -102,7 +102,10 @@ def _with_rows(array: Array, chosen: np.ndarray, rows: Array) -> Array:
 def lay_out(spec: Model, varying: Basis, X: Array, y: Array) -> tuple[Design, Array, Array]:
     """The design, its features of u with the residual y below them, and its features of b."""
     size, (flat, proper) = spec.basis.size, spec.directions()
-    require_memory(4 * len(y) * (size + varying.size), "The design matrix", "use a smaller basis")
+    floats = 4 * len(y) * (size + varying.size)
+    if namespace(X) is np or 16 * floats > memory_bytes():  # a device cannot work in place
+        require_host_memory(floats, "The design matrix", "use a smaller basis")
+        X, y = jax.device_get((X, y))
     found = _features(spec, varying, X, "X")
     offset = float(y.mean()) * absorbs_offset(spec)
     rotation, flats = found.rotation * (flat | proper), np.flatnonzero(flat)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import first_place
 from jbayes._foundation.residence import as_data
 from jbayes._foundation.trees import Array, namespace
 from jbayes.hierarchical._labels import Labels
@@ -56,7 +57,8 @@ class Rows(NamedTuple):
 
 def _refuse(bad: Array, values: Array, name: str, remedy: str) -> None:
     if bad.any():
-        raise InputError(f"{name} is {values[bad][0]:g} in row {bad.nonzero()[0][0]}; {remedy}.")
+        place = first_place(bad)
+        raise InputError(f"{name} is {values[place]:g} in row {place[0]}; {remedy}.")
 
 
 def _beside(y: Array, value: Any, name: str) -> Array | None:

@@ -38,7 +38,8 @@ class Grouped:
         xp, seen, self.count = namespace(X, y), y == y, len(labels)
         if not seen.any():
             raise InputError("There are no observations: every y is missing.")
-        X, y, codes = (xp.asarray(array)[seen] for array in (X, y, labels.codes))
+        kept = slice(None) if seen.all() else xp.flatnonzero(seen)
+        X, y, codes = (xp.asarray(array)[kept] for array in (X, y, labels.codes))
         self.rows = len(y)
         origin = jax.device_get(middle(Rows(y**0, X, y), spec.basis)[0])
         spec = spec._replace(basis=centre(spec.basis, origin))

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError
@@ -42,6 +43,13 @@ def read_labels(groups: Any) -> np.ndarray:
     return labels.astype("datetime64[us]") if labels.dtype.kind == "M" else labels
 
 
+def _unique_on_device(labels: Array) -> tuple[np.ndarray, Array]:
+    """`jnp.unique` would fetch a mask as long as the labels."""
+    ordered = jnp.sort(labels)
+    distinct = ordered[jnp.flatnonzero(jnp.append(True, ordered[1:] != ordered[:-1]))]
+    return np.asarray(distinct), jnp.searchsorted(distinct, labels)
+
+
 class Labels:
     """The distinct labels, sorted if they can be, and the position among them of each row's.
 
@@ -60,9 +68,10 @@ class Labels:
             raise InputError(
                 f"groups has {self.given.size} labels but there are {rows} rows; pass one for each."
             )
+        elif in_place:
+            self.distinct, self.codes = _unique_on_device(self.given)
         elif self.given.dtype.kind != "O":
-            distinct, self.codes = namespace(self.given).unique(self.given, return_inverse=True)
-            self.distinct = np.asarray(distinct)
+            self.distinct, self.codes = np.unique(self.given, return_inverse=True)
         else:
             distinct = list(dict.fromkeys(self.given))
             with contextlib.suppress(TypeError):

@@ -47,13 +47,15 @@ def gather(y: Array, variance: Array, labels: Labels) -> Groups:
     precision, known = total(weight), total(exact)
     uncertain = (precision > 0) & (known == 0)
     mean = total(weight * y) / np.where(precision > 0, precision, 1)
-    mean[labels.codes[exact.nonzero()[0]]] = y[exact]
+    certain = exact.nonzero()  # indexing by a mask would fetch it from a device
+    mean[labels.codes[certain[0]]] = y[certain]
     residual = y - namespace(y, labels.codes).asarray(mean)[labels.codes, None]
-    if residual[exact].any():
+    if residual[certain].any():
         label = labels.distinct[labels.codes[(exact & (residual != 0)).nonzero()[0][0]]]
         raise InputError(f"Group {label} has different values that each have std_error 0.")
     freedom = total(weight > 0) - uncertain
-    log_weights = float(xp.log(weight[weight > 0]).sum()) - np.log(precision[uncertain]).sum()
+    log_weights = float(xp.log(xp.where(weight > 0, weight, 1)).sum())
+    log_weights -= np.log(precision[uncertain]).sum()
     spread = np.where(uncertain, 1 / np.where(uncertain, precision, 1), np.where(known, 0, np.inf))
     constant = 0.5 * (log_weights - _LOG_2PI * freedom.sum())
     return Groups(mean, spread, total(weight * residual**2), freedom, constant)

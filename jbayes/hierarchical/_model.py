@@ -1,7 +1,6 @@
 """What every hierarchical model can do."""
 
 import abc
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,12 +9,12 @@ import jax
 import numpy as np
 
 from jbayes._foundation.components import Components
-from jbayes._foundation.device import require_memory
+from jbayes._foundation.device import require_room_for_results
 from jbayes._foundation.display.places import Legend, Places, labelled
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, is_traced, replace
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts, side_by_side
 from jbayes._models.diagnose import warn
@@ -99,7 +98,7 @@ class Model(abc.ABC):
 
     def _extended(self, *data: Any, **named: Any) -> Self:
         """This model with more rows."""
-        model = copy.copy(self)
+        model = replace(self)
         model._append(*data, **named)
         return model
 
@@ -153,7 +152,8 @@ class Model(abc.ABC):
         """
         chains, draws = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
         subject = f"{chains * draws:,} draws of {len(self._labels):,} groups' effects"
-        require_memory(chains * draws * len(self._labels), subject, "ask for fewer, or use fit")
+        floats = chains * draws * len(self._labels)
+        require_room_for_results(floats, subject, "ask for fewer, or use fit")
         seed, *seeds = as_seed(key).spawn(1 + chains)
         problem = Problem(self._evidence, self._spec(sampling=True))
         spread = problem.information**-0.5
@@ -188,7 +188,7 @@ class Model(abc.ABC):
         It works under `jit`, `vmap` and `grad`. Give a value for each hyperparameter that the
         model does not hold fixed; a flat population stays integrated out.
         """
-        model = copy.copy(self)
+        model = replace(self)
         for name in hyperparameters.keys() - self._given.keys():
             raise InputError(f"This model has no {name}; it has {', '.join(self._given)}.")
         model._given = self._given | {k: self._read(k, v) for k, v in hyperparameters.items()}
@@ -197,6 +197,11 @@ class Model(abc.ABC):
             names = " and ".join(missing).replace("root", "scale").replace("priors", "the prior")
             raise InputError(f"log_evidence needs a value for {names}.")
         return _log_evidence(self._evidence, spec)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickled with x64 off, rows that are on a device would be rounded to float32.
+        rows = vars(self).keys() & {"_rows", "_X", "_y"}
+        return vars(self) | {name: jax.device_get(getattr(self, name)) for name in rows}
 
     def __repr__(self) -> str:
         rows = len(self._labels.codes)

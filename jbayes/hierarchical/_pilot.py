@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import SingularError
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, namespace, replace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
@@ -41,7 +40,7 @@ def plan(
     basis: Basis,
     prior: Any,
     columns: Columns,
-    deviations: Callable[[np.ndarray], np.ndarray],
+    deviations: Callable[[Array], Array],
 ) -> Plan:
     """Fit all the rows as one, take the groups' `deviations` from y, and fit them again."""
     sizes_itself = any(isinstance(term, Auto) for term in basis.terms)
@@ -56,7 +55,8 @@ def plan(
 
     pilot = pooled(rows)
     if not spec or unknowns((spec.basis, spec.priors)):
-        residuals = rows.y - np.asarray(mean_at(pilot.model.basis, pilot.mean, Sites((rows.X,))))
+        fitted = mean_at(pilot.model.basis, pilot.mean, Sites((rows.X,)))
+        residuals = rows.y - namespace(rows.y).asarray(fitted)
         # Data too thin for this is judged later, by the model itself.
         with contextlib.suppress(SingularError):
             pilot = pooled(rows._replace(y=rows.y - deviations(residuals)))

@@ -1,6 +1,5 @@
 """A population curve, from which each group deviates along a few features."""
 
-import copy
 from typing import Any, Self
 
 import jax
@@ -12,9 +11,11 @@ from jbayes._foundation.components import Normals
 from jbayes._foundation.display.places import Legend, with_groups
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
+from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.residence import stays
 from jbayes._foundation.table import only
-from jbayes._foundation.trees import replace
+from jbayes._foundation.trees import Array, namespace, replace
 from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import fill, unknowns
 from jbayes._interchange.grid import places_of, read_where
@@ -39,11 +40,13 @@ _CHEAP = 1 << 13
 _default_priors = jax.jit(defaults.for_priors)
 
 
-def _read_rows(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, Columns]:
+def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
     data = read_observations(X, y, None, **options)
     if data.y.ndim != 1:
         raise InputError(f"y has shape {data.y.shape}, but must be (n,); fit each output alone.")
-    return np.array(data.X, dtype=float), np.array(data.y, dtype=float), data.columns
+    if stays(data.X):
+        return data.X.astype(float), jax.device_put(data.y.astype(float)), data.columns
+    return as_float(data.X, "X"), as_float(data.y, "y"), data.columns
 
 
 class Regression(Model):
@@ -101,7 +104,7 @@ class Regression(Model):
         self._varying = varying.bind(self._columns)
         given = {"scale": scale, "correlation": correlation, "noise_variance": noise_variance}
         self._given = {name: self._read(name, value) for name, value in given.items()}
-        rows = Rows(np.ones(len(self._y)), self._X, self._y)
+        rows = Rows(namespace(self._y).ones_like(self._y), self._X, self._y)
         self._load(plan(rows, basis.bind(self._columns), prior, self._columns, self._deviations))
 
     def _read(self, name: str, value: Any) -> Any:
@@ -110,14 +113,16 @@ class Regression(Model):
         reader = _covariance.read_scale if name == "scale" else _covariance.read_correlation
         return reader(value, self._varying.size)
 
-    def _deviations(self, residuals: np.ndarray) -> np.ndarray:
+    def _deviations(self, residuals: Array) -> Array:
         """What each row owes to its group, roughly, from the residuals of a pooled fit."""
-        rough = copy.copy(self)
+        rough = replace(self)
         rough._y = residuals
         rough._load(Plan(specify(Constant(), None, 1.0), [], exact=False))
-        fit = rough._fit(rough._spec(sampling=False))
-        query = Query(residuals.shape, self._labels.codes, (self._X, np.ones(len(self._X))), False)
-        return np.asarray(fit._distribution(query).mean) - np.asarray(fit.population.mean)
+        fit, design = rough._fit(rough._spec(sampling=False)), rough._rows.design
+        own = np.asarray(fit.effects.mean) - design.shared @ np.asarray(fit.population.mean)
+        xp, features = namespace(self._X), design.at(self._X)[2]
+        each = xp.asarray(np.linalg.solve(design.frame, own.T))[:, xp.asarray(self._labels.codes)]
+        return (each * features).sum(axis=0)
 
     def _load(self, planned: Plan) -> None:
         self._plan, data = planned, (self._X, self._y, self._labels)
@@ -229,6 +234,7 @@ class Regression(Model):
 
     def _append(self, X: Any, y: Any, *, groups: Any) -> None:
         X, y, _ = _read_rows(X, y, like=self._columns)
-        self._X, self._y = np.concatenate([self._X, X]), np.concatenate([self._y, y])
+        join = namespace(self._X, X).concatenate
+        self._X, self._y = join([self._X, X]), join([self._y, y])
         self._labels = Labels(self._labels.followed_by(groups, len(y)), len(self._y))
         self._load(self._plan)
