@@ -1,7 +1,7 @@
 """A small model of each kind that can be saved, with what to ask it.
 
-`python tests/saving/saved_models.py FOLDER` writes their files and their answers. Do that once for
-each new version of the format, into a new folder, and never again for an old one.
+`python tests/saving/saved_models.py FOLDER` writes the file and the answers of each that the folder
+lacks. A file is never written twice: it stands for those that users have.
 """
 
 import json
@@ -104,6 +104,10 @@ def _additive():
     )
 
 
+def _spline():
+    return Case(U[:, 0], Y, lambda X, y: jb.fit(X, y, basis.BSpline(0, 1, 6)))
+
+
 def _batch():
     y = Y[:, None] + np.outer(NOISE, np.arange(16))
     y[0, 5] = np.nan
@@ -127,6 +131,7 @@ CASES = {
     "many_columns": _many_columns(),
     "student": _student(),
     "additive": _additive(),
+    "spline": _spline(),  # which keeps a Gram matrix, where the others keep its root
     "batch": _batch(),
     "own_code": _own_code(),
     "statistics": _statistics(),
@@ -151,8 +156,10 @@ def answers(name, result):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, case in CASES.items():
+        if (folder / f"{name}.jbayes").exists():
+            continue
         result = case.make(case.X, case.y)
         result.save(folder / f"{name}.jbayes")
         (folder / f"{name}.json").write_text(json.dumps(answers(name, result)) + "\n")

@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from saved_models import CASES, CUSTOM, Decay, Fading, U, Y, answers, waves
 
 import jbayes as jb
+from jbayes._models.saving.document import VERSION
 from jbayes._models.saving.labels import read_label, write_label
 from jbayes.basis import Categorical, Constant, Custom
 
@@ -62,6 +63,10 @@ def test_a_loaded_model_is_the_one_that_was_saved(name, again):
 def test_files_of_earlier_releases_give_the_answers_that_they_gave(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     assert_answers(answers(path.stem, jb.load(path, CUSTOM)), expected, 1e-7)
+
+
+def test_every_kind_of_model_has_a_file_of_the_present_version():
+    assert {path.stem for path in FILES if path.parent.name == f"version_{VERSION}"} == set(CASES)
 
 
 def test_a_new_process_predicts_the_same(tmp_path):
