@@ -23,7 +23,7 @@ from jbayes._interchange import queries
 from jbayes._interchange.archive import FilePath
 from jbayes._interchange.grid import as_where, on, places_of, read_where
 from jbayes._interchange.observations import Observations, read_observations
-from jbayes._models import outputs, report, rework
+from jbayes._models import naming, outputs, report, rework
 from jbayes._models.centring import centre
 from jbayes._models.functions import Functions
 from jbayes._models.specify import as_given
@@ -242,7 +242,8 @@ class Posterior(Module):
     def summary(self) -> report.Report:
         """The fit as text.
 
-        The result also has `.rows`, `.missing`, `.effective_degrees_of_freedom` and `.r_squared`.
+        The result also has `.rows`, `.missing`, `.effective_degrees_of_freedom`, `.r_squared`,
+        and `.lengthscales` by column name.
         """
         with jax.enable_x64(True):
             members = jax.device_get(self)._members()
@@ -270,7 +271,7 @@ class Posterior(Module):
             else StudentWeights(mean, square, df, joint)
         )
         basis = self._beliefs[0].model.basis
-        return found._at(report.feature_places(basis, self._columns, self._has_outputs))
+        return found._at(naming.feature_places(basis, self._columns, self._has_outputs))
 
     @property
     def log_evidence(self) -> Array:
@@ -303,7 +304,7 @@ class Posterior(Module):
     def __repr__(self) -> str:
         sizes = ", ".join(dict.fromkeys(f"{belief.mean.shape[-1]:,}" for belief in self._beliefs))
         more = f", {self._count} outputs" if self._has_outputs else ""
-        return f"Posterior({report.inputs(self._columns)}; {sizes} weights{more})"
+        return f"Posterior({naming.inputs(self._columns)}; {sizes} weights{more})"
 
 
 def starts_of(start: Any, count: int) -> list[Belief | None]:

@@ -11,7 +11,7 @@ from jbayes._foundation.display.text import Text, duration, numbers
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
-from jbayes._models.naming import column_captions, column_names, feature_places, inputs, own_names  # noqa: F401
+from jbayes._models.naming import column_captions, column_names, own_names
 from jbayes.basis import Basis
 from jbayes.basis._base import spans
 from jbayes.prior import ARD, Normal, Prior

@@ -7,17 +7,20 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jbayes._foundation.captions import Caption
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.display.places import Legend, places
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_count
+from jbayes._foundation.numbers import as_count, as_float
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module, is_traced
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary, merge, recentre
 from jbayes._interchange.archive import FilePath
-from jbayes._models import diagnose, report, revisit
+from jbayes._models import diagnose, naming, revisit
 from jbayes._models.centring import allowed_centring, centre
 from jbayes._models.estimate import estimate
+from jbayes._models.landscape import EvidenceSurface
 from jbayes._models.outputs import stacked
 from jbayes._models.posterior import Posterior, starts_of
 from jbayes._models.specify import specify
@@ -176,5 +179,16 @@ class Statistics(Module):
 
         save(self, path)
 
+    @in_float64
+    def surface(self, *, prior: Any = None, **axes: Any) -> EvidenceSurface:
+        """`log_evidence` with its coordinates: it has `.best`, `.plot()` and `.to_xarray()`."""
+        found = self.log_evidence(prior=prior, **axes)
+        vectors = {name: as_float(value, name) for name, value in axes.items() if np.ndim(value)}
+        if not vectors:
+            raise InputError("A surface needs a vector of values for some hyperparameter.")
+        captions = tuple(map(Caption, vectors))
+        legend = Legend(self._columns, (), captions, self._has_outputs)
+        return EvidenceSurface(found, places(None, list(vectors.values()), legend))
+
     def __repr__(self) -> str:
-        return f"Statistics({report.inputs(self._columns)}; {self.basis.size:,} features)"
+        return f"Statistics({naming.inputs(self._columns)}; {self.basis.size:,} features)"
