@@ -23,8 +23,7 @@ class Distribution(Module):
 
     _places: Places | None = eqx.field(default=None, kw_only=True, repr=False)
 
-    # The fields that broadcast against the mean.
-    _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
+    _per_element: ClassVar[tuple[str, ...]]  # the fields that broadcast against the mean
     _shown: ClassVar[tuple[str, ...]] = ("mean", "std")
 
     if TYPE_CHECKING:  # It is a field of some families, and a property of the others.

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ class Symmetric(Distribution):
 
     mean: Array
     _scale_squared: Array
+
+    _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
 
     @abc.abstractmethod
     def _upper_tail(self, z: Array) -> Array:
