@@ -44,7 +44,7 @@ def run(kernels, path, seconds=np.inf):
         fitting.statistics(40_000, 12, from_host=True),
         fitting.gradient(12),
         predicting.grid(40, 12, "float64"),
-        predicting.points(500, 12, "float64"),
+        predicting.grid(40, 12, "float32"),
         predicting.general_variance(500, 30, "float64"),
     ],
     ids=lambda kernel: kernel.name,

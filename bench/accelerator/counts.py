@@ -1,7 +1,7 @@
 """The operations and bytes that each algorithm needs, for M = m × m features in two columns.
 
 Counts are the least that the algorithm could do: a triangle or a symmetric product counts only its
-own half, and features, guards and temporary arrays count nothing. So a share is never too high.
+own half, and features, guards and temporary arrays count nothing.
 """
 
 from typing import NamedTuple

@@ -30,10 +30,9 @@ def _sample(mean: jax.Array, variance: jax.Array, places: jax.Array) -> tuple[ja
 def _trial(model: Model, where: Any, places: np.ndarray, X: np.ndarray, precision: str) -> Trial:
     """`X` holds the coordinates of the flat `places` in `where`."""
     post = problems.posterior(model)
-    options = {} if precision == "float64" else {"dtype": np.dtype(precision).type}
 
     def run() -> tuple[jax.Array, jax.Array]:
-        found = post.predict(where, **options)
+        found = post.predict(where, dtype=np.dtype(precision))
         return found.mean, found.variance
 
     def errors(result: tuple[jax.Array, jax.Array]) -> dict[str, float]:

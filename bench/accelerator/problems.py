@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.spatial.distance import cdist
 
 import jbayes as jb
 from bench.accelerator import dense
@@ -70,8 +71,6 @@ class Bumps:
         return jb.basis.Custom(_bumps, self._centres())
 
     def design(self, X: np.ndarray) -> np.ndarray:
-        from scipy.spatial.distance import cdist
-
         return (1 - cdist(X, self._centres().T, "sqeuclidean") / _BUMP_RADIUS**2).clip(0)
 
     def prior(self) -> Any:

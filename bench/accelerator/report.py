@@ -64,6 +64,8 @@ def verdict(cases: dict[str, Record], seconds: float) -> str:
     counts = collections.Counter(case["status"] for case in cases.values())
     total = ", ".join(f"{count} {status}" for status, count in counts.items())
     lines = [f"{cases[name]['status'].upper()}: {name}" for name in faults(cases)]
+    if any(case.get("share", 0) > 1 and case["bound"] == "compute" for case in cases.values()):
+        lines.append("A share passed 100%, so the ceilings are too low. Was the device busy?")
     return "\n".join([f"{total}, in {seconds:.0f} s", *lines])
 
 
