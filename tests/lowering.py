@@ -38,7 +38,7 @@ def _abstract(leaf):
     if not isinstance(leaf, jax.core.Tracer):
         return leaf
     kind = jax.typeof(leaf)
-    sharding = kind.sharding if kind.sharding.mesh.explicit_axes else None
+    sharding = kind.sharding if kind.sharding.mesh.size > 1 else None
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
 
 
@@ -51,9 +51,12 @@ class Call(NamedTuple):
     function: Any
     arguments: tuple
     x64: bool
+    nested: bool
 
     def traits(self):
         """The classes, dtypes and options among the arguments, with float32 counted apart."""
+        if self.nested:  # its caller is lowered for each of those
+            return set()
         found = set()
 
         def note(node):
@@ -127,9 +130,9 @@ class Audit:
                 self._thread.depth = depth
             if self._reached is not None:
                 self._reached |= {name, maker}
-            elif not depth and not jax.sharding.get_abstract_mesh().manual_axes:
+            elif not jax.sharding.get_abstract_mesh().manual_axes:
                 arguments = jax.tree.map(_abstract, (args, kwargs))
-                self._calls.append(Call(name, traced, arguments, jax.enable_x64.value))
+                self._calls.append(Call(name, traced, arguments, jax.enable_x64.value, depth > 0))
             return result
 
         return traced
@@ -140,7 +143,7 @@ class Audit:
     def check(self):
         """The faults of the kernels traced since the last check. JAX's caches must be empty."""
         calls, self._calls, found = self._calls, [], []
-        for call in calls:
+        for call in sorted(calls, key=lambda call: call.nested):
             traits = call.traits() | {call.name}
             if all(self._marker(trait).exists() for trait in traits):
                 continue

@@ -262,3 +262,13 @@ X, Y, GROUP = simulate(np.random.default_rng(1))
 def test_bad_input_is_named(changes, message):
     with pytest.raises((jb.InputError, jb.SingularError), match=message):
         Regression(**{"X": X, "y": Y, "groups": GROUP} | changes).fit()
+
+
+def test_a_prior_on_the_population_is_drawn_under_its_default_hyperprior(rng):
+    x, groups = rng.normal(size=120), np.arange(120) % 12
+    y = 3 * x + rng.normal(size=12)[groups] + rng.normal(size=120)
+    model = jb.hierarchical.Regression(x, y, groups=groups, prior=[None, jb.prior.Isotropic()])
+    draws, slope = model.sample(0, chains=2), model.fit().population
+    assert abs(draws["population"][..., 1].mean() - slope.mean[1]) < 0.2 * slope.std[1]
+    low, high = np.quantile(draws["precision"], [0.05, 0.95])
+    assert low < slope.mean[1] ** -2 < high
