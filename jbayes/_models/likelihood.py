@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jbayes._foundation.display.text import Text, numbers, table
 from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
@@ -11,12 +12,15 @@ from jbayes._foundation.trees import Array, Module, namespace
 from jbayes._inference.parameters import unknowns
 from jbayes._interchange.grid import read_where
 from jbayes._interchange.observations import read_for
+from jbayes._models import naming
 from jbayes._models.outputs import outputs
 from jbayes._models.passes import from_rows
 from jbayes._models.posterior import Posterior
 from jbayes._models.specify import as_basis, specify
 from jbayes.basis import Basis
 from jbayes.prior import Flat
+
+_MOST_ROWS = 20
 
 
 class MaximumLikelihood(Module):
@@ -44,6 +48,15 @@ class MaximumLikelihood(Module):
         mean = self._posterior.predict_mean(where)
         at = self._posterior._places(where, read_where(where, self._posterior._columns, 0))
         return Normal(mean, namespace(mean).broadcast_to(self.noise_variance, mean.shape))._at(at)
+
+    def summary(self) -> Text:
+        """The first few weights and the noise, as text."""
+        post = self._posterior
+        names = naming.feature_names(post._beliefs[0].model.basis, post._columns)
+        rows = list(zip(names, map(numbers, np.asarray(self.weights)[:_MOST_ROWS]), strict=False))
+        rows += [("…", "")] * (len(names) > _MOST_ROWS)
+        lines = table(["estimate"], [*rows, ("noise_variance", numbers(self.noise_variance))])
+        return Text("\n".join([repr(self), *lines]))
 
     def __repr__(self) -> str:
         return repr(self._posterior).replace("Posterior", "MaximumLikelihood", 1)

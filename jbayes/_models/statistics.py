@@ -10,6 +10,7 @@ import numpy as np
 from jbayes._foundation.captions import Caption
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.display.places import Legend, places
+from jbayes._foundation.display.text import Text
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count, as_float
 from jbayes._foundation.precision import in_float64
@@ -189,6 +190,11 @@ class Statistics(Module):
         captions = tuple(map(Caption, vectors))
         legend = Legend(self._columns, (), captions, self._has_outputs)
         return EvidenceSurface(found, places(None, list(vectors.values()), legend))
+
+    def summary(self) -> Text:
+        """The basis, and the number of rows that each output had, as text."""
+        rows = ", ".join(dict.fromkeys(f"{float(one.count):,.10g}" for one in self._summaries))
+        return Text(f"{self!r} from {rows} rows\n  {self.basis!r}")
 
     def __repr__(self) -> str:
         return f"Statistics({naming.inputs(self._columns)}; {self.basis.size:,} features)"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jbayes._foundation.display.text import Text
 from jbayes._foundation.trees import Array, Module
 from jbayes.gwas._report import format_table, manhattan, name_columns
 from jbayes.gwas._variants import Variants
@@ -78,7 +79,7 @@ class Association(Module):
             "region_log10_odds": odds,
         }
 
-    def summary(self) -> str:
+    def summary(self) -> Text:
         """The associated regions as text."""
         method = "exact"
         if self.sampling is not None:
@@ -87,7 +88,7 @@ class Association(Module):
         heading = (
             f"{len(self.leads())} associated region(s) in {len(self.variants):,} SNPs; {method}"
         )
-        return f"{heading}\n{format_table(self.table())}"
+        return Text(f"{heading}\n{format_table(self.table())}")
 
     def __repr__(self) -> str:
         return self.summary()

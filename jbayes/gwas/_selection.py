@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from jbayes._foundation.display.text import Text
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module
 from jbayes.gwas._covariates import Encoding
@@ -83,7 +84,7 @@ class Selection(Module):
             "share_of_runs": found / sum(mode.runs for mode in self.modes),
         }
 
-    def summary(self) -> str:
+    def summary(self) -> Text:
         """The selected SNPs and interactions as text."""
         lines = [
             f"{len(self.selected)} of {len(self.variants):,} SNPs selected in {self.people:,} "
@@ -93,7 +94,7 @@ class Selection(Module):
         ]
         for pair, effect in zip(self.pairs, np.asarray(self.pair_effects), strict=True):
             lines.append(f"{' × '.join(map(self.variants.label, pair))}  {effect:.4g}")
-        return "\n".join(lines)
+        return Text("\n".join(lines))
 
     def __repr__(self) -> str:
         return self.summary()

@@ -38,6 +38,10 @@ class Variants:
     allele: np.ndarray
     other_allele: np.ndarray
 
+    def __repr__(self) -> str:
+        chromosomes = len(set(self.chromosome.tolist()))
+        return f"Variants({len(self):,} SNPs on {chromosomes} chromosome{'s' * (chromosomes != 1)})"
+
     @classmethod
     def of(cls, count: int, *, position: Any = None, **labels: Any) -> "Variants":
         """A checked map of `count` SNPs from whichever of its columns are given."""

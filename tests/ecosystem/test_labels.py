@@ -107,6 +107,15 @@ def test_objects_print_briefly(sea, post):
     }
 
 
+def test_least_squares_and_statistics_have_summaries():
+    table, line = {"day": [0, 1, 2, 3]}, Constant() + Linear()
+    lines = jb.maximum_likelihood(table, [2, 2, 4, 8], line).summary().splitlines()[2:]
+    assert dict(map(str.split, lines)) == {"intercept": "1", "day": "2", "noise_variance": "1"}
+    assert repr(jb.summarize(table, [2, 2, np.nan, 8], line).summary()) == (
+        "Statistics(day; 2 features) from 3 rows\n  Constant() + Linear()"
+    )
+
+
 def test_a_field_is_summarised_by_its_range(sea, post):
     field = post.latent(jb.Grid.like(sea).where(sea.notnull()))
     *_, means, _, masked = field.summary().splitlines()
