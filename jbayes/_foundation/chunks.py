@@ -38,10 +38,12 @@ def map_chunks(
     outputs: int,
     dtype: Any = float,
     lead: tuple[int, ...] = (),
+    checks: int = 0,
 ) -> tuple[Array, ...]:
     """Assemble `outputs` arrays of shape `lead` + a grid's from tiles of shape `chunk`.
 
     `arrays` holds the grid's axes, one for each entry of `chunk`, then any arrays of its shape.
+    After the outputs come `checks` flags, each true if it is for every tile.
     """
     axes, fields = arrays[: len(chunk)], arrays[len(chunk) :]
     shape = tuple(len(axis) for axis in axes)
@@ -58,8 +60,9 @@ def map_chunks(
         ]
         pieces = [jax.lax.dynamic_slice(field, starts, chunk) for field in fields]
         tiles = function((*map(jax.lax.dynamic_slice_in_dim, axes, starts, chunk), *pieces))
-        pairs, corner = zip(results, tiles, strict=True), [0] * len(lead) + starts
-        return tuple(jax.lax.dynamic_update_slice(r, t, corner) for r, t in pairs), None
+        pairs, corner = list(zip(results, tiles, strict=True)), [0] * len(lead) + starts
+        pasted = (jax.lax.dynamic_update_slice(r, t, corner) for r, t in pairs[:outputs])
+        return (*pasted, *(so_far & flag for so_far, flag in pairs[outputs:])), None
 
-    empty = (jnp.zeros(lead + shape, dtype),) * outputs
+    empty = (jnp.zeros(lead + shape, dtype),) * outputs + (jnp.array(True),) * checks
     return jax.lax.scan(step, empty, jnp.arange(math.prod(counts)))[0]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
 
 _SMALLEST_BLOCK = 64
@@ -36,8 +37,18 @@ def padded(array: Array, start: int, size: int, fill: float | None = None) -> Ar
 
 
 def weighted_rows(arrays: Sequence[Array], start: int, size: int) -> tuple[Array, ...]:
-    """`size` rows of each array. The first holds weights, and padding has none."""
-    return padded(arrays[0], start, size, 0), *(padded(a, start, size) for a in arrays[1:])
+    """`size` rows of each array, uncopied if possible. The first holds weights, 0 in padding."""
+
+    def run(array: Array, fill: float | None) -> Array:
+        if isinstance(array, np.ndarray) and start + size <= len(array):
+            part = array[start : start + size]
+            if part.dtype == np.float64 and part.flags.c_contiguous:
+                return part
+            if part.strides == (0,) and not on_cpu():  # one number, which is all that need travel
+                return jnp.full(size, part[0], float)
+        return padded(array, start, size, fill)
+
+    return run(arrays[0], 0), *(run(array, None) for array in arrays[1:])
 
 
 def tile(field: Array, starts: Sequence[int], sizes: Sequence[int]) -> Array:

@@ -59,8 +59,8 @@ def _fold(basis: Basis, covariance: Array, *, route: Route) -> tuple[list[Array]
     return [pair.fold(covariance) for pair in pairs_of(blocks)], errors
 
 
-def _guarded(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Array]) -> Array:
-    """`variance`, with -1 wherever rounding may have spoilt it.
+def _is_accurate(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Array]) -> Array:
+    """Whether rounding has left the variance accurate at every site.
 
     Σᵢ Sᵢᵢ φᵢ² bounds the root sum of squares of the terms Sᵢⱼ φᵢ φⱼ, and their errors add in
     squares. Most tiles pass on a cruder bound that costs nothing for each site.
@@ -73,14 +73,14 @@ def _guarded(variance: Array, blocks: list[Basis], sites: Sites, errors: list[Ar
             shared = tuple(k for k, factor in enumerate(factors) if factor.band.size == 1)
             forms.append(Form(tensor.sum(axis=shared, keepdims=True), factors))
         error = jax.lax.stop_gradient(Sites(sites.arrays, sites.layout).total(forms))
-        return jnp.where(error <= TOLERANCE * variance.astype(float) + _NEGLIGIBLE, variance, -1)
+        return ((error <= TOLERANCE * variance.astype(float) + _NEGLIGIBLE) & (variance >= 0)).all()
 
     crude = sum(
         tensor.sum() * math.prod(sites.apply(f, f.highest_envelope) for f in block.factors)
         for block, tensor in zip(blocks, errors, strict=True)
     )
     passes = crude <= TOLERANCE * variance.min().astype(float)
-    return jax.lax.cond(passes, lambda: variance, site_by_site)
+    return jax.lax.cond(passes, lambda: passes, site_by_site)
 
 
 @kernel("route")
@@ -91,21 +91,20 @@ def _folded(
     arrays: tuple[Array, ...],
     *,
     route: Route,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, ...]:
     blocks, everywhere = route.blocks(field.basis), noise + field.unresolved.remainder()
 
-    def at(sites: Sites) -> tuple[Array, Array]:
+    def at(sites: Sites) -> tuple[Array, ...]:
         pairs = zip(folded[0], pairs_of(blocks), strict=True)
         forms = [Form(tensor, pair.factors(sites)) for tensor, pair in pairs]
         forms.append(sites.constant(everywhere))
         variance = field.unresolved.restore(sites.total(forms), sites)
+        accurate = _is_accurate(variance, blocks, sites, folded[1])
         if isinstance(sites, single.SingleGrid):
-            variance = single.guarded(variance, sites.rounding(forms))
-        mean = sites.total(linear_forms(blocks, sites, field.mean))
-        return mean, _guarded(variance, blocks, sites, folded[1])
+            accurate &= sites.keeps(variance, forms)
+        return sites.total(linear_forms(blocks, sites, field.mean)), variance, accurate
 
-    mean, variance = route.assemble(at, arrays, 2)
-    return mean, variance, variance.min() >= 0
+    return route.assemble(at, arrays, 2, checks=1)
 
 
 def _squares_by_line(root: Array, blocks: list[Basis], sites: Sites) -> Array:
@@ -123,7 +122,7 @@ def _squares(
 ) -> tuple[Array, ...]:
     blocks, everywhere = route.blocks(field.basis), noise + field.unresolved.remainder()
 
-    def at(sites: Sites) -> tuple[Array, Array]:
+    def at(sites: Sites) -> tuple[Array, ...]:
         def whole(variance: Array) -> Array:
             return field.unresolved.restore(variance + everywhere, sites)
 
@@ -135,10 +134,9 @@ def _squares(
         if not route.single:
             return mean, whole(squared_norms(field.root, features, triangular=triangular))
         variance, error = single.rounded_norms(field.root, features, triangular=triangular)
-        return mean, single.guarded(whole(variance), error)
+        return mean, whole(variance), single.tolerates(whole(variance), error)
 
-    mean, variance = route.assemble(at, arrays, 2)
-    return (mean, variance, variance.min() >= 0) if route.single else (mean, variance)
+    return route.assemble(at, arrays, 2, checks=int(route.single))
 
 
 def combination(basis: Basis, weights: Array, sites: Sites) -> Array:
@@ -179,7 +177,7 @@ def _worth_folding(basis: Basis, route: Route) -> bool:
     return folds_on_grids(basis) if route.separable else any(map(is_structured, basis.terms))
 
 
-def _most_accurate(
+def _moments(
     field: Field,
     folded: tuple[list[Array], list[Array]] | None,
     noise: Array,
@@ -195,7 +193,7 @@ def _most_accurate(
         found = run(field, noise, arrays, route=route, triangular=triangular)
     else:
         found = _folded(field, folded, noise, arrays, route=route)
-    again = functools.partial(_most_accurate, field, slow=slow, triangular=triangular)
+    again = functools.partial(_moments, field, slow=slow, triangular=triangular)
 
     def slower() -> tuple[Array, ...]:
         if not route.single:
@@ -221,7 +219,7 @@ def field_moments(
     elif many and not in_trace():  # so that it travels once, and not with every block
         field = field._replace(root=jax.device_put(field.root))
     route, field = _in_single(route, sites, squares=folded is None), field._replace(covariance=None)
-    at = functools.partial(_most_accurate, field, folded, noise, slow=slow, triangular=triangular)
+    at = functools.partial(_moments, field, folded, noise, slow=slow, triangular=triangular)
     results = route.run(at, sites, 2)
     routes.require_finite_mean(results[0], sites, route, "where")
     return tuple(routes.masked(result, sites) for result in results)

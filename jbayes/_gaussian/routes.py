@@ -43,16 +43,20 @@ class Route(NamedTuple):
         arrays: Sequence[Array],
         outputs: int,
         lead: tuple[int, ...] = (),
+        checks: int = 0,
     ) -> tuple[Array, ...]:
-        """Inside a kernel: `function` over all the sites, a chunk at a time."""
+        """Inside a kernel: `function` over all the sites, a chunk at a time, by `map_chunks`."""
         kind, dtype = (SingleGrid, np.float32) if self.single else (Sites, np.float64)
 
         def tile(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
             given = kind([array.astype(float) for array in arrays], self.layout)
             results = function(given if self.separable else Sites((given.points(),)))
-            return tuple(result.reshape(lead + given.shape).astype(dtype) for result in results)
+            shaped = (part.reshape(lead + given.shape).astype(dtype) for part in results[:outputs])
+            return *shaped, *results[outputs:]
 
-        return map_chunks(tile, arrays, chunk=self.chunk, outputs=outputs, dtype=dtype, lead=lead)
+        return map_chunks(
+            tile, arrays, chunk=self.chunk, outputs=outputs, dtype=dtype, lead=lead, checks=checks
+        )
 
     def run(
         self,

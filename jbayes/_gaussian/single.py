@@ -48,10 +48,15 @@ class SingleGrid(Sites):
     def on_axes(self, forms: Sequence[Form]) -> Array:
         return _product(*self._balanced(forms))
 
-    def rounding(self, forms: Sequence[Form]) -> Array:
-        """A generous estimate of the error in `total(forms)`."""
-        coefficients, functions = self._balanced(forms)
-        return _product(_SAFETY * _EPSILON * abs(coefficients), abs(functions))
+    def keeps(self, variance: Array, forms: Sequence[Form]) -> Array:
+        """Whether a variance that came from `total(forms)` is accurate at every cell."""
+        coefficients, functions = map(abs, self._balanced(forms))
+        coefficients *= _SAFETY * _EPSILON
+        # Most lines pass on a bound that costs nothing for each cell.
+        passes = tolerates(variance, (coefficients @ functions.max(axis=1))[..., None])
+        return jax.lax.cond(
+            passes, lambda: passes, lambda: tolerates(variance, _product(coefficients, functions))
+        )
 
 
 def rounded_norms(root: Array, vectors: Array, *, triangular: bool) -> tuple[Array, Array]:
@@ -68,11 +73,11 @@ def rounded_norms(root: Array, vectors: Array, *, triangular: bool) -> tuple[Arr
     return norms, _EPSILON * _SAFETY * jnp.sqrt(terms * norms)
 
 
-def guarded(variance: Array, error: Array) -> Array:
-    """`variance`, with -1 wherever float32 may have spoilt it."""
+def tolerates(variance: Array, error: Array) -> Array:
+    """Whether every variance is within the range of float32, and large beside its error."""
     # Near the end of the range, terms that matter are flushed to zero.
     error = error.astype(variance.dtype) + 100 * _TINY
-    return jnp.where((error <= TOLERANCE * variance) & (variance < _HUGE), variance, -1)
+    return ((error <= TOLERANCE * variance) & (variance < _HUGE)).all()
 
 
 def holds(weights: Array) -> bool:

@@ -161,7 +161,7 @@ class Sites:
         Returns coefficients (…, *shape[:-1], k) and functions (k, shape[-1]). Axes of the tensors
         that come before those of their factors are carried through.
         """
-        coefficients, functions = [], []
+        coefficients, functions, level = [], [], []
         for tensor, factors in forms:
             batch = tensor.ndim - len(factors)
             order = sorted(range(len(factors)), key=lambda k: factors[k].axis)
@@ -175,8 +175,14 @@ class Sites:
             result = result.reshape(*tensor.shape[:batch], *map(len, matrices))
             for matrix in matrices[:-1]:
                 result = jnp.tensordot(result, matrix, axes=(batch, 0))
-            coefficients.append(jnp.moveaxis(result, batch, -1))
-            functions.append(matrices[-1])
+            if all(f.axis < len(self.shape) - 1 for f in factors):
+                level.append(jnp.moveaxis(result, batch, -1))
+            else:
+                coefficients.append(jnp.moveaxis(result, batch, -1))
+                functions.append(matrices[-1])
+        if level:  # all the forms that are constant along a line share one function
+            coefficients.append(sum(level[1:], start=level[0]))
+            functions.append(jnp.ones((1, self.shape[-1])))
         return jnp.concatenate(coefficients, axis=-1), jnp.concatenate(functions)
 
 

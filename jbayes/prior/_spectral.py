@@ -23,6 +23,8 @@ from jbayes.basis._sites import Form, Sites, column_sums
 from jbayes.prior._base import Prior, along, per_axis, require_one_per_axis
 from jbayes.prior._waves import Waves, quadrature
 
+_NOTHING = 1e-9
+
 
 def sines(term: Basis) -> tuple[Sine, ...]:
     """The sine factors of a term."""
@@ -50,8 +52,11 @@ class Spectral(Prior):
         """The log spectral density at |ω|² = `square`, for unit variance and lengthscales."""
 
     @abc.abstractmethod
-    def mixture(self) -> tuple[Array, Array]:
-        """Nodes g and weights that write the spectrum as a mixture of normals of precision g."""
+    def mixture(self, cutoff: Array) -> tuple[Array, Array]:
+        """Nodes g and weights that write the spectrum as a mixture of normals of precision g.
+
+        It need hold only at frequencies above `cutoff`.
+        """
 
     @property
     def smoothness(self) -> float:
@@ -111,8 +116,8 @@ class Spectral(Prior):
 
     def mass_above(self, cutoffs: Array) -> Array:
         """The share of the variance outside the box |ωₐℓₐ| < cutoffs[a]."""
-        nodes, weights = self.mixture()
-        beyond = special.erfc(cutoffs[:, None] * np.sqrt(nodes / 2)[None, :])
+        nodes, weights = self.mixture(jax.lax.stop_gradient(cutoffs.min()))
+        beyond = special.erfc(cutoffs[:, None] * jnp.sqrt(nodes / 2)[None, :])
         return weights @ functools.reduce(lambda a, b: a + b - a * b, beyond)
 
     def _cutoffs(self, term: Basis) -> Array:
@@ -159,8 +164,9 @@ class Spectral(Prior):
             shares = [(depth**4).astype(variance.dtype) for depth in depths]
             return variance + functools.reduce(jnp.maximum, shares) * lacking
 
-        beyond = functools.reduce(jnp.logical_or, [(depth > 0).any() for depth in depths])
-        return jax.lax.cond(beyond, restored, lambda: variance)
+        # A grid often passes the last row by a hair, which adds nothing beside the remainder.
+        most = self.variance * jnp.stack([depth.max() for depth in depths]).max() ** 4
+        return jax.lax.cond(most > _NOTHING * self.remainder(term), restored, lambda: variance)
 
 
 def _depth(sine: Sine, x: Array, low: Array, high: Array) -> Array:
@@ -198,11 +204,13 @@ class Matern(Spectral):
         constant = gammas + half * math.log(2 * math.pi / self.nu)
         return constant - (self.nu + half) * jnp.log1p(square / (2 * self.nu))
 
-    def mixture(self) -> tuple[Array, Array]:
-        # The spectrum is Student-t, so g is Gamma(ν, ν): the trapezoid rule in log g.
-        log_nodes = np.linspace(-50, 6, 128) / math.sqrt(max(self.nu, 1))
-        weights = np.exp(self.nu * (1 + log_nodes - np.exp(log_nodes)))
-        return np.exp(log_nodes), weights / weights.sum()
+    def mixture(self, cutoff: Array) -> tuple[Array, Array]:
+        # The spectrum is Student-t, so g is Gamma(ν, ν): the trapezoid rule in log g. The higher
+        # the cutoff, the lower the precisions that reach it, and the nodes move down with them.
+        centred = np.linspace(-50, 6, 128) / math.sqrt(max(self.nu, 1))
+        log_nodes = centred - jnp.log1p(jnp.minimum(cutoff, 1e100) ** 2 / (2 * self.nu))
+        total = np.exp(self.nu * (1 + centred - np.exp(centred))).sum()
+        return jnp.exp(log_nodes), jnp.exp(self.nu * (1 + log_nodes - jnp.exp(log_nodes))) / total
 
 
 class SquaredExponential(Spectral):
@@ -220,5 +228,5 @@ class SquaredExponential(Spectral):
     def log_density(self, square: Array, dimensions: int) -> Array:
         return 0.5 * (dimensions * math.log(2 * math.pi) - square)
 
-    def mixture(self) -> tuple[Array, Array]:
+    def mixture(self, cutoff: Array) -> tuple[Array, Array]:
         return np.ones(1), np.ones(1)

@@ -107,3 +107,11 @@ def test_unresolved_detail_is_noise_in_the_fit_and_variance_in_the_function(rng)
     assert_matches(post, dense)
     assert_allclose(post.latent(x).variance, dense.at(basis(x))[1] + remainder, rtol=1e-8)
     assert_allclose(post.predict(x).variance - post.latent(x).variance, 0.1)
+
+
+@pytest.mark.parametrize("nu", [0.5, 1.5, 2.5, 10.0])
+def test_the_variance_above_the_top_frequency_is_a_student_tail_at_any_lengthscale(nu, x64):
+    # Were it too small at vast lengthscales, a search would run there to escape paying for it.
+    for lengthscale in 10.0 ** np.array([-3, -1, 0, 2, 6, 12]):
+        found = Matern(nu, lengthscale, 3.0).remainder(Sine(0, 1, 16))
+        assert_allclose(found, 6 * stats.t.sf(16.5 * np.pi * lengthscale, 2 * nu), rtol=1e-6)
