@@ -54,6 +54,10 @@ class Mode(Module):
     converged: bool
     runs: int = 1
 
+    def __repr__(self) -> str:
+        sizes = f"{len(self.selected)} SNP(s), {len(self.pairs)} pair(s)"
+        return f"Mode({sizes}; log posterior {self.log_posterior:.3f}; {self.runs} run(s))"
+
     @property
     def selected(self) -> Array:
         """The indices of the SNPs with an effect, in ascending order."""
