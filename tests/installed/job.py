@@ -27,6 +27,7 @@ Path("one.bim").write_text("1 snp 0 100 A G\n")
 Path("one.fam").write_text("family person 0 0 1 1\n")
 NEEDS = {
     "arviz": lambda: jb.hierarchical.Normal(y, groups=X[:, 0].round(1)).sample(0).to_arviz(),
+    "frames": lambda: post.predict(type("LazyFrame", (), {"columns": [], "collect": None})()),
     "gwas": lambda: jb.gwas.read_plink("one"),
     "plot": lambda: field.plot(),
     "sklearn": lambda: jb.sklearn,
