@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
+from frames import polars
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -83,7 +83,7 @@ def test_the_default_is_the_librarys_and_leaves_out_constant_columns():
     assert_allclose(BasisRegressor().fit(padded[:, :1], Y).predict([[5.0]]), Y.mean())
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, lambda columns: polars().DataFrame(columns)])
 def test_frames_keep_their_names_dates_and_labels(frame):
     days = np.datetime64("2024-01-01", "ms") + np.arange(30).astype("m8[D]")
     table = frame(
@@ -96,7 +96,7 @@ def test_frames_keep_their_names_dates_and_labels(frame):
     assert model.feature_names_in_.tolist() == ["unused", "day", "tree"]
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         assert_allclose(
-            model.predict(np.array(table.rows() if frame is pl.DataFrame else table, object)),
+            model.predict(np.array(table if frame is pd.DataFrame else table.rows(), object)),
             y,
             atol=1e-6,
         )
