@@ -44,7 +44,7 @@ def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
     data = read_observations(X, y, None, **options)
     if data.y.ndim != 1:
         raise InputError(f"y has shape {data.y.shape}, but must be (n,); fit each output alone.")
-    if stays(data.X):
+    if isinstance(data.X, jax.Array) and stays(data.X):
         return data.X.astype(float), jax.device_put(data.y.astype(float)), data.columns
     return as_float(data.X, "X"), as_float(data.y, "y"), data.columns
 
