@@ -7,6 +7,7 @@ from jbayes.basis._custom import Custom
 from jbayes.basis._fourier import Fourier
 from jbayes.basis._gaussian import Gaussian
 from jbayes.basis._kernel import Kernel
+from jbayes.basis._lattice import Lattice
 from jbayes.basis._polynomial import Constant, Linear, Polynomial
 from jbayes.basis._sigmoid import Sigmoid
 from jbayes.basis._sine import Sine
@@ -22,6 +23,7 @@ __all__ = [
     "Fourier",
     "Gaussian",
     "Kernel",
+    "Lattice",
     "Linear",
     "Polynomial",
     "Sigmoid",

@@ -1,0 +1,80 @@
+"""The prior's sparse matrices, from a few stencils: away from the edges, all rows are alike."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.trees import Array
+from jbayes._gaussian.model import Model
+from jbayes._lattice.local import Terms, bubble_variances
+from jbayes._lattice.pattern import Pattern, number, window
+from jbayes.basis._lattice import FEWEST_NODES
+from jbayes.prior._markov import node_areas
+
+# Each row has at least this share of the lattice's variance as noise, or digits would be lost.
+_LEAST_NOISE = 1e-9
+
+
+class Coefficients(NamedTuple):
+    """All that the hyperparameters decide. A stencil is a row of a matrix, in its 5 × 5 window."""
+
+    precision: Array  # the stencil of Q for each kind of unknown
+    root: Array  # that of K, which is 1 for a flat weight
+    noise: Array  # the variance of the noise, then that of each bubble
+
+
+def _stencils(matrices: Array, axes: int) -> Array:
+    """The rows of matrices over the smallest mesh, each in the window around its own node."""
+    nodes = window(axes, 0, FEWEST_NODES - 1)
+    others = nodes[:, :, None] + window(axes, -2, 2)[:, None, :]
+    inside = ((others >= 0) & (others < FEWEST_NODES)).all(axis=0)
+    columns = np.where(inside, number(others, (FEWEST_NODES,) * axes), 0)
+    picked = matrices[:, np.arange(len(columns))[:, None], columns]
+    return (picked * inside.astype(float)[None]).reshape(-1, 5**axes)
+
+
+def coefficients(model: Model) -> Coefficients:
+    """The coefficients of a model whose hyperparameters are all numbers."""
+    _, lattice, prior, dense = Terms.of(model)
+    axes, roots = len(lattice.reads), prior.roots(lattice)
+    (flat, proper), log_variance = dense.directions(), dense.log_variance()
+    # A weight that is held at zero has no feature, and any precision will do for it.
+    root = jnp.exp(-jnp.where(proper & jnp.isfinite(log_variance), log_variance, 0) / 2)
+    centre = (~window(axes, -2, 2).any(axis=0)).astype(float)
+    precisions = (roots / node_areas(axes)[None, None, :]) @ roots
+    noise = jnp.maximum(model.noise, _LEAST_NOISE * prior.variance.sum())
+    return Coefficients(
+        jnp.concatenate([_stencils(precisions, axes), jnp.outer(jnp.where(flat, 0, root**2), centre)]),
+        jnp.concatenate([_stencils(roots, axes), jnp.outer(root, centre)]),
+        jnp.append(noise, bubble_variances(prior, lattice)),
+    )
+
+
+def areas(pattern: Pattern) -> np.ndarray:
+    """The area of each kind of unknown."""
+    return np.r_[np.tile(node_areas(pattern.axes), pattern.meshes.scales), np.ones(pattern.dense)]
+
+
+def _halves(stencils: Array, pattern: Pattern) -> Array:
+    return stencils[:, -pattern.half :] * np.r_[1.0, np.full(pattern.half - 1, 2.0)][None, :]
+
+
+def entries(stencils: Array, kinds: Array, pattern: Pattern) -> Array:
+    """A matrix at the entries of the pattern."""
+    values = _halves(stencils, pattern)[kinds].ravel()
+    return jnp.pad(values, (0, pattern.entries - len(values)))
+
+
+def traces(stencils: Array, inverse: Array, kinds: Array, pattern: Pattern) -> Array:
+    """The trace of `inverse` times each of several matrices."""
+    rows = inverse[: pattern.size * pattern.half].reshape(-1, pattern.half)
+    by_kind = jax.ops.segment_sum(rows, kinds, stencils.shape[1])
+    return jax.vmap(lambda one: jnp.vdot(_halves(one, pattern), by_kind))(stencils)
+
+
+def times(stencils: Array, vector: Array, kinds: Array, neighbours: Array) -> Array:
+    """Each of several matrices times a vector: (unknowns, matrices)."""
+    near = vector[neighbours]
+    return jax.lax.map(lambda one: (one[kinds] * near).sum(axis=1), stencils).T

@@ -1,0 +1,1 @@
+"""Sparse positive definite matrices whose unknowns lie on meshes."""
