@@ -4,7 +4,7 @@ With Q the prior's precision, D the rows' and A = Q + ΦᵀDΦ, the mean is w = 
 
     -2 log evidence = log|A| - log|Q| - log|D| + rᵀDr + wᵀQw + (n - f) log 2π
 
-for residuals r and f flat weights. Q = K diag(1 / areas) K, so log|Q| needs only the sparser K.
+for residuals r and f flat weights. Q is factored too; it does not join the meshes, so that is cheaper.
 """
 
 from typing import NamedTuple
@@ -80,24 +80,17 @@ def _prior_changes(
 
 @kernel("pattern")
 def _curvature(
-    roots: Array, inverse: Array, kinds: Array, spread: Array, explained: Array, *, pattern: Pattern
+    changes: Array, inverse: Array, kinds: Array, whole: Array, explained: Array, *, pattern: Pattern
 ) -> tuple[Array, Array]:
-    """∂log|K|, and gᵀQ⁻¹g less what the posterior explains of it."""
-    weighted = spread * jnp.asarray(stencils.areas(pattern))[kinds][:, None]
-    traces = stencils.traces(roots, inverse, kinds, pattern)
-    return traces, spread.T @ weighted - explained.T @ explained
-
-
-def _log_area(pattern: Pattern) -> float:
-    """The sum of the logarithms of the nodes' areas, which halve at each edge."""
-    shapes = pattern.meshes.shapes
-    return -np.log(2) * sum(2 * np.prod(shape) / side for shape in shapes for side in shape)
+    """∂log|Q|, and gᵀQ⁻¹g less what the posterior explains of it."""
+    traces = stencils.traces(changes, inverse, kinds, pattern)
+    return traces, whole.T @ whole - explained.T @ explained
 
 
 def evidence(
-    design: Design, data: Data, given: Coefficients, changes: Coefficients, flat: int
+    design: Design, data: Data, given: Coefficients, changes: Coefficients
 ) -> Evidence:
-    """The log evidence, with derivatives along each of `changes`, for a model with `flat` weights.
+    """The log evidence, with derivatives along each of `changes`.
 
     The average information (Gilmour, Thompson and Cullis, 1995) is ½ uᵢᵀPuⱼ, where P is the
     precision of y and uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
@@ -113,18 +106,18 @@ def evidence(
     explained = jax.block_until_ready(frontal.whiten(plan, factor, pushes))
     del factor  # before the next is made
 
-    root = _entries(given.root, kinds, np.zeros(()), pattern=pattern)
-    factor, log_root = frontal.factorise(prior_plan, root)
+    proper, flat = stencils.made_proper(given.precision, pattern.axes)
+    factor, log_prior = frontal.factorise(prior_plan, _entries(proper, kinds, 0.0, pattern=pattern))
     inverse = frontal.selected_inverse(prior_plan, factor, count=pattern.entries)
-    spread = frontal.solve(prior_plan, factor, pulls)
-    found = _curvature(changes.root, inverse, kinds, spread, explained, pattern=pattern)
+    whole = frontal.whiten(prior_plan, factor, pulls)
+    found = _curvature(changes.precision, inverse, kinds, whole, explained, pattern=pattern)
 
-    terms = (solution.log_determinant, log_root, sums.log_noise, left.misfit, penalty)
-    value = np.dot([1, -2, 1, 1, 1], jax.device_get(terms)) + _log_area(pattern)
+    terms = (solution.log_determinant, log_prior, sums.log_noise, left.misfit, penalty)
+    value = np.dot([1, -1, 1, 1, 1], jax.device_get(terms))
     noise, slope, (traces, curvature) = jax.device_get((changes.noise, slope, found))
     return Evidence(
         -(value - flat * np.log(2 * np.pi)) / 2,
-        -(slope - 2 * traces + noise @ np.asarray(left.slope)) / 2,
+        -(slope - traces + noise @ np.asarray(left.slope)) / 2,
         (curvature + noise @ np.asarray(left.gram) @ noise.T) / 2,
         sums,
         solution,

@@ -92,16 +92,15 @@ class Pattern(NamedTuple):
         fronts = 450 if self.axes == 1 else 125 * math.log2(self.nodes)
         return self.nodes * (fronts + 25 * self.dense + self.dense**2 / 8)
 
-    def neighbours(self, reach: int = 2) -> np.ndarray:
-        """The unknowns in the 5 × 5 window of each: -1 beyond the edge, and beyond `reach`."""
+    def neighbours(self) -> np.ndarray:
+        """The unknowns in the 5 × 5 window of each, and -1 beyond the edge."""
         offsets = window(self.axes, -2, 2)
         found = [
             _numbered(_nodes(shape)[:, :, None] + offsets[:, None, :], shape, start)
             for shape, start in zip(self.meshes.shapes, self.meshes.starts, strict=False)
         ]
         alone = np.where(offsets.any(axis=0), -1, np.arange(self.nodes, self.size)[:, None])
-        near = np.abs(offsets).max(axis=0) <= reach
-        return np.where(near, np.concatenate([*found, alone]), -1).astype(np.int32)
+        return np.concatenate([*found, alone], dtype=np.int32)
 
     def kinds(self) -> np.ndarray:
         """The stencil of each unknown: by its mesh and its distance from the edges, or its own."""
@@ -121,21 +120,21 @@ class Pattern(NamedTuple):
         found = _numbered(places, shapes[coarse], self.meshes.starts[coarse])
         return np.where((places <= nodes // ratio + 1).all(axis=0), found, -1)
 
-    def _ends(self, *, prior_root: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _ends(self, *, prior: bool) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each entry. The row is -1 where the entry is always zero."""
-        runs = [(0, self.neighbours(1 if prior_root else 2)[:, -self.half :])]
-        if not prior_root:
+        runs = [(0, self.neighbours()[:, -self.half :])]
+        if not prior:
             runs += [(self.meshes.starts[a], self._overlaps(a, b)) for a, b, _ in self.pairs()]
             runs.append((0, np.tile(np.arange(self.nodes, self.size), (self.size, 1))))
         rows = [run.ravel() for _, run in runs]
         columns = [np.repeat(start + np.arange(len(run)), run.shape[1]) for start, run in runs]
         return np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
 
-    def plan(self, *, prior_root: bool) -> Plan:
-        """The dissection of the posterior's precision, or of the root of the prior's."""
+    def plan(self, *, prior: bool) -> Plan:
+        """The dissection of the posterior's precision, or of the prior's."""
         first, last = [], []
         for stride, shape in zip(self.meshes.strides, self.meshes.shapes, strict=True):
-            first.append((_nodes(shape) - (not prior_root)) * stride)
+            first.append((_nodes(shape) - 1) * stride)
             last.append((_nodes(shape) + 1) * stride - 1)
         everywhere = np.full((self.axes, self.dense), max(self.meshes.shape))
         leaf, cuts = _DISSECTION[self.axes]
@@ -143,7 +142,7 @@ class Pattern(NamedTuple):
             np.concatenate([*first, -everywhere], axis=1),
             np.concatenate([*last, everywhere], axis=1),
             self.meshes.shape,
-            *self._ends(prior_root=prior_root),
+            *self._ends(prior=prior),
             leaf=leaf,
             cuts_at_once=cuts,
         )
@@ -153,7 +152,7 @@ class Layout(NamedTuple):
     """What the kernels need to know of a pattern, on the device."""
 
     posterior: Plan
-    prior: Plan  # for the root of the prior's precision
+    prior: Plan
     kinds: Array
     neighbours: Array
 
@@ -172,8 +171,8 @@ def require_room(pattern: Pattern) -> None:
 def _layout(pattern: Pattern, device: Any) -> Layout:
     own = on_cpu() and pattern.nodes > _OWN_PLAN
     with jax.ensure_compile_time_eval():
-        plan = jax.device_put(pattern.plan(prior_root=False))
-        prior = jax.device_put(pattern.plan(prior_root=True)) if own else plan
+        plan = jax.device_put(pattern.plan(prior=False))
+        prior = jax.device_put(pattern.plan(prior=True)) if own else plan
         return Layout(plan, prior, *jax.device_put((pattern.kinds(), pattern.neighbours().clip(0))))
 
 

@@ -11,17 +11,12 @@ from jbayes._gaussian.model import Model
 from jbayes._lattice.local import Terms, bubble_variances
 from jbayes._lattice.pattern import Pattern, number, window
 from jbayes.basis._lattice import FEWEST_NODES
-from jbayes.prior._markov import node_areas
-
-# Each row has at least this share of the lattice's variance as noise, or digits would be lost.
-_LEAST_NOISE = 1e-9
 
 
 class Coefficients(NamedTuple):
     """All that the hyperparameters decide. A stencil is a row of a matrix, in its 5 × 5 window."""
 
     precision: Array  # the stencil of Q for each kind of unknown
-    root: Array  # that of K, which is 1 for a flat weight
     noise: Array  # the variance of the noise, then that of each bubble
 
 
@@ -38,23 +33,24 @@ def _stencils(matrices: Array, axes: int) -> Array:
 def coefficients(model: Model) -> Coefficients:
     """The coefficients of a model whose hyperparameters are all numbers."""
     _, lattice, prior, dense = Terms.of(model)
-    axes, roots = len(lattice.reads), prior.roots(lattice)
-    (flat, proper), log_variance = dense.directions(), dense.log_variance()
+    axes, (flat, proper) = len(lattice.reads), dense.directions()
     # A weight that is held at zero has no feature, and any precision will do for it.
-    root = jnp.exp(-jnp.where(proper & jnp.isfinite(log_variance), log_variance, 0) / 2)
-    centre = (~window(axes, -2, 2).any(axis=0)).astype(float)
-    precisions = (roots / node_areas(axes)[None, None, :]) @ roots
-    noise = jnp.maximum(model.noise, _LEAST_NOISE * prior.variance.sum())
+    log_variance = jnp.where(proper & jnp.isfinite(dense.log_variance()), dense.log_variance(), 0)
+    own = jnp.outer(jnp.where(flat, 0, jnp.exp(-log_variance)), _centre(axes))
     return Coefficients(
-        jnp.concatenate([_stencils(precisions, axes), jnp.outer(jnp.where(flat, 0, root**2), centre)]),
-        jnp.concatenate([_stencils(roots, axes), jnp.outer(root, centre)]),
-        jnp.append(noise, bubble_variances(prior, lattice)),
+        jnp.concatenate([_stencils(prior.precisions(lattice), axes), own]),
+        jnp.append(model.noise, bubble_variances(prior, lattice)),
     )
 
 
-def areas(pattern: Pattern) -> np.ndarray:
-    """The area of each kind of unknown."""
-    return np.r_[np.tile(node_areas(pattern.axes), pattern.meshes.scales), np.ones(pattern.dense)]
+def _centre(axes: int) -> np.ndarray:
+    return (~window(axes, -2, 2).any(axis=0)).astype(float)
+
+
+def made_proper(stencils: np.ndarray, axes: int) -> tuple[np.ndarray, int]:
+    """Stencils with a precision of 1 for each flat weight, and the number of those."""
+    flat = ~stencils.any(axis=1)
+    return stencils + np.outer(flat, _centre(axes)), int(flat.sum())
 
 
 def _halves(stencils: Array, pattern: Pattern) -> Array:

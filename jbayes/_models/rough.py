@@ -125,9 +125,8 @@ def _first_guess(lattice: Lattice, data: Data, left: np.ndarray) -> tuple[Markov
         [np.average((a - b) ** 2, weights=data.weight) for a, b in itertools.pairwise(means)]
     )
     squares += 1e-4 * squares.sum() + (EPSILON * np.abs(data.y).max()) ** 2 + 1e-60
-    prior = replace(
-        Markov(), lengthscale=_FIRST_LENGTH * lattice.cells, variance=squares, tilt=0 * squares
-    )
+    length, level = _FIRST_LENGTH * lattice.cells, 0 * squares
+    prior = Markov(length, squares, tilt=level, grain=length, grain_tilt=level, twist=0.03)
     return prior, np.array(squares[0] / 4)
 
 
@@ -170,15 +169,14 @@ def _search(
     shapes = tuple(np.shape(value) for value in typical)
     starts = [v if n.initial is None else n.initial for n, v in zip(nodes, typical, strict=True)]
     point = _pack.sized(small=True)(spec, starts, shapes=shapes) if nodes else np.zeros(0)
-    flat = int(Terms.of(spec).dense.directions()[0].sum())
 
     def objective(point: np.ndarray) -> Trial[tuple[Model, Evidence]]:
         found = _unpack.sized(small=True)(spec, point, shapes=shapes)
         values, given, changes, (density, slope, bend) = jax.device_get(found)
-        at = evidence(design, data, given, changes, flat)
+        at = evidence(design, data, given, changes)
         bar.set_postfix_str(f"log evidence {at.value:,.1f}", refresh=False)
         bar.update()
-        if DEBUG: DEBUG(at, values)
+        if DEBUG: DEBUG(at, fill(spec, values))
         return Trial(
             at.value + density, at.gradient + slope, at.information - bend, (fill(spec, values), at)
         )

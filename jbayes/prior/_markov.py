@@ -1,4 +1,4 @@
-"""Matérn processes on the meshes of a lattice, through their sparse precisions."""
+"""Markov random fields on the meshes of a lattice."""
 
 import math
 from typing import Any, ClassVar, NoReturn
@@ -13,61 +13,18 @@ from jbayes._foundation.numbers import require
 from jbayes._foundation.trees import Array, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis
-from jbayes.basis._lattice import FEWEST_NODES, Lattice
+from jbayes.basis._lattice import Lattice
 from jbayes.prior._base import Prior
-from jbayes.prior._spectral import Matern
+from jbayes.prior._differences import precision, spectrum
 from jbayes.prior._waves import Waves, quadrature
 
 # Lengthscales are learned between these, in cells of their mesh. Longer ones would cost digits.
 _SHORTEST, _LONGEST = 0.1, 300.0
 _MOST_TILT = 0.995
-# By the number of axes: the Robin coefficient that gives an edge the variance of the interior.
-_EDGE = {1: math.sqrt(2) - 1, 2: 0.55}
+# The logarithms of the times whose heat kernels add up to a correlation function.
+_LOG_TIMES = np.linspace(-14, 4, 48)
 
-# Finite differences on one axis of the smallest mesh.
-_STEP = np.diff(np.eye(FEWEST_NODES), axis=0)
-_BEND, _SKEW = _STEP.T @ _STEP, np.abs(_STEP).T @ _STEP / 2
-_ENDS = np.diag([1.0, 0, 0, 0, 1])
-_MASS = np.eye(FEWEST_NODES) - _ENDS / 2
-
-
-def node_areas(axes: int) -> np.ndarray:
-    """The share of a cell's area that each node of the smallest mesh stands for."""
-    return np.diag(_MASS if axes == 1 else np.kron(_MASS, _MASS))
-
-
-def _unit_line(h: Array) -> Array:
-    """1 - h d²/dx² on the smallest mesh, scaled so that its square is a unit field's precision."""
-    variance = (1 + 2 * h[0]) / (1 + 4 * h[0]) ** 1.5
-    return jnp.sqrt(variance) * (_MASS + h[0] * _BEND + _EDGE[1] * jnp.sqrt(h[0]) * _ENDS)
-
-
-def _unit_plane(h: Array, tilt: Array) -> Array:
-    """The same for 1 - ∇·H∇, where H has diagonal `h` and correlation `tilt`."""
-    cross = tilt * jnp.sqrt(h[0] * h[1])
-    # At full tilt this leaves differences along one diagonal alone, and it keeps K definite.
-    twist = -(cross**2) / h.sum()
-    terms = [
-        (1.0, np.kron(_MASS, _MASS)),
-        (h[0], np.kron(_BEND, _MASS)),
-        (h[1], np.kron(_MASS, _BEND)),
-        (cross, np.kron(_SKEW.T, _SKEW) + np.kron(_SKEW, _SKEW.T)),
-        (twist, np.kron(_BEND, _BEND)),
-        (_EDGE[2] * jnp.sqrt(h[0]), np.kron(_ENDS, _MASS)),
-        (_EDGE[2] * jnp.sqrt(h[1]), np.kron(_MASS, _ENDS)),
-    ]
-    # The variance on an endless mesh integrates the spectrum: in closed form over the second
-    # frequency, and by the midpoint rule over the first, crowded towards zero where the peak is.
-    crowding = (1 + 4 * h[0] * (1 - tilt**2)) ** -0.5
-    tangent = np.tan(np.pi / 2 * np.arange(0.5, 128) / 128) ** 2
-    spread = 1 + crowding * tangent
-    bend = 4 * crowding * tangent / spread
-    level, ripple = 1 + h[0] * bend, h[1] + twist * bend
-    gap = level * (level + 4 * ripple) - cross**2 * bend * (4 - bend)
-    density = (level + 2 * ripple) / gap**1.5
-    variance = (density * jnp.sqrt(crowding) * (1 + tangent) / spread).mean()
-    weights, matrices = zip(*terms, strict=True)
-    return jnp.sqrt(variance) * jnp.tensordot(jnp.array(weights), np.stack(matrices), 1)
+TIE = False
 
 
 def _filled(value: Any, name: str, shape: tuple[int, ...]) -> Any:
@@ -88,18 +45,44 @@ def _filled(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     return replace(value, initial=initial, low=full(value.low), high=full(value.high))
 
 
-class Markov(Prior):
-    """An independent Matérn process on each mesh of a `Lattice`: ν is 1 in a plane, 3/2 on a line.
+def _as_tilt(value: Any, name: str) -> Any:
+    value = Learn() if value is None else value
+    if is_learned(value) and value.initial is None:
+        low = -1.0 if value.open_below else value.low
+        value = replace(value, initial=np.array((low + np.minimum(value.high, 1)) / 2))
+    value = as_location(value, name, rank=1)
+    require(abs(value.initial if is_learned(value) else value) < 1, f"{name} must lie within ±1.")
+    if not is_learned(value):
+        return value
+    low, high = (np.clip(end, -_MOST_TILT, _MOST_TILT) for end in (value.low, value.high))
+    return replace(value, low=low, high=high, unit=np.array(0.5))
 
-    Each solves (1 - ∇·H∇) f = white noise by finite differences, so its precision is sparse
-    (Lindgren, Rue and Lindström, 2011). Together they follow a spectrum that no one of them could.
+
+def _bounded(length: Any, least: np.ndarray, most: np.ndarray) -> Any:
+    """A length with these bounds, where it is learned and has none of its own."""
+    if not is_learned(length):
+        return length
+    high = np.where(np.isinf(length.high), most + length.low, length.high)
+    return replace(length, low=np.where(length.low > 0, length.low, np.minimum(least, high / 2)), high=high)
+
+
+class Markov(Prior):
+    """An independent Markov random field on each mesh of a `Lattice`.
+
+    Each has a spectrum of the form 1 / (1 + 2ωᵀHω + (ωᵀJω)²), so its precision is sparse. H holds
+    the `lengthscale`, over which the field forgets its value, and J the `grain`, below which it is
+    smooth; between the two it is rough at every scale. With J = H it is a Matérn process, of
+    ν = 1 in a plane and 3/2 on a line (Lindgren, Rue and Lindström, 2011).
+
     Every argument is one value, or one for each mesh, finest first. Left out, each is learned.
 
     Args:
         lengthscale: As for `Matern`. With shape (scales, 2), one for each mesh and axis.
-        variance: The variance of a mesh's process at a point.
+        variance: The variance of a mesh's field at a point.
         tilt: From -1 to 1, the correlation of H. With 0, features line up with the axes; as it
             grows, they stretch along the diagonal on which both columns rise. Unused on a line.
+        grain: Like `lengthscale`, for J.
+        grain_tilt: Like `tilt`, for J.
     """
 
     spans_terms: ClassVar[bool] = False
@@ -107,20 +90,25 @@ class Markov(Prior):
     lengthscale: Any
     variance: Any
     tilt: Any
+    grain: Any
+    grain_tilt: Any
+    twist: Any
 
-    def __init__(self, lengthscale: Any = None, variance: Any = None, tilt: Any = None) -> None:
+    def __init__(
+        self,
+        lengthscale: Any = None,
+        variance: Any = None,
+        *,
+        tilt: Any = None,
+        grain: Any = None,
+        grain_tilt: Any = None,
+        twist: Any = 0.0,
+    ) -> None:
         self.lengthscale = as_hyperparameter(lengthscale, "lengthscale", rank=2)
         self.variance = as_hyperparameter(variance, "variance", rank=1)
-        tilt = Learn() if tilt is None else tilt
-        if is_learned(tilt) and tilt.initial is None:
-            low = -1.0 if tilt.open_below else tilt.low
-            tilt = replace(tilt, initial=np.array((low + np.minimum(tilt.high, 1)) / 2))
-        tilt = as_location(tilt, "tilt", rank=1)
-        require(abs(tilt.initial if is_learned(tilt) else tilt) < 1, "tilt must lie within ±1.")
-        if is_learned(tilt):
-            low, high = (np.clip(end, -_MOST_TILT, _MOST_TILT) for end in (tilt.low, tilt.high))
-            tilt = replace(tilt, low=low, high=high, unit=np.array(0.5))
-        self.tilt = tilt
+        self.grain = as_hyperparameter(grain, "grain", rank=2)
+        self.tilt, self.grain_tilt = _as_tilt(tilt, "tilt"), _as_tilt(grain_tilt, "grain_tilt")
+        self.twist = as_hyperparameter(twist, "twist", or_zero=True)
 
     def objection(self, term: Basis) -> str | None:
         return None if isinstance(term, Lattice | Auto) else "Markov needs a Lattice or Auto"
@@ -130,63 +118,85 @@ class Markov(Prior):
 
     def fitted_to(self, lattice: Lattice) -> "Markov":
         """The prior with every value spelt out for each mesh, and with bounds that suit them."""
-        cells = lattice.cells
-        length = _filled(self.lengthscale, "lengthscale", cells.shape)
-        if is_learned(length):
-            high = np.where(np.isinf(length.high), _LONGEST * cells + length.low, length.high)
-            low = np.where(length.low > 0, length.low, np.minimum(_SHORTEST * cells, high / 2))
-            length = replace(length, low=low, high=high)
-        tilt = self.tilt if cells.shape[1] == 2 else np.zeros(())
-        return replace(
-            self,
-            lengthscale=length,
-            variance=_filled(self.variance, "variance", cells.shape[:1]),
-            tilt=_filled(tilt, "tilt", cells.shape[:1]),
-        )
+        cells, found = lattice.cells, {}
+        for name in ("lengthscale", "grain"):
+            length = _filled(getattr(self, name), name, cells.shape)
+            found[name] = _bounded(length, _SHORTEST * cells, _LONGEST * cells)
+        for name in ("tilt", "grain_tilt"):
+            tilt = getattr(self, name) if cells.shape[1] == 2 else np.zeros(())
+            found[name] = _filled(tilt, name, cells.shape[:1])
+        return replace(self, variance=_filled(self.variance, "variance", cells.shape[:1]), **found)
 
     @property
-    def _process(self) -> Matern:
-        return Matern(2 - self.lengthscale.shape[1] / 2)
+    def _order(self) -> int:
+        """2ν for the Matérn process, which sets the unit of a length."""
+        return 4 - self.lengthscale.shape[1]
 
-    def _diffusion(self, lattice: Lattice) -> Array:
-        """The diagonal of H on each mesh, in its own cells."""
-        return (self.lengthscale / lattice.cells) ** 2 / (2 * self._process.nu)
+    def _operators(self, lattice: Lattice) -> tuple[tuple[Array, Array], ...]:
+        """H and J on each mesh, as their diagonals in its own cells and their correlations."""
+        pairs = (self.lengthscale, self.tilt), (self.grain, self.grain_tilt)
+        first = np.arange(len(self.tilt)) == 0
+        if TIE:
+            own = np.arange(len(self.tilt)) < TIE - 1
+            pairs = pairs[0], (jnp.where(own[:, None], self.grain, self.lengthscale), jnp.where(own, self.grain_tilt, self.tilt))
+        a, b = tuple(((length / lattice.cells) ** 2 / self._order, tilt) for length, tilt in pairs)
+        return a, (*b, first * self.twist)
 
-    def roots(self, lattice: Lattice) -> Array:
-        """K for each scale on the smallest mesh. The precision is K diag(1 / areas) K."""
-        h = self._diffusion(lattice)
-        unit = jax.vmap(_unit_line)(h) if h.shape[1] == 1 else jax.vmap(_unit_plane)(h, self.tilt)
-        return unit / jnp.sqrt(self.variance)[:, None, None]
+    def precisions(self, lattice: Lattice) -> Array:
+        """The precision of each field, were its mesh the smallest that can be."""
+
+        def one(variance: Array, *operators: tuple[Array, Array]) -> Array:
+            return precision(*operators) * spectrum(*operators)[0].sum() / variance
+
+        return jax.vmap(one)(self.variance, *self._operators(lattice))
 
     def between_nodes(self, lattice: Lattice) -> Array:
-        """The variance that interpolation on the finest mesh misses halfway along each axis."""
-        square = 1 / (self._diffusion(lattice)[0] * (1 - self.tilt[0] ** 2))
-        # The leading terms of 3/2 - 2ρ(h/2) + ρ(h)/2, held below 1 where the mesh is too coarse.
-        share = square**1.5 / 12 if len(square) == 1 else square * math.log(2) / 4
-        return self.variance[0] * share / (1 + share)
+        """The variance that interpolation on the finest mesh misses halfway along each axis.
+
+        It is measured over two cells and over four, and carried on to one in the same ratio.
+        """
+        variances, frequencies = spectrum(*jax.tree.map(lambda a: a[0], self._operators(lattice)))
+        two, four = (
+            jnp.stack([(variances * (1 - jnp.cos(step * one)) ** 2).sum() for one in frequencies])
+            for step in (1, 2)
+        )
+        return self.variance[0] * two**2 / (four * variances.sum())
 
     def _standardised(self, steps: Array) -> Array:
-        """Steps (axes, n) in the frame of each mesh that makes its process isotropic."""
-        scaled = steps[None] / self.lengthscale[:, :, None]
+        """Steps (axes, n) in the frame of each mesh in which H is the identity."""
+        scaled = math.sqrt(self._order) * steps[None] / self.lengthscale[:, :, None]
         if len(steps) == 1:
             return scaled
         tilt = self.tilt[:, None]
         across = (scaled[:, 1] - tilt * scaled[:, 0]) / jnp.sqrt(1 - tilt**2)
         return jnp.stack([scaled[:, 0], across], axis=1)
 
+    def _poles(self) -> tuple[Array, Array]:
+        """a and b such that each spectrum is near 1 / (1 + aω²)(1 + bω²) in that frame."""
+        ratio = jnp.exp(2 * jnp.log(self.grain / self.lengthscale).mean(axis=1))
+        larger = jnp.maximum(1 + jnp.sqrt(jnp.maximum(1 - ratio**2, 1e-4)), 1.01 * ratio)
+        return larger, ratio**2 / larger
+
     def decorrelation(self, steps: Array) -> Array:
-        """1 minus the correlation of each mesh's process over steps (axes, n): (scales, n)."""
-        nodes, weights = self._process.mixture()
-        kept, squares = weights > 1e-9, (self._standardised(steps) ** 2).sum(axis=1)
-        shares = -jnp.expm1(-squares[:, :, None] / (2 * nodes[kept])[None, None])
-        return jnp.minimum(shares @ (weights[kept] / weights[kept].sum()), 1)
+        """1 minus the correlation of each field over steps (axes, n): (scales, n)."""
+        (larger, smaller), times = self._poles(), np.exp(_LOG_TIMES)[None, :]
+        density = jnp.exp(-times) - jnp.exp(-times * (larger / smaller)[:, None])
+        weights = density * times ** (1 - len(steps) / 2)
+        squares = (self._standardised(steps) ** 2).sum(axis=1) / larger[:, None]
+        lost = -jnp.expm1(-squares[:, :, None] / (4 * times[None]))
+        return jnp.einsum("snt,st->sn", lost, weights / weights.sum(axis=1, keepdims=True))
 
     def beyond(self, lattice: Lattice) -> list[Waves]:
         """For each mesh, a process of unit variance with its correlations."""
-        axes = len(lattice.reads)
-        scaled, weights = quadrature(self._process.log_density, axes, None, beyond=False)
-        frames = self._standardised(jnp.eye(axes))
-        return [Waves(lattice.reads, lattice.low, scaled @ f / np.pi, weights) for f in frames]
+        axes, found = len(lattice.reads), []
+        for frame, a, b in zip(self._standardised(jnp.eye(axes)), *self._poles(), strict=True):
+
+            def log_density(square: Array, _: int, ratio: Array = b / a) -> Array:
+                return -jnp.log1p(square) - jnp.log1p(ratio * square)
+
+            scaled, weights = quadrature(log_density, axes, None, beyond=False)
+            found.append(Waves(lattice.reads, lattice.low, scaled @ frame / (np.pi * jnp.sqrt(a)), weights))
+        return found
 
 
 def refuse_dense_use() -> NoReturn:
