@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.trees import Array
@@ -12,21 +11,11 @@ from jbayes._lattice.local import Design, Terms
 from jbayes._lattice.rows import Sums
 
 
-class Tally(NamedTuple):
-    """Facts about the rows that were fitted."""
-
-    count: Array  # their weight
-    missing: Array
-    average: Array  # of y
-    spread: Array  # the sum of squares about that
-    has_errors: Array
-
-
 class LatticeBelief(NamedTuple):
     """Normal weights for `model.basis`, whose covariance is known only where predictions need it.
 
-    The factor of the precision is ten times larger than all of this, so it is made again by the
-    few questions that need it.
+    The factor of the precision is several times larger than all of this, so the few questions that
+    need it make it again.
     """
 
     model: Model
@@ -35,15 +24,25 @@ class LatticeBelief(NamedTuple):
     sums: Sums
     solution: Solution
     log_evidence: Array
-    effective_size: Array
-    residual_squares: Array  # NaN after an update, as it would take all the rows
-    tally: Tally
+    effective_size: Array  # the trace of the hat matrix
+    r_squared: Array  # NaN after an update, as it would take all the rows
+    rows: Array  # their weight
+    missing: Array
+    has_errors: Array  # whether any came with a std_error
     converged: Array
-    df: None = None  # the noise is never integrated out
+
+    @property
+    def df(self) -> None:
+        """The noise is never integrated out."""
 
     @property
     def mean(self) -> Array:
         return self.solution.mean
+
+    @property
+    def mean_square(self) -> Array:
+        """A level of noise from which a later search can go either way."""
+        return np.asarray(self.terms.prior.variance)[0] / 100
 
     @property
     def terms(self) -> Terms:

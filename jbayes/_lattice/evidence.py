@@ -50,6 +50,11 @@ def condition(pattern: Pattern, precision: Array, sums: Sums) -> tuple[Solution,
     return Solution(mean, inverse, log_determinant), factor
 
 
+def effective_size(sums: Sums, solution: Solution) -> Array:
+    """The trace of the hat matrix."""
+    return jnp.vdot(sums.gram, solution.inverse)
+
+
 class Evidence(NamedTuple):
     """The evidence at one setting of the hyperparameters, and what was found on the way to it."""
 

@@ -22,7 +22,7 @@ from jbayes._lattice.belief import LatticeBelief
 from jbayes._lattice.evidence import factorise
 from jbayes._lattice.pattern import layout, number, window
 from jbayes._lattice.predict import Process
-from jbayes._lattice.stencils import coefficients
+from jbayes._lattice.stencils import coefficients_of
 from jbayes._sparse import frontal
 from jbayes._sparse.dissection import Plan
 from jbayes.basis._sites import Sites
@@ -49,7 +49,7 @@ def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
     if (factor := _LAST.get(id(gram))) is None:
         _LAST.clear()
         with jax.ensure_compile_time_eval():
-            given = jax.jit(coefficients)(belief.model)
+            given = coefficients_of(belief.model)
             factor = _LAST[id(gram)] = factorise(pattern, given.precision, gram)[0]
         weakref.finalize(gram, _LAST.pop, id(gram), None)
     return layout(pattern).posterior, factor
@@ -92,16 +92,12 @@ class Drawn(NamedTuple):
     """Functions drawn from a posterior."""
 
     process: Process
-    found: Coefficients
-
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        return len(self.found.weights)
+    coefficients: Coefficients
 
     def at(self, sites: Sites) -> Array:
         """The functions at the sites: (count, *shape)."""
-        at = functools.partial(_evaluate, self.process, self.found, np.ones(()))
-        return self.process.run(at, sites, 1, (self.count,))[0]
+        at = functools.partial(_evaluate, self.process, self.coefficients, np.ones(()))
+        return self.process.run(at, sites, 1, (len(self.coefficients.weights),))[0]
 
 
 @kernel("count")

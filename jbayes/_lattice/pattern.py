@@ -21,9 +21,10 @@ from jbayes._sparse.dissection import Plan, dissect
 from jbayes.basis._lattice import FEWEST_NODES, Meshes
 
 # By the number of axes: the longest side of a leaf, and the cuts that make one depth of the tree.
-_DISSECTION = {1: (24, 3), 2: (11, 1)}
-# Below this many nodes, a second plan for the prior takes longer to compile than it saves.
-_OWN_PLAN = 40_000
+# A deep tree takes the fewest operations, and a shallow one compiles soonest.
+_DEEP, _SHALLOW = {1: (24, 3), 2: (11, 1)}, {1: (24, 4), 2: (20, 3)}
+# Below these many nodes, on a CPU and on a GPU, compiling takes longer than computing.
+_FEW_NODES = {True: 10_000, False: 1_000_000}
 
 
 def window(axes: int, low: int, high: int) -> np.ndarray:
@@ -130,14 +131,14 @@ class Pattern(NamedTuple):
         columns = [np.repeat(start + np.arange(len(run)), run.shape[1]) for start, run in runs]
         return np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
 
-    def plan(self, *, prior: bool) -> Plan:
+    def plan(self, *, prior: bool, deep: bool) -> Plan:
         """The dissection of the posterior's precision, or of the prior's."""
         first, last = [], []
         for stride, shape in zip(self.meshes.strides, self.meshes.shapes, strict=True):
             first.append((_nodes(shape) - 1) * stride)
             last.append((_nodes(shape) + 1) * stride - 1)
         everywhere = np.full((self.axes, self.dense), max(self.meshes.shape))
-        leaf, cuts = _DISSECTION[self.axes]
+        leaf, cuts = (_DEEP if deep else _SHALLOW)[self.axes]
         return dissect(
             np.concatenate([*first, -everywhere], axis=1),
             np.concatenate([*last, everywhere], axis=1),
@@ -169,10 +170,10 @@ def require_room(pattern: Pattern) -> None:
 
 @functools.lru_cache(maxsize=2)
 def _layout(pattern: Pattern, device: Any) -> Layout:
-    own = on_cpu() and pattern.nodes > _OWN_PLAN
+    deep = pattern.nodes > _FEW_NODES[on_cpu()]
     with jax.ensure_compile_time_eval():
-        plan = jax.device_put(pattern.plan(prior=False))
-        prior = jax.device_put(pattern.plan(prior=True)) if own else plan
+        plan = jax.device_put(pattern.plan(prior=False, deep=deep))
+        prior = jax.device_put(pattern.plan(prior=True, deep=deep)) if deep else plan
         return Layout(plan, prior, *jax.device_put((pattern.kinds(), pattern.neighbours().clip(0))))
 
 

@@ -75,9 +75,12 @@ class Process(NamedTuple):
         return tuple(routes.masked(result, sites) for result in results)
 
 
+def _unresolved(local: Local, fresh: Array) -> Array:
+    return (local.bubbles**2).sum(axis=0) + (fresh**2).sum(axis=0)
+
+
 def _moments(local: Local, fresh: Array, mean: Array, inverse: Array) -> tuple[Array, Array]:
-    unresolved = (local.bubbles**2).sum(axis=0) + (fresh**2).sum(axis=0)
-    return local.offset + local.value(mean), local.variance(inverse) + unresolved
+    return local.offset + local.value(mean), local.variance(inverse) + _unresolved(local, fresh)
 
 
 @kernel("route", shuffles=True)
@@ -117,6 +120,17 @@ def _mean(process: Process, mean: Array, arrays: Any, *, route: Route) -> tuple[
     return route.assemble(at, arrays, 1)
 
 
+@kernel("route", shuffles=True)
+def _parts(
+    process: Process, mean: Array, inverse: Array, arrays: Any, *, route: Route
+) -> tuple[Array, ...]:
+    def at(sites: Sites) -> tuple[Array, Array, Array]:
+        local, fresh = process.at(sites.points())
+        return local.offset + local.value(mean), local.variance(inverse), _unresolved(local, fresh)
+
+    return route.assemble(at, arrays, 3)
+
+
 def _resident(belief: LatticeBelief) -> tuple[Array, Array]:
     """The mean and covariance on the device, so that they do not travel with every block."""
     return jnp.asarray(belief.mean, np.float64), jnp.asarray(belief.solution.inverse, np.float64)
@@ -130,6 +144,12 @@ def moments_at(
     return process.run(functools.partial(_values, process, *_resident(belief), noise), sites, 2)
 
 
+def parts_at(belief: LatticeBelief, sites: Sites) -> tuple[Array, ...]:
+    """The mean at every site, the variance of φᵀw, and the variance of the rest."""
+    process = Process.of(belief)
+    return process.run(functools.partial(_parts, process, *_resident(belief)), sites, 3)
+
+
 def slope_moments(belief: LatticeBelief, sites: Sites, index: int) -> tuple[Array, ...]:
     """The mean and variance of the derivative along a column."""
     process = Process.of(belief)
@@ -140,4 +160,4 @@ def slope_moments(belief: LatticeBelief, sites: Sites, index: int) -> tuple[Arra
 def mean_at(belief: LatticeBelief, sites: Sites) -> Array:
     """The mean of the function at every site."""
     process = Process.of(belief)
-    return process.run(functools.partial(_mean, process, belief.mean), sites, 1)[0]
+    return process.run(functools.partial(_mean, process, _resident(belief)[0]), sites, 1)[0]

@@ -64,7 +64,6 @@ class Residuals(NamedTuple):
 
     misfit: Array  # rᵀDr
     squares: Array  # the same with the rows' weights in place of D
-    leverage: Array  # the trace of the hat matrix
     slope: Array  # of -2 log evidence, by `Coefficients.noise`
     moments: Array  # ΦᵀDU
     gram: Array  # UᵀDU
@@ -84,13 +83,12 @@ def residuals(design: Design, noise: Array, data: Data, mean: Array, inverse: Ar
         return Residuals(
             total.misfit + precision @ residual**2,
             total.squares + weight @ residual**2,
-            total.leverage + precision @ latent,
             total.slope + shapes @ (precision * (1 - (residual**2 + latent) / variance)),
             total.moments.at[unknowns].add(features[:, :, None] * weighted.T[None]),
             total.gram + weighted @ changes.T,
         )
 
-    shapes = [(), (), (), noise.shape, (len(mean), len(noise)), 2 * noise.shape]
+    shapes = [(), (), noise.shape, (len(mean), len(noise)), 2 * noise.shape]
     return _over_rows(add, Residuals(*map(jnp.zeros, shapes)), design, data)
 
 

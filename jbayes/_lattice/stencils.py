@@ -1,16 +1,23 @@
 """The prior's sparse matrices, from a few stencils: away from the edges, all rows are alike."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.device import host
+from jbayes._foundation.kernel import Kernel, kernel
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
 from jbayes._lattice.local import Terms, bubble_variances
 from jbayes._lattice.pattern import Pattern, number, window
 from jbayes.basis._lattice import FEWEST_NODES
+
+T = TypeVar("T")
+
+# Each row has at least this share of the lattice's variance as noise, or digits would be lost.
+_LEAST_NOISE = 1e-8
 
 
 class Coefficients(NamedTuple):
@@ -30,6 +37,7 @@ def _stencils(matrices: Array, axes: int) -> Array:
     return (picked * inside.astype(float)[None]).reshape(-1, 5**axes)
 
 
+@kernel()
 def coefficients(model: Model) -> Coefficients:
     """The coefficients of a model whose hyperparameters are all numbers."""
     _, lattice, prior, dense = Terms.of(model)
@@ -37,10 +45,22 @@ def coefficients(model: Model) -> Coefficients:
     # A weight that is held at zero has no feature, and any precision will do for it.
     log_variance = jnp.where(proper & jnp.isfinite(dense.log_variance()), dense.log_variance(), 0)
     own = jnp.outer(jnp.where(flat, 0, jnp.exp(-log_variance)), _centre(axes))
+    noise = jnp.hypot(model.noise, _LEAST_NOISE * prior.variance.sum())
     return Coefficients(
         jnp.concatenate([_stencils(prior.precisions(lattice), axes), own]),
-        jnp.append(model.noise, bubble_variances(prior, lattice)),
+        jnp.append(noise, bubble_variances(prior, lattice)),
     )
+
+
+def on_host(function: Kernel[..., T], *arguments: Any, **options: Any) -> T:
+    """A kernel of a few small arrays, which a GPU would take longer to compile than to run."""
+    with host():
+        return jax.device_get(function.sized(small=True)(*jax.device_get(arguments), **options))
+
+
+def coefficients_of(model: Model) -> Coefficients:
+    """`coefficients`, on the host."""
+    return on_host(coefficients, model)
 
 
 def _centre(axes: int) -> np.ndarray:

@@ -26,13 +26,13 @@ def _along_each(matrix: np.ndarray, axes: int) -> list[np.ndarray]:
     return [matrix] if axes == 1 else [np.kron(matrix, _MASS), np.kron(_MASS, matrix)]
 
 
-def _weights(h: Array, tilt: Array, extra: Array = 0) -> Array:
+def _weights(h: Array, tilt: Array) -> Array:
     """Of the second difference on each axis; and in a plane, of the mixed one and of its square."""
     if len(h) == 1:
         return h
     cross = tilt * jnp.sqrt(h[0] * h[1])
     # At full tilt the last leaves differences along one diagonal alone. It keeps the sum definite.
-    return jnp.stack([h[0], h[1], cross, -(cross**2) / h.sum() + extra * h.sum()])
+    return jnp.stack([h[0], h[1], cross, -(cross**2) / h.sum()])
 
 
 def precision(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> Array:

@@ -24,8 +24,6 @@ _MOST_TILT = 0.995
 # The logarithms of the times whose heat kernels add up to a correlation function.
 _LOG_TIMES = np.linspace(-14, 4, 48)
 
-TIE = False
-
 
 def _filled(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     """A hyperparameter with one value for each mesh, or for each mesh and axis."""
@@ -92,7 +90,6 @@ class Markov(Prior):
     tilt: Any
     grain: Any
     grain_tilt: Any
-    twist: Any
 
     def __init__(
         self,
@@ -102,16 +99,17 @@ class Markov(Prior):
         tilt: Any = None,
         grain: Any = None,
         grain_tilt: Any = None,
-        twist: Any = 0.0,
     ) -> None:
         self.lengthscale = as_hyperparameter(lengthscale, "lengthscale", rank=2)
         self.variance = as_hyperparameter(variance, "variance", rank=1)
         self.grain = as_hyperparameter(grain, "grain", rank=2)
         self.tilt, self.grain_tilt = _as_tilt(tilt, "tilt"), _as_tilt(grain_tilt, "grain_tilt")
-        self.twist = as_hyperparameter(twist, "twist", or_zero=True)
 
     def objection(self, term: Basis) -> str | None:
         return None if isinstance(term, Lattice | Auto) else "Markov needs a Lattice or Auto"
+
+    def check(self, term: Basis) -> None:
+        refuse_dense_use()
 
     def log_variance(self, term: Basis) -> NoReturn:
         refuse_dense_use()
@@ -119,9 +117,11 @@ class Markov(Prior):
     def fitted_to(self, lattice: Lattice) -> "Markov":
         """The prior with every value spelt out for each mesh, and with bounds that suit them."""
         cells, found = lattice.cells, {}
+        # Below one cell, a coarse field would only add a pattern in step with its mesh.
+        least = np.concatenate([_SHORTEST * cells[:1], cells[1:]])
         for name in ("lengthscale", "grain"):
             length = _filled(getattr(self, name), name, cells.shape)
-            found[name] = _bounded(length, _SHORTEST * cells, _LONGEST * cells)
+            found[name] = _bounded(length, least, _LONGEST * cells)
         for name in ("tilt", "grain_tilt"):
             tilt = getattr(self, name) if cells.shape[1] == 2 else np.zeros(())
             found[name] = _filled(tilt, name, cells.shape[:1])
@@ -135,12 +135,7 @@ class Markov(Prior):
     def _operators(self, lattice: Lattice) -> tuple[tuple[Array, Array], ...]:
         """H and J on each mesh, as their diagonals in its own cells and their correlations."""
         pairs = (self.lengthscale, self.tilt), (self.grain, self.grain_tilt)
-        first = np.arange(len(self.tilt)) == 0
-        if TIE:
-            own = np.arange(len(self.tilt)) < TIE - 1
-            pairs = pairs[0], (jnp.where(own[:, None], self.grain, self.lengthscale), jnp.where(own, self.grain_tilt, self.tilt))
-        a, b = tuple(((length / lattice.cells) ** 2 / self._order, tilt) for length, tilt in pairs)
-        return a, (*b, first * self.twist)
+        return tuple(((length / lattice.cells) ** 2 / self._order, tilt) for length, tilt in pairs)
 
     def precisions(self, lattice: Lattice) -> Array:
         """The precision of each field, were its mesh the smallest that can be."""

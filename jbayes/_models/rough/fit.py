@@ -1,0 +1,99 @@
+"""Fitting a lattice model."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.device import host
+from jbayes._foundation.kernel import kernel
+from jbayes._foundation.mesh import fetch
+from jbayes._foundation.precision import EPSILON
+from jbayes._foundation.trees import Array
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.predict import mean_at
+from jbayes._gaussian.rows import Rows
+from jbayes._lattice.belief import LatticeBelief
+from jbayes._lattice.evidence import effective_size
+from jbayes._lattice.local import Design, Terms
+from jbayes._lattice.pattern import number
+from jbayes._lattice.rows import Data
+from jbayes._lattice.stencils import on_host
+from jbayes._models import diagnose
+from jbayes._models.passes import from_rows
+from jbayes._models.rough.search import search
+from jbayes._models.rough.specify import observed, on_device, require_inside
+from jbayes.basis import Lattice
+from jbayes.basis._base import side_by_side
+from jbayes.basis._sites import Sites
+from jbayes.prior import Markov
+
+# Where each field's lengthscale and grain start, in cells of its mesh.
+FIRST_LENGTH, FIRST_GRAIN = 6.0, 1.5
+
+
+def _first_guess(lattice: Lattice, data: Data, left: np.ndarray) -> tuple[Markov, Array]:
+    """A prior and a noise, from the variance of `left` within and among ever larger boxes."""
+    cells, means = np.maximum(lattice.position(data.X), 0).astype(np.int64), [left]
+    for stride in lattice.meshes.strides[1:]:
+        boxes = number(cells // stride, lattice.meshes.shape)
+        mass, total = (np.bincount(boxes, data.weight * v)[boxes] for v in (1, left))
+        means.append(total / mass)
+    pairs = itertools.pairwise([*means, 0 * left])
+    squares = np.array([np.average((a - b) ** 2, weights=data.weight) for a, b in pairs])
+    # With few rows, each may have a small box to itself.
+    squares = np.where(squares > 1e-12 * squares.sum(), squares, squares.sum() / 10)
+    squares += (100 * EPSILON * np.abs(data.y).max()) ** 2 + 1e-60
+    lengths, level = (k * lattice.cells for k in (FIRST_LENGTH, FIRST_GRAIN)), 0 * squares
+    prior = Markov(next(lengths), squares, tilt=level, grain=next(lengths), grain_tilt=level)
+    return prior, np.array(squares[0] / 4)
+
+
+@kernel()
+def _frame(model: Model, mean: Array) -> tuple[Array, Array]:
+    """The mixing and the anchor of the dense terms. Flat weights are measured from `mean`."""
+    (flat, proper), centre = model.directions(), model.weight_mean()
+    active = flat | (proper & jnp.isfinite(model.log_variance()))
+    mixing = jnp.where(active[:, None], model.rotate(jnp.eye(len(mean))).T, 0)
+    return mixing, centre + jnp.where(flat, mixing @ (mean - centre), 0) @ mixing
+
+
+def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Model, Design]:
+    """A guess at every value. Fitted alone, the dense terms are checked, centred and sized up."""
+    place, lattice, _, dense = Terms.of(spec)
+    with host():
+        alone = from_rows(Rows(*data[:3]), dense._replace(noise=np.array(spread)), columns)
+        left = data.y - np.asarray(mean_at(alone.model.basis, alone.mean, Sites((data.X,))))
+    prior, noise = _first_guess(lattice, data, left)
+    others = slice(len(spec.priors) - 1)
+    terms, priors = list(alone.model.basis.terms[others]), list(alone.model.priors[others])
+    terms.insert(place, lattice)
+    priors.insert(place, prior)
+    design = Design(lattice, alone.model.basis, *on_host(_frame, alone.model, alone.mean))
+    return jax.device_get((Model(side_by_side(terms), tuple(priors), noise), design))
+
+
+def fit_rough(
+    rows: Rows, spec: Model, columns: Columns, std_error: Array | None, restarts: int | None = None
+) -> LatticeBelief:
+    """The posterior of one output."""
+    data = observed(rows, std_error)
+    diagnose.require_observations(count := data.weight.sum())
+    require_inside(Terms.of(spec).lattice, data.X, columns)
+    squares = data.weight @ (data.y - data.weight @ data.y / count) ** 2
+    guess, design = _start(spec, data, squares / count or 1.0, columns)
+    spec = spec._replace(basis=guess.basis)
+    model, at, converged = search(spec, guess, design, on_device(data), restarts or 1)
+    figures = {
+        "log_evidence": at.value,
+        "effective_size": effective_size(at.sums, at.solution),
+        "r_squared": 1 - float(at.residuals.squares) / squares if squares else np.nan,
+        "rows": count,
+        "missing": np.isnan(fetch(rows.y)).sum(),
+        "has_errors": std_error is not None,
+        "converged": converged,
+    }
+    figures = {name: np.asarray(value) for name, value in figures.items()}
+    return LatticeBelief(model, design.mixing, design.anchor, at.sums, at.solution, **figures)

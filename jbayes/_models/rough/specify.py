@@ -1,0 +1,98 @@
+"""From the arguments of `fit` to a lattice model and its rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.learn import as_hyperparameter
+from jbayes._foundation.mesh import fetch
+from jbayes._foundation.trees import Array, in_trace
+from jbayes._foundation.windows import bucket, weighted_rows
+from jbayes._gaussian.model import Model
+from jbayes._gaussian.rows import Rows
+from jbayes._inference.parameters import unknowns
+from jbayes._lattice.local import Terms
+from jbayes._lattice.pattern import Pattern, require_room
+from jbayes._lattice.rows import Data
+from jbayes._models.specify import assign_priors
+from jbayes.basis import Basis, Lattice
+from jbayes.prior import Flat, Isotropic, Markov, Normal, Prior, Smooth
+from jbayes.prior._markov import refuse_dense_use
+
+# A row may lie this far outside the lattice, in cells, and count as on its edge.
+_ROUNDING = 1e-2
+
+
+def is_rough(basis: Basis, prior: Any) -> bool:
+    """Whether some term is a `Lattice` under a `Markov` prior."""
+    if not any(isinstance(term, Lattice) for term in basis.terms):
+        return False
+    return any(isinstance(one, Markov) for one in assign_priors(basis.terms, prior))
+
+
+def objection(terms: Sequence[Basis], priors: Sequence[Prior]) -> str | None:
+    """Why these other terms cannot stand beside a lattice, if they cannot."""
+    for term, prior in zip(terms, priors, strict=True):
+        if not isinstance(prior, Flat | Isotropic | Normal | Smooth) or unknowns(term):
+            return (
+                "Beside a Lattice, each term needs a Flat, Isotropic, Normal or Smooth prior, and "
+                f"nothing to learn in its basis; here a {type(term).__name__} is under "
+                f"{type(prior).__name__}. Drop it, or give it such a prior and fixed parameters."
+            )
+    return None
+
+
+def specify_rough(basis: Basis, prior: Any, noise_variance: Any) -> Model:
+    """The model for a bound basis, checked."""
+    if in_trace():
+        refuse_dense_use()
+    priors = list(assign_priors(basis.terms, prior))
+    noise = as_hyperparameter(noise_variance, "noise_variance", or_zero=True)
+    place, lattice, markov, dense = Terms.of(Model(basis, tuple(priors), noise))
+    if complaint := objection(dense.basis.terms, dense.priors):
+        raise InputError(complaint)
+    for part in dense.parts:
+        part.prior.check(part.term)
+    require_room(Pattern(lattice.meshes, dense.basis.size))
+    priors[place] = markov.fitted_to(lattice)
+    return jax.device_get(Model(basis, tuple(priors), noise))
+
+
+def observed(rows: Rows, std_error: Array | None) -> Data:
+    """The rows that count, on the host."""
+    if in_trace():
+        refuse_dense_use()
+    rows = jax.tree.map(fetch, rows)
+    chosen = np.flatnonzero(~np.isnan(rows.y) & (rows.weight > 0))
+    errors = np.zeros(len(chosen)) if std_error is None else fetch(std_error)[chosen]
+    return Data(*rows.take(chosen), errors.astype(float) ** 2)
+
+
+def on_device(data: Data) -> Data:
+    """The rows padded to one of a few lengths, so that other rows seldom compile anything."""
+    step = max(bucket(len(data.y), 1 << 40) // 8, 1024)
+    return Data(*jax.device_put(weighted_rows(data, 0, -(-len(data.y) // step) * step)))
+
+
+def stray_column(lattice: Lattice, X: np.ndarray) -> int | None:
+    """The first axis along which some row lies outside the lattice."""
+    ends = jax.device_get(lattice).position(np.stack([X.min(axis=0), X.max(axis=0)]))
+    last = np.array(lattice.meshes.shape) - 1
+    beyond = (ends[:, 0] < -_ROUNDING) | (ends[:, 1] > last + _ROUNDING)
+    return int(beyond.argmax()) if beyond.any() else None
+
+
+def require_inside(lattice: Lattice, X: np.ndarray, columns: Columns) -> None:
+    """Refuse rows outside the lattice."""
+    if (axis := stray_column(lattice, X)) is not None:
+        index = lattice.reads[axis]
+        raise InputError(
+            f"Column {columns.key(index)!r} of X runs from {X[:, index].min():g} to "
+            f"{X[:, index].max():g}, outside the lattice, which covers [{lattice.low[axis]:g}, "
+            f"{lattice.high[axis]:g}]. Fit again with a wider Lattice, or with Auto(bounds=...) "
+            "covering all the rows to come."
+        )
