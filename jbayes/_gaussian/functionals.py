@@ -14,6 +14,7 @@ import numpy as np
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._gaussian import routes
+from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, combination, field_moments
 from jbayes._gaussian.routes import Route
 from jbayes._gaussian.unresolved import Unresolved
@@ -89,17 +90,26 @@ def _evaluate(
     )
 
 
-def evaluate(
-    basis: Basis, unresolved: Unresolved, coefficients: Coefficients, sites: Sites
-) -> Array:
-    """Drawn functions at the sites: (count, *shape)."""
-    count = len(coefficients.weights)
-    route = _route(basis, unresolved, sites, count)
-    (values,) = route.run(
-        functools.partial(_evaluate, basis, unresolved, coefficients), sites, 1, (count,)
-    )
-    routes.require_finite_features(routes.masked(values[0], sites, 0), "where")
-    return routes.masked(values, sites)
+class Drawn(NamedTuple):
+    """Functions drawn from a posterior."""
+
+    basis: Basis
+    unresolved: Unresolved
+    coefficients: Coefficients
+
+    def at(self, sites: Sites) -> Array:
+        """The functions at the sites: (count, *shape)."""
+        count = len(self.coefficients.weights)
+        route = _route(self.basis, self.unresolved, sites, count)
+        (values,) = route.run(functools.partial(_evaluate, *self), sites, 1, (count,))
+        routes.require_finite_features(routes.masked(values[0], sites, 0), "where")
+        return routes.masked(values, sites)
+
+
+def draw_functions(belief: Belief, key: Array, count: int) -> Drawn:
+    """`count` random functions."""
+    field = Field.of(belief)
+    return Drawn(field.basis, field.unresolved, draw(field, belief.df, key, count=count))
 
 
 @kernel("route")

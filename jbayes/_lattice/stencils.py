@@ -1,23 +1,22 @@
 """The prior's sparse matrices, from a few stencils: away from the edges, all rows are alike."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.device import host
-from jbayes._foundation.kernel import Kernel, kernel
+from jbayes._foundation.host import on_host
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
 from jbayes._lattice.local import Terms, bubble_variances
 from jbayes._lattice.pattern import Pattern, number, window
 from jbayes.basis._lattice import FEWEST_NODES
 
-T = TypeVar("T")
-
-# Each row has at least this share of the lattice's variance as noise, or digits would be lost.
-_LEAST_NOISE = 1e-8
+# With less noise than this, beside the geometric mean of the lattice's variance and the part of it
+# that lies between nodes, a row's leverage would lose all its digits.
+_LEAST_NOISE = 1e-5
 
 
 class Coefficients(NamedTuple):
@@ -45,17 +44,12 @@ def coefficients(model: Model) -> Coefficients:
     # A weight that is held at zero has no feature, and any precision will do for it.
     log_variance = jnp.where(proper & jnp.isfinite(dense.log_variance()), dense.log_variance(), 0)
     own = jnp.outer(jnp.where(flat, 0, jnp.exp(-log_variance)), _centre(axes))
-    noise = jnp.hypot(model.noise, _LEAST_NOISE * prior.variance.sum())
+    bubbles = bubble_variances(prior, lattice)
+    least = _LEAST_NOISE * jnp.sqrt(prior.variance.sum()) * jnp.sqrt(bubbles.max())
     return Coefficients(
         jnp.concatenate([_stencils(prior.precisions(lattice), axes), own]),
-        jnp.append(noise, bubble_variances(prior, lattice)),
+        jnp.append(jnp.hypot(model.noise, least), bubbles),
     )
-
-
-def on_host(function: Kernel[..., T], *arguments: Any, **options: Any) -> T:
-    """A kernel of a few small arrays, which a GPU would take longer to compile than to run."""
-    with host():
-        return jax.device_get(function.sized(small=True)(*jax.device_get(arguments), **options))
 
 
 def coefficients_of(model: Model) -> Coefficients:

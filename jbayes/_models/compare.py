@@ -1,5 +1,6 @@
 """Comparing models by their evidence."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.ray import energies
 from jbayes._models.posterior import Posterior
+from jbayes._models.solvers import Fit
 from jbayes.prior import Normal
 
 
@@ -42,8 +44,14 @@ def _flat_terms(belief: Belief) -> list[object]:
     return [(type(p), jax.tree.structure(t)) for p, t, _ in belief.model.parts if p.flat(t).any()]
 
 
-def _comparable(beliefs: list[Belief]) -> np.ndarray:
+def _comparable(fits: Sequence[Fit]) -> np.ndarray:
     """Log evidences on a common footing, or an error if there is none."""
+    beliefs = [fit for fit in fits if isinstance(fit, Belief)]
+    if len(beliefs) < len(fits):
+        raise InputError(
+            "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
+            "another. If it has, subtract their log_evidence."
+        )
     summaries = [belief.summary for belief in beliefs if belief.summary is not None]
     if np.ptp([float(summary.count) for summary in summaries]) > 1e-9 * float(summaries[0].count):
         raise InputError(
@@ -97,6 +105,6 @@ def compare(*posteriors: Posterior) -> Comparison:
     if len({(post._has_outputs, post._count) for post in posteriors}) > 1:
         raise InputError("The models have different numbers of outputs.")
     members = zip(*(post._members() for post in posteriors), strict=True)
-    logs = np.stack([_comparable(list(beliefs)) for beliefs in members], axis=-1)
+    logs = np.stack([_comparable(beliefs) for beliefs in members], axis=-1)
     logs = (logs if posteriors[0]._has_outputs else logs[:, 0]) - logs.max(axis=0)
     return Comparison(logs, np.exp(logs) / np.exp(logs).sum(axis=0))

@@ -13,10 +13,12 @@ from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
 from jbayes._interchange.observations import Observations, read_for
 from jbayes._models import diagnose
-from jbayes._models.auto import fit_auto
+from jbayes._models.auto import fit_best
 from jbayes._models.outputs import output_errors, outputs, over_batch
 from jbayes._models.passes import from_rows
 from jbayes._models.posterior import Posterior, starts_of
+from jbayes._models.rough import fit_rough, is_rough, specify_rough
+from jbayes._models.solvers import Fit
 from jbayes._models.specify import as_basis, specify
 from jbayes._models.summarize import fit_stream, is_stream
 from jbayes._models.warm import warm
@@ -24,6 +26,12 @@ from jbayes.basis import Auto, Basis, Constant
 
 # From this many outputs of a basis up to this size, one batch beats a loop.
 _MANY_OUTPUTS, _SMALL_BASIS = 16, 128
+
+
+def _specify(basis: Basis, prior: Any, noise_variance: Any, has_errors: bool) -> Model:
+    if is_rough(basis, prior):
+        return specify_rough(basis, prior, noise_variance)
+    return specify(basis, prior, noise_variance, has_errors=has_errors)
 
 
 def _one(spec: Model, rows: Rows, std_error: Array | None, **options: Any) -> Belief:
@@ -68,7 +76,8 @@ def fit(
 
     With an explicit basis this works under `jit`, `vmap` and `grad`. It costs one pass over the
     rows, and M³ for each step of the search, where M is the number of features. Each step rereads
-    the rows if it changes the basis, or a noise that `std_error` adds to.
+    the rows if it changes the basis, or a noise that `std_error` adds to. With a `Lattice` a step
+    costs M^1.5, or M on a line, and the fit cannot be traced.
 
     Args:
         X: The inputs: (n,), (n, d), a frame or a `jb.Grid`. Or, with no y, an iterable of
@@ -102,19 +111,18 @@ def fit(
     data = read_for(basis, X, y, sample_weight, std_error)
     basis, columns, several = basis.bind(data.columns), data.columns, data.y.ndim == 2
     sized, count = any(isinstance(term, Auto) for term in basis.terms), data.y.size // len(data.y)
-    spec = (
-        None if sized else specify(basis, prior, noise_variance, has_errors=std_error is not None)
-    )
-    batched = bool(spec and start is None and count >= _MANY_OUTPUTS and basis.size <= _SMALL_BASIS)
+    spec = None if sized else _specify(basis, prior, noise_variance, std_error is not None)
+    small = spec and basis.size <= _SMALL_BASIS and not is_rough(basis, prior)
+    batched = bool(small and start is None and count >= _MANY_OUTPUTS)
+    beliefs: list[Fit]
     if spec and batched:
         beliefs = [_as_batch(data, spec, restarts)]
     else:
+        solve = fit_rough if is_rough(basis, prior) else from_rows
         beliefs = [
-            from_rows(
-                rows, warm(spec, first) if first else spec, columns, errors, restarts=restarts
-            )
+            solve(rows, warm(spec, first) if first else spec, columns, errors, restarts=restarts)
             if spec
-            else fit_auto(
+            else fit_best(
                 rows, basis, prior, noise_variance, columns, errors, start=first, restarts=restarts
             )
             for rows, errors, first in zip(

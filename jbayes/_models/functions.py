@@ -7,28 +7,27 @@ import equinox as eqx
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, Module
-from jbayes._gaussian.functionals import Coefficients, evaluate
-from jbayes._gaussian.unresolved import Unresolved
+from jbayes._gaussian.functionals import Drawn
 from jbayes._interchange.grid import read_where
+from jbayes._lattice import functionals as lattice
 from jbayes._models.outputs import stacked
-from jbayes.basis import Basis
 
 
 class Functions(Module):
     """Posterior functions. Each call evaluates the same ones, and JAX can differentiate it."""
 
-    _outputs: tuple[tuple[Basis, Unresolved, Coefficients], ...]
+    _outputs: tuple[Drawn | lattice.Drawn, ...]
     _columns: Columns = eqx.field(static=True)
     _has_outputs: bool = eqx.field(static=True)
 
     def __len__(self) -> int:
-        return self._outputs[0][2].weights.shape[-2]
+        return self._outputs[0].coefficients.weights.shape[-2]
 
     @in_float64
     def __call__(self, where: Any) -> Array:
         """The functions at points or on a `jb.Grid`, with shape (count, ...)."""
         sites = read_where(where, self._columns, len(self) * len(self._outputs))
-        values = [evaluate(*output, sites) for output in self._outputs]
+        values = [output.at(sites) for output in self._outputs]
         return stacked(values) if self._has_outputs else values[0]
 
     def __repr__(self) -> str:

@@ -37,3 +37,10 @@ class HalfNormalRoot(NamedTuple):
 
     def log_prob(self, value: Array) -> Array:
         return -0.5 * (value / self.mean + jnp.log(value))
+
+
+class Level(NamedTuple):
+    """A value that is uniform between its bounds."""
+
+    def log_prob(self, value: Array) -> Array:
+        return 0 * value

@@ -1,6 +1,6 @@
 """Adding rows to a posterior, and taking them away, with its hyperparameters held."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -87,6 +87,36 @@ def require_room(old: Belief, new: Belief, columns: Columns) -> None:
                 )
 
 
+class Omitted(NamedTuple):
+    """φᵀw at each row, had that row been left out."""
+
+    mean: Array
+    variance: Array
+    weight: Array  # of the row; 0 if it is missing
+    misfit: Array  # what the row adds to the penalised sum of squares, in units of the noise
+
+
+def without_each_row(rows: Rows, mean: Array, own: Array, noise: Array) -> Omitted:
+    """Take each row out of the mean and the variance, `own`, that φᵀw has there."""
+    weight, _, y = rows
+    xp = namespace(mean, weight, y, noise)
+    weight, residual = (
+        xp.where(xp.isnan(y), 0, weight.astype(float)),
+        xp.where(xp.isnan(y), 0, y.astype(float) - mean),
+    )
+    left = 1 - weight * own / noise
+    require(
+        left > -1e-6, "These are not the rows that were fitted; loo needs those, or some of them."
+    )
+    alone, left = left < _ALONE, xp.maximum(left, _ALONE)
+    return Omitted(
+        xp.where(alone, mean, mean - residual * (1 - left) / left),
+        xp.where(alone, xp.inf, own / left),
+        weight,
+        weight * residual**2 / (left * noise),
+    )
+
+
 def leave_one_out(
     belief: Belief, rows: Rows, std_error: Array | None
 ) -> tuple[Array, Array, Array | None]:
@@ -94,8 +124,8 @@ def leave_one_out(
     require_known_noise(belief, std_error)
     if std_error is None and belief.summary and belief.summary.noise is not None:
         raise InputError("The model was fitted with std_error; give loo the same errors.")
-    weight, X, y = rows.listed()
-    field, sites, zero = Field.of(belief), Sites((X,)), np.zeros(())
+    rows = rows.listed()
+    field, sites, zero = Field.of(belief), Sites((rows.X,)), np.zeros(())
     resolved = field._replace(unresolved=field.unresolved._replace(parts=()))
     # The leverage is subtracted from 1, so it needs every digit.
     mean, own = field_moments(
@@ -106,25 +136,15 @@ def leave_one_out(
     beside = (
         moments_at(belief, sites, belief.model.noise)[1] - own if field.unresolved.parts else noise
     )
-    xp = namespace(mean, weight, y, noise, errors)
-    weight, residual = (
-        xp.where(xp.isnan(y), 0, weight.astype(float)),
-        xp.where(xp.isnan(y), 0, y.astype(float) - mean),
-    )
-    left = 1 - weight * own / (noise + errors)
-    require(
-        left > -1e-6, "These are not the rows that were fitted; loo needs those, or some of them."
-    )
-    alone, left = left < _ALONE, xp.maximum(left, _ALONE)
-    mean = xp.where(alone, mean, mean - residual * (1 - left) / left)
-    square = xp.where(alone, xp.inf, own / left + beside + errors)
+    mean, variance, weight, standardised = without_each_row(rows, mean, own, noise + errors)
+    square, xp = variance + beside + errors, namespace(mean)
     if belief.df is None:
         return mean, square, None
     before = belief.df if in_trace() else np.asarray(belief.df)
     df = xp.maximum(before - weight, 1e-300)
-    rest = xp.maximum(before - weight * residual**2 / (left * noise), 0)
+    rest = xp.maximum(before - standardised, 0)
     return (
         mean,
-        xp.where(alone | (before <= weight), xp.inf, square * xp.minimum(rest / df, 1e100)),
+        xp.where(xp.isinf(square) | (before <= weight), xp.inf, square * xp.minimum(rest / df, 1e100)),
         df,
     )

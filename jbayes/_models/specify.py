@@ -12,7 +12,8 @@ from jbayes._foundation.numbers import require
 from jbayes._gaussian.model import Model
 from jbayes.basis._base import Basis, side_by_side
 from jbayes.basis._kernel import Kernel
-from jbayes.prior import Flat, Isotropic, Prior, Smooth
+from jbayes.prior import Flat, Isotropic, Markov, Prior, Smooth
+from jbayes.prior._markov import refuse_dense_use
 from jbayes.prior._spectral import Spectral
 
 # The most M × M arrays that a fit holds at once.
@@ -85,8 +86,10 @@ def assign_priors(terms: Sequence[Basis], prior: Any) -> tuple[Prior, ...]:
 
 def specify(basis: Basis, prior: Any, noise_variance: Any, *, has_errors: bool = False) -> Model:
     """The model for a bound basis of known size."""
-    require_room(basis)
     chosen = assign_priors(basis.terms, prior)
+    if any(isinstance(one, Markov) for one in chosen):
+        refuse_dense_use()
+    require_room(basis)
     noise = as_hyperparameter(noise_variance, "noise_variance", or_zero=True)
     if not (is_learned(noise) or has_errors or any(isinstance(p, Spectral) for p in chosen)):
         require(noise > 0, "noise_variance must be positive; leave it out to have it learned.")
@@ -106,7 +109,7 @@ def as_given(model: Model, listed: bool) -> Prior | list[Prior]:
     chosen = [part for part in model.parts if not isinstance(part.prior, Flat)]
     if not listed and (len(model.priors) == 1 or not chosen):
         return model.priors[0]
-    if not listed and len(chosen) == 1 and isinstance(chosen[0].prior, Smooth | Spectral):
+    if not listed and len(chosen) == 1 and isinstance(chosen[0].prior, Markov | Smooth | Spectral):
         others = [part.term for part in model.parts if part.place != chosen[0].place]
         if all(isinstance(default_prior(term), Flat) for term in others):
             return chosen[0].prior

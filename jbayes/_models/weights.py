@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jbayes._foundation.distributions import Normal
+from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.trees import Array
@@ -17,11 +18,16 @@ from jbayes.basis._base import spans
 class NormalWeights(Normal):
     """Jointly normal weights. The methods of a distribution describe each weight alone."""
 
-    _joint: Array
+    _joint: Array | None
 
     @property
     def covariance(self) -> Array:
         """The (M, M) covariance of the weights."""
+        if self._joint is None:
+            raise InputError(
+                "The covariance of a Lattice's weights is never formed. Use post.covariance at "
+                "some points, post.average, or post.draw."
+            )
         return for_caller(self._joint)
 
 
@@ -36,29 +42,33 @@ class StudentWeights(StudentT):
         return self._widen(self._joint)
 
 
-def as_written(belief: Belief) -> Field:
-    """The fitted function under the basis as the user wrote it, with no centring."""
-    field, basis = Field.of(belief), centre(belief.model.basis, None)
+def as_written(field: Field) -> Field:
+    """A function under its basis as the user wrote it, with no centring."""
+    basis = centre(field.basis, None)
     if (matrix := transition(basis, field.basis)) is None:
         return field
     root = field.root @ matrix.T
     return Field(basis, matrix @ field.mean, root, root.T @ root, field.unresolved)
 
 
+def term_of(field: Field, index: int) -> Field:
+    """One `+` term of a function, with the unresolved part of the whole."""
+    term, place = list(spans(field.basis.terms))[index]
+    mean, root, covariance = field.mean[place], field.root[:, place], field.covariance[place, place]
+    return Field(term, mean, root, covariance, field.unresolved)
+
+
 @jax.jit(static_argnames="index")
 def one_term(belief: Belief, index: int) -> Field:
     """One `+` term of the fitted function."""
-    field = as_written(belief)
-    term, place = list(spans(field.basis.terms))[index]
+    field = term_of(as_written(Field.of(belief)), index)
     own = belief.model.priors[index % len(belief.model.priors)]
-    unresolved = field.unresolved._replace(parts=((own, term),) if own.exceeds_basis else ())
-    return Field(
-        term, field.mean[place], field.root[:, place], field.covariance[place, place], unresolved
-    )
+    parts = ((own, field.basis),) if own.exceeds_basis else ()
+    return field._replace(unresolved=field.unresolved._replace(parts=parts))
 
 
 @jax.jit
 def uncentred(belief: Belief) -> tuple[Array, Array, Array]:
     """The mean, squared scales and scale matrix of the weights of the basis as it was written."""
-    field = as_written(belief)
+    field = as_written(Field.of(belief))
     return field.mean, jnp.diag(field.covariance), field.covariance

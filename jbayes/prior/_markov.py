@@ -108,9 +108,6 @@ class Markov(Prior):
     def objection(self, term: Basis) -> str | None:
         return None if isinstance(term, Lattice | Auto) else "Markov needs a Lattice or Auto"
 
-    def check(self, term: Basis) -> None:
-        refuse_dense_use()
-
     def log_variance(self, term: Basis) -> NoReturn:
         refuse_dense_use()
 
@@ -197,6 +194,6 @@ class Markov(Prior):
 def refuse_dense_use() -> NoReturn:
     """Refuse a `Markov` prior where only a dense posterior will do."""
     raise InputError(
-        "A Lattice under its Markov prior can only be fitted by jb.fit, from arrays and outside "
-        "jit, vmap and grad. For rows that come in batches, fit the first and update with the rest."
+        "A Lattice under its Markov prior works only with jb.fit, on arrays, and outside jit, "
+        "vmap and grad. For rows that come in batches, fit the first and update with the rest."
     )

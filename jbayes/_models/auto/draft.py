@@ -30,7 +30,7 @@ def takes_kernel(basis: Basis) -> bool:
     return any(isinstance(t, Auto) and len(t.reads) > _MOST_SINE_COLUMNS for t in basis.terms)
 
 
-def _under(value: Any, hyperprior: Any) -> Any:
+def under(value: Any, hyperprior: Any) -> Any:
     """A hyperparameter with a hyperprior, if it is learned and has none."""
     if isinstance(value, Learn) and value.hyperprior is None:
         return replace(value, hyperprior=hyperprior)
@@ -113,9 +113,9 @@ def _with_hyperpriors(prior: Prior, sizer: Sizer, spread: float) -> Prior:
         )
     # Long lengthscales, which many columns need, go with a large variance.
     headroom = 100 if isinstance(sizer, inducing.Inducing) else 4
-    variance = _under(prior.variance, HalfNormalRoot(np.array(headroom * spread)))
+    variance = under(prior.variance, HalfNormalRoot(np.array(headroom * spread)))
     return replace(
-        prior, lengthscale=_under(prior.lengthscale, sizer.hyperprior()), variance=variance
+        prior, lengthscale=under(prior.lengthscale, sizer.hyperprior()), variance=variance
     )
 
 
@@ -124,7 +124,7 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
     given = assign_priors(basis.terms, prior)
     spread = _spread(sample, basis, given)
     noise = as_hyperparameter(noise, "noise_variance", or_zero=True)
-    draft = Draft([], [], _under(noise, HalfNormalRoot(np.array(spread))), {}, spread)
+    draft = Draft([], [], under(noise, HalfNormalRoot(np.array(spread))), {}, spread)
     most = sines.MOST_FUNCTIONS // sum(isinstance(term, Auto) for term in basis.terms)
     for term, chosen in zip(basis.terms, given * len(basis.terms), strict=False):
         if isinstance(term, Auto):

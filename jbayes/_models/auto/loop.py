@@ -14,15 +14,20 @@ from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import unknowns
+from jbayes._lattice.belief import LatticeBelief
 from jbayes._models import diagnose
 from jbayes._models.auto import inducing
 from jbayes._models.auto.draft import Draft, first_draft, takes_kernel
+from jbayes._models.auto.moving import Move, markov_aside
 from jbayes._models.auto.residuals import Sample
+from jbayes._models.auto.roughness import Look
 from jbayes._models.auto.sizer import Findings, Review
 from jbayes._models.passes import from_rows
+from jbayes._models.solvers import Fit
 from jbayes._models.warm import warm
 from jbayes.basis import Basis, Kernel
 from jbayes.basis._sites import Sites
+from jbayes.prior._markov import refuse_dense_use
 from jbayes.prior._spectral import Spectral
 
 _MOST_FITS = 8
@@ -36,12 +41,15 @@ _SEARCHED_ROWS = 8192
 _DEAR = 1100
 
 
-def _review(belief: Belief, draft: Draft, sample: Sample) -> dict[int, Review]:
+def _findings(belief: Belief, draft: Draft, sample: Sample) -> Findings:
     model, noise = belief.model, float(belief.model.noise) + sample.error_variance
     residuals = sample.y - np.asarray(mean_at(model.basis, belief.mean, Sites((sample.X,))))
     unexplained = float(np.average(residuals**2, weights=sample.weight))
     latent = max(noise, unexplained) * float(belief.effective_size) / sample.total
-    findings = Findings(sample, residuals, unexplained, noise, latent, _NEGLIGIBLE * draft.spread)
+    return Findings(sample, residuals, unexplained, noise, latent, _NEGLIGIBLE * draft.spread)
+
+
+def _review(model: Model, draft: Draft, findings: Findings) -> dict[int, Review]:
     return {
         k: sizer.review(cast(Spectral, model.priors[k]), model.basis.terms[k], findings)
         for k, sizer in draft.sizers.items()
@@ -96,11 +104,24 @@ class _Fitter(NamedTuple):
         return self._replace(rows=self.rows.take(chosen), std_error=errors)
 
 
+class _Outcome(NamedTuple):
+    """The last of a run of ever larger fits."""
+
+    spec: Model
+    belief: Belief
+    complaints: list[str]
+    rough: Look | None  # set if the run stopped because no dense basis would do
+
+    def warn(self) -> None:
+        for complaint in self.complaints:
+            diagnose.warn(complaint, ResolutionWarning)
+
+
 def _enlarge(
-    fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | None
-) -> tuple[Model, Belief]:
-    """Fit and enlarge until every basis will do, or can grow no more."""
-    spec, trusted = draft.specify(fitter.columns), False
+    fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | None, move: Move | None = None
+) -> _Outcome:
+    """Fit and enlarge until every basis will do, or can grow no more, or a `move` is called for."""
+    spec, trusted, rough = draft.specify(fitter.columns), False, None
     with progress_bar("", bar_format="{desc} [{elapsed}]", mininterval=0, miniters=0) as bar:
         for attempt in range(1, _MOST_FITS + 1):
             bar.set_description_str(
@@ -108,21 +129,20 @@ def _enlarge(
             )
             bar.update()
             belief = fitter.step(spec, start, trusted)
-            reviews = _review(belief, draft, sample)
+            findings = _findings(belief, draft, sample)
+            reviews = _review(belief.model, draft, findings)
             better = {k: review.better for k, review in reviews.items() if review.better}
             if not better or attempt == _MOST_FITS:
                 break
-            draft, trusted = (
-                draft.resized(better),
-                all(review.trusted for review in reviews.values()),
-            )
-            spec = draft.specify(fitter.columns)
+            if move and (rough := move.look(findings.residuals)):
+                break
+            draft, trusted = draft.resized(better), all(one.trusted for one in reviews.values())
+            spec, move = draft.specify(fitter.columns), None
             # At an unchanged first size, a fresh scan reuses the compiled search.
             if start or spec.basis.size != belief.model.basis.size:
                 start = _next_start(belief, reviews, draft.spread)
-    for complaint in filter(None, (review.complaint for review in reviews.values())):
-        diagnose.warn(complaint, ResolutionWarning)
-    return spec, belief
+    complaints = [review.complaint for review in reviews.values() if review.complaint]
+    return _Outcome(spec, belief, complaints, rough)
 
 
 def _with_kernels_held(spec: Model, belief: Belief) -> Model:
@@ -133,6 +153,46 @@ def _with_kernels_held(spec: Model, belief: Belief) -> Model:
     return spec._replace(priors=tuple(priors))
 
 
+def _prepare(
+    fitter: _Fitter, basis: Basis, prior: Any, noise_variance: Any
+) -> tuple[_Fitter, Draft, Sample]:
+    if in_trace():
+        raise InputError(
+            "Auto sizes itself from the values of the data, so it cannot run under jit, vmap or "
+            "grad. Pass an explicit basis, such as post.basis from a fit made outside."
+        )
+    if len(fitter.rows.y) <= _SEARCHED_ROWS and takes_kernel(basis):
+        rows, std_error = inducing.in_one_order(fitter.rows, fitter.std_error)
+        fitter = fitter._replace(rows=rows, std_error=std_error)
+    sample = Sample.of(fitter.rows, fitter.std_error)
+    return fitter, first_draft(basis, prior, noise_variance, sample, fitter.columns), sample
+
+
+def _stay_dense(fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | None) -> Belief:
+    rereads = any(isinstance(sizer, inducing.Inducing) for sizer in draft.sizers.values())
+    thin = rereads and len(sample.y) > _SEARCHED_ROWS
+    last = _enlarge(fitter.thinned(sample) if thin else fitter, draft, sample, start)
+    last.warn()
+    if not thin:
+        return last.belief
+    return fitter.fit(warm(_with_kernels_held(last.spec, last.belief), last.belief))
+
+
+def _dense_or_lattice(fitter: _Fitter, draft: Draft, move: Move, start: Belief | None) -> Fit:
+    """Move as soon as the data is seen to be rough. If sines fall short later, evidence decides."""
+    if move.stands_alone and (rough := move.look(move.sample.y)):
+        return move.fit(rough, *fitter)
+    last = _enlarge(fitter, draft, move.sample, start, None if move.stands_alone else move)
+    if last.rough:
+        return move.fit(last.rough, *fitter)
+    if last.complaints:
+        other = move.fit(move.survey(), *fitter)
+        if other.log_evidence > last.belief.log_evidence:
+            return other
+    last.warn()
+    return last.belief
+
+
 def fit_auto(
     rows: Rows,
     basis: Basis,
@@ -140,23 +200,35 @@ def fit_auto(
     noise_variance: Any,
     columns: Columns,
     std_error: Array | None = None,
-    *,
-    start: Belief | None = None,
-    restarts: int | None = None,
 ) -> Belief:
-    """The posterior of one output under a bound basis with `Auto` terms."""
-    if in_trace():
-        raise InputError(
-            "Auto sizes itself from the values of the data, so it cannot run under jit, vmap or "
-            "grad. Pass an explicit basis, such as post.basis from a fit made outside."
-        )
-    if len(rows.y) <= _SEARCHED_ROWS and takes_kernel(basis):
-        rows, std_error = inducing.in_one_order(rows, std_error)
-    sample, fitter = Sample.of(rows, std_error), _Fitter(rows, std_error, columns, restarts or 1)
-    draft = first_draft(basis, prior, noise_variance, sample, columns)
-    draft = draft.like(start.model.basis) if start else draft
-    rereads = any(isinstance(sizer, inducing.Inducing) for sizer in draft.sizers.values())
-    if not rereads or len(sample.y) <= _SEARCHED_ROWS:
-        return _enlarge(fitter, draft, sample, start)[1]
-    spec, belief = _enlarge(fitter.thinned(sample), draft, sample, start)
-    return fitter.fit(warm(_with_kernels_held(spec, belief), belief))
+    """The posterior of one output under a bound basis with `Auto` terms, all of them dense."""
+    if markov_aside(basis, prior)[1]:
+        refuse_dense_use()
+    fitter = _Fitter(rows, std_error, columns, 1)
+    return _stay_dense(*_prepare(fitter, basis, prior, noise_variance), None)
+
+
+def fit_best(
+    rows: Rows,
+    basis: Basis,
+    prior: Any,
+    noise_variance: Any,
+    columns: Columns,
+    std_error: Array | None,
+    *,
+    start: Fit | None,
+    restarts: int | None,
+) -> Fit:
+    """The same, but on a lattice if the data calls for one."""
+    prior, asked = markov_aside(basis, prior)
+    fitter = _Fitter(rows, std_error, columns, restarts or 1)
+    fitter, draft, sample = _prepare(fitter, basis, prior, noise_variance)
+    move = Move.open_to(draft, sample, prior, asked)
+    earlier = start if isinstance(start, LatticeBelief) else None
+    if move and (asked or earlier):
+        return move.fit(move.survey(), *fitter, earlier)
+    first = start if isinstance(start, Belief) else None
+    draft = draft.like(first.model.basis) if first else draft
+    if move:
+        return _dense_or_lattice(fitter, draft, move, first)
+    return _stay_dense(fitter, draft, sample, first)

@@ -49,6 +49,9 @@ class Review(NamedTuple):
 class Sizer(Protocol):
     """A choice of basis for one term."""
 
+    @property
+    def region(self) -> Region: ...
+
     def basis(self, columns: Columns) -> Basis: ...
 
     def hyperprior(self) -> Any:

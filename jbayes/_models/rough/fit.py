@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns
-from jbayes._foundation.device import host
+from jbayes._foundation.host import host, on_host
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import EPSILON
@@ -20,7 +20,6 @@ from jbayes._lattice.evidence import effective_size
 from jbayes._lattice.local import Design, Terms
 from jbayes._lattice.pattern import number
 from jbayes._lattice.rows import Data
-from jbayes._lattice.stencils import on_host
 from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
 from jbayes._models.rough.search import search

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError, SingularError
+from jbayes._foundation.host import on_host
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
@@ -24,7 +25,7 @@ from jbayes._inference.parameters import (
 from jbayes._lattice.evidence import Evidence, evidence
 from jbayes._lattice.local import Design
 from jbayes._lattice.rows import Data
-from jbayes._lattice.stencils import Coefficients, coefficients, on_host
+from jbayes._lattice.stencils import Coefficients, coefficients
 
 # The gain in log evidence that is not worth a step: for each row, and at least and at most.
 _SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 1e-5, 0.02, 1.0

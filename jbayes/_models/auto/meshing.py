@@ -1,0 +1,99 @@
+"""The lattice that rough data calls for."""
+
+import math
+
+import numpy as np
+
+from jbayes._foundation.columns import Columns
+from jbayes._foundation.device import memory_bytes
+from jbayes._foundation.errors import ResolutionWarning
+from jbayes._lattice.pattern import Pattern, number
+from jbayes._lattice.rows import Data
+from jbayes._models import diagnose
+from jbayes._models.auto.sizer import Region
+from jbayes.basis import Lattice
+
+# Scattered sites get this many nodes each. Sites on a grid get its nodes, up to the second number.
+_NODES, _MOST_NODES = 2, 6
+# How far from its line a site on a grid may be, in cells.
+_ON_THE_LINE = 0.01
+# By the number of axes: the least room around the region, in cells, and as a share of it.
+_MARGIN = {1: (32, 0.02), 2: (4, 0.0)}
+# A mesh is thinned where that adds less than this share to the variance within its cells,
+_FAINT = 0.1
+# but not below this many nodes, which cost little.
+_CHEAP = 1 << 16
+_SHARE_OF_MEMORY = 0.6
+
+
+def _grid_step(values: np.ndarray) -> float | None:
+    """The spacing of the evenly spaced lines on which all the values lie, if there are any."""
+    lines = np.unique(values)
+    gaps = np.diff(lines)
+    gaps = gaps[gaps > 1e-9 * (lines[-1] - lines[0])]
+    step = gaps[gaps < 1.5 * gaps.min()].mean()
+    step = (lines[-1] - lines[0]) / np.round(gaps / step).sum()
+    places = (lines - lines[0]) / step
+    return float(step) if np.abs(places - np.round(places)).max() < _ON_THE_LINE else None
+
+
+def _finest_spacing(points: np.ndarray, proportions: np.ndarray) -> np.ndarray:
+    """The spacing of the data's own grid, or else one that gives each site a few nodes."""
+    extent, steps = np.ptp(points, axis=0), [_grid_step(values) for values in points.T]
+    sites = len(np.unique(points[:, 0] + 1j * points[:, -1]))
+    if None not in steps and np.prod(extent / np.array(steps)) <= _MOST_NODES * sites:
+        return np.array(steps)
+    # Rounding keeps the sizes few, since each is compiled afresh.
+    cells = np.log2((_NODES * sites) ** (1 / len(extent)) * proportions)
+    return extent / np.ceil(2 ** (np.ceil(4 * cells) / 4))
+
+
+def _variance_within(points: np.ndarray, y: np.ndarray, sides: np.ndarray) -> float:
+    """Half the mean squared difference between rows that share a box."""
+    corners = (points / sides + 1e-3).astype(np.int64).T
+    boxes = number(corners, tuple(corners.max(axis=1) + 1))
+    counts = np.bincount(boxes)
+    left = y - (np.bincount(boxes, y) / np.maximum(counts, 1))[boxes]
+    return float(left @ left) / max(len(y) - np.count_nonzero(counts), 1)
+
+
+def _needed_spacing(points: np.ndarray, y: np.ndarray, finest: np.ndarray) -> np.ndarray:
+    """A coarser spacing, where the noise hides whatever lies between its nodes."""
+    points, spacing = points - points.min(axis=0), finest
+    noise = _variance_within(points, y, 2 * finest)
+    while np.prod(points.max(axis=0) / (2 * spacing)) >= _CHEAP:
+        if _variance_within(points, y, 4 * spacing) > (1 + _FAINT) * noise:
+            break
+        spacing = 2 * spacing
+    return spacing
+
+
+def _covering(region: Region, origin: np.ndarray, spacing: np.ndarray, columns: Columns) -> Lattice:
+    """A lattice over the region and a margin, with a node at `origin`."""
+    least, share = _MARGIN[len(spacing)]
+    margin = np.maximum(least, share * region.extent / spacing)
+    first = np.floor((region.low - origin) / spacing - margin + _ON_THE_LINE)
+    last = np.ceil((region.high - origin) / spacing + margin - _ON_THE_LINE)
+    ends, sizes = (origin + end * spacing for end in (first, last)), (last - first + 1).astype(int)
+    return Lattice(*ends, sizes, columns=map(columns.key, region.indices))
+
+
+def choose_lattice(
+    region: Region, data: Data, proportions: np.ndarray, dense: int, columns: Columns
+) -> Lattice:
+    """A lattice as fine as the data can use, if memory allows, beside `dense` other features."""
+    points, room = data.X[:, region.indices], _SHARE_OF_MEMORY * memory_bytes() / 8
+    wanted = _needed_spacing(points, data.y, _finest_spacing(points, proportions))
+    lattice, thinning = _covering(region, points.min(axis=0), wanted, columns), 1
+    needed = Pattern(lattice.meshes, dense).floats
+    while Pattern(lattice.meshes, dense).floats > room and lattice.size > _CHEAP:
+        thinning = math.ceil(1.2 * thinning)
+        lattice = _covering(region, points.min(axis=0), thinning * wanted, columns)
+    if thinning > 1:
+        diagnose.warn(
+            f"A lattice as fine as this data needs {8 * needed / 1e9:,.0f} GB of memory, so Auto "
+            f"chose one {thinning} times coarser. Finer detail is smoothed away and counted in the "
+            "variance. Fit the region in overlapping pieces to keep it.",
+            ResolutionWarning,
+        )
+    return lattice
