@@ -33,18 +33,6 @@ def _step(gradient: np.ndarray, curvature: np.ndarray, radius: float) -> np.ndar
     return steps[np.argmax(np.abs(steps).max(axis=1) <= radius)]
 
 
-def _corrected(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """`information`, made to agree with the change in the gradient over the last step (BFGS)."""
-    expected = information @ step
-    guess, seen = step @ expected, step @ change
-    if guess <= 0:
-        return information
-    if seen < 0.2 * guess:  # Powell's damping keeps the result definite
-        share = 0.8 * guess / (guess - seen)
-        change, seen = share * change + (1 - share) * expected, 0.2 * guess
-    return information - np.outer(expected, expected) / guess + np.outer(change, change) / seen
-
-
 def maximise(
     objective: Callable[[np.ndarray], Trial[T]], point: np.ndarray, settled: float
 ) -> tuple[Trial[T], bool]:
@@ -62,15 +50,17 @@ def maximise(
         trial = objective(point + step)
         ratio = (trial.value - best.value) / promised if trial.is_finite else -1.0
         reach = np.abs(step).max()
-        radius = reach / 3 if ratio < 0.2 else min(max(radius, 2 * reach), _WIDEST) if ratio > 0.6 else radius
+        radius = (
+            reach / 3
+            if ratio < 0.2
+            else min(max(radius, 2 * reach), _WIDEST)
+            if ratio > 0.6
+            else radius
+        )
         if ratio > 0:
             curvature = trial.information
-            if CORRECT and trial.value - best.value < CORRECT:
-                curvature = _corrected(curvature, step, best.gradient - trial.gradient)
             point, best = point + step, trial
         elif promised < settled or radius < _NARROWEST:
             return best, promised < settled
         del trial
     return best, False
-
-CORRECT = 0

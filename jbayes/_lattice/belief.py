@@ -23,6 +23,8 @@ class LatticeBelief(NamedTuple):
     anchor: Array
     sums: Sums
     solution: Solution
+    low: Array  # the corners of the data's bounding box
+    high: Array
     log_evidence: Array
     effective_size: Array  # the trace of the hat matrix
     r_squared: Array  # NaN after an update, as it would take all the rows

@@ -4,7 +4,7 @@ With Q the prior's precision, D the rows' and A = Q + ΦᵀDΦ, the mean is w = 
 
     -2 log evidence = log|A| - log|Q| - log|D| + rᵀDr + wᵀQw + (n - f) log 2π
 
-for residuals r and f flat weights. Q is factored too; it does not join the meshes, so that is cheaper.
+for residuals r and f flat weights. Q is factored too, which is cheaper: it joins no two meshes.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,10 @@ def factorise(pattern: Pattern, precision: Array, gram: Array) -> tuple[frontal.
 
 def condition(pattern: Pattern, precision: Array, sums: Sums) -> tuple[Solution, frontal.Factor]:
     """The posterior, and the factor of its precision."""
-    plan, (factor, log_determinant) = layout(pattern).posterior, factorise(pattern, precision, sums.gram)
+    plan, (factor, log_determinant) = (
+        layout(pattern).posterior,
+        factorise(pattern, precision, sums.gram),
+    )
     mean = frontal.solve(plan, factor, sums.moment[:, None])[:, 0]
     inverse = frontal.selected_inverse(plan, factor, count=pattern.entries)
     return Solution(mean, inverse, log_determinant), factor
@@ -77,7 +80,9 @@ def _prior_changes(
     pattern: Pattern,
 ) -> tuple[Array, Array, Array, Array]:
     """wᵀQw; and for each change, g = ∂Q·w, g + ΦᵀDU·∂noise, and ∂(log|A| + wᵀQw)."""
-    pulls = stencils.times(jnp.concatenate([precision[None], changes.precision]), solution.mean, *places)
+    pulls = stencils.times(
+        jnp.concatenate([precision[None], changes.precision]), solution.mean, *places
+    )
     squares = solution.mean @ pulls
     traces = stencils.traces(changes.precision, solution.inverse, places[0], pattern)
     return squares[0], pulls[:, 1:], pulls[:, 1:] + moments @ changes.noise.T, traces + squares[1:]
@@ -85,16 +90,20 @@ def _prior_changes(
 
 @kernel("pattern")
 def _curvature(
-    changes: Array, inverse: Array, kinds: Array, whole: Array, explained: Array, *, pattern: Pattern
+    changes: Array,
+    inverse: Array,
+    kinds: Array,
+    whole: Array,
+    explained: Array,
+    *,
+    pattern: Pattern,
 ) -> tuple[Array, Array]:
     """∂log|Q|, and gᵀQ⁻¹g less what the posterior explains of it."""
     traces = stencils.traces(changes, inverse, kinds, pattern)
     return traces, whole.T @ whole - explained.T @ explained
 
 
-def evidence(
-    design: Design, data: Data, given: Coefficients, changes: Coefficients
-) -> Evidence:
+def evidence(design: Design, data: Data, given: Coefficients, changes: Coefficients) -> Evidence:
     """The log evidence, with derivatives along each of `changes`.
 
     The average information (Gilmour, Thompson and Cullis, 1995) is ½ uᵢᵀPuⱼ, where P is the

@@ -138,7 +138,7 @@ def weighted_sum(belief: LatticeBelief, sites: Sites, shares: Array) -> tuple[Ar
 
 def covariance(belief: LatticeBelief, X: Array) -> Array:
     """The joint covariance at the rows of X. It takes a solve for each of them."""
-    process, rows = Process.of(belief), []
+    process, rows = Process.of(belief), list[Array]()
     route = process.route(Sites((X,)), frontal.BLOCK)
     for start in range(0, len(X), frontal.BLOCK):
         some = X[np.minimum(start + np.arange(frontal.BLOCK), len(X) - 1)]

@@ -29,7 +29,8 @@ class Terms(NamedTuple):
         terms, priors = list(model.basis.terms), list(model.priors)
         place = next(k for k, prior in enumerate(priors) if isinstance(prior, Markov))
         lattice, prior = terms.pop(place), priors.pop(place)
-        assert isinstance(lattice, Lattice) and isinstance(prior, Markov)
+        assert isinstance(lattice, Lattice)
+        assert isinstance(prior, Markov)
         if not terms:  # a weight held at zero spares everything else an empty case
             terms, priors = [Constant()], [Normal(0.0, 0.0)]
         return cls(place, lattice, prior, Model(side_by_side(terms), tuple(priors), model.noise))
@@ -122,7 +123,9 @@ class Local(NamedTuple):
     def value(self, weights: Array) -> Array:
         """The function for weights (..., unknowns), without the offset."""
         unknowns, features = self.linear()
-        picked = weights.at[..., unknowns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        picked = weights.at[..., unknowns].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
         return jnp.einsum("...kn,kn->...n", picked, features)
 
     def variance(self, inverse: Array) -> Array:

@@ -121,7 +121,7 @@ class Pattern(NamedTuple):
         found = _numbered(places, shapes[coarse], self.meshes.starts[coarse])
         return np.where((places <= nodes // ratio + 1).all(axis=0), found, -1)
 
-    def _ends(self, *, prior: bool) -> tuple[np.ndarray, np.ndarray]:
+    def ends(self, *, prior: bool) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each entry. The row is -1 where the entry is always zero."""
         runs = [(0, self.neighbours()[:, -self.half :])]
         if not prior:
@@ -143,7 +143,7 @@ class Pattern(NamedTuple):
             np.concatenate([*first, -everywhere], axis=1),
             np.concatenate([*last, everywhere], axis=1),
             self.meshes.shape,
-            *self._ends(prior=prior),
+            *self.ends(prior=prior),
             leaf=leaf,
             cuts_at_once=cuts,
         )

@@ -105,7 +105,8 @@ def _slopes(
         X = sites.points()
         step = jnp.zeros_like(X).at[:, index].set(1)
         (local, fresh), (slope, fresh_slope) = jax.jvp(process.at, (X,), (step,))
-        found, variance = _moments(slope._replace(cells=local.cells), fresh_slope, mean, inverse)
+        slope = slope._replace(pattern=process.design.pattern, cells=local.cells)
+        found, variance = _moments(slope, fresh_slope, mean, inverse)
         return found, variance + roughness @ fresh**2
 
     return route.assemble(at, arrays, 2)

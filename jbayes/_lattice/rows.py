@@ -90,5 +90,3 @@ def residuals(design: Design, noise: Array, data: Data, mean: Array, inverse: Ar
 
     shapes = [(), (), noise.shape, (len(mean), len(noise)), 2 * noise.shape]
     return _over_rows(add, Residuals(*map(jnp.zeros, shapes)), design, data)
-
-

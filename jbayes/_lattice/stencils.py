@@ -48,7 +48,7 @@ def coefficients(model: Model) -> Coefficients:
     least = _LEAST_NOISE * jnp.sqrt(prior.variance.sum()) * jnp.sqrt(bubbles.max())
     return Coefficients(
         jnp.concatenate([_stencils(prior.precisions(lattice), axes), own]),
-        jnp.append(jnp.hypot(model.noise, least), bubbles),
+        jnp.append(least * (1 + (model.noise / least) ** 4) ** 0.25, bubbles),
     )
 
 
@@ -57,7 +57,7 @@ def coefficients_of(model: Model) -> Coefficients:
     return on_host(coefficients, model)
 
 
-def _centre(axes: int) -> np.ndarray:
+def _centre(axes: int) -> Array:
     return (~window(axes, -2, 2).any(axis=0)).astype(float)
 
 

@@ -20,6 +20,7 @@ from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
 from jbayes._gaussian.summary import Summary
 from jbayes._inference.parameters import unknowns
+from jbayes._lattice.belief import LatticeBelief
 from jbayes.basis._base import Basis, spans
 from jbayes.basis._sites import Sites
 from jbayes.prior._spectral import Spectral, sines
@@ -152,7 +153,7 @@ def require_digits(accurate: Array) -> None:
         )
 
 
-def check_converged(belief: Belief) -> None:
+def check_converged(belief: Belief | LatticeBelief) -> None:
     """Warn of a search that stopped short."""
     if not is_traced(belief.converged) and not np.asarray(belief.converged).all():
         warn(

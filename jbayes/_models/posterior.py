@@ -16,9 +16,6 @@ from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.trees import Array, Module, assemble, namespace, replace
-from jbayes._gaussian import functionals
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.predict import Field, field_moments, mean_at, moments_at
 from jbayes._interchange import queries
 from jbayes._interchange.archive import FilePath
 from jbayes._interchange.grid import as_where, on, places_of, read_where
@@ -26,8 +23,9 @@ from jbayes._interchange.observations import Observations, read_observations
 from jbayes._models import naming, outputs, report, rework
 from jbayes._models.centring import centre
 from jbayes._models.functions import Functions
+from jbayes._models.solvers import Fit, solver
 from jbayes._models.specify import as_given
-from jbayes._models.weights import NormalWeights, StudentWeights, one_term, uncentred
+from jbayes._models.weights import NormalWeights, StudentWeights
 from jbayes.basis._sites import Sites
 
 _ZERO = np.zeros(())
@@ -46,7 +44,7 @@ class Posterior(Module):
     over the model's columns. If y was (n, k), every array gains a last axis of length k.
     """
 
-    _beliefs: tuple[Belief, ...]  # one for each output, or one batch of them all
+    _beliefs: tuple[Fit, ...]  # one for each output, or one batch of them all
     _columns: Columns = eqx.field(static=True)
     _has_outputs: bool = eqx.field(static=True)
     _listed_priors: bool = eqx.field(static=True)
@@ -64,13 +62,13 @@ class Posterior(Module):
                 "as in jax.vmap(lambda post: post.predict(X).mean)(posts)."
             )
 
-    def _members(self) -> tuple[Belief, ...]:
+    def _members(self) -> tuple[Fit, ...]:
         self._require_one_fit()
         if not self._batched:
             return self._beliefs
         return tuple(outputs.member(self._beliefs[0], k) for k in range(self._count))
 
-    def _each(self, function: Callable[[Belief], Any]) -> Any:
+    def _each(self, function: Callable[[Fit], Any]) -> Any:
         """`function` of each output, stacked along a last axis if y had one."""
         self._require_one_fit()
         if self._batched:
@@ -78,7 +76,7 @@ class Posterior(Module):
         results = [function(belief) for belief in self._beliefs]
         return outputs.stacked(results) if self._has_outputs else results[0]
 
-    def _read(self, field: Callable[[Belief], Any]) -> Any:
+    def _read(self, field: Callable[[Fit], Any]) -> Any:
         """A field of each output, with outputs on a last axis, and with nothing compiled."""
         if not self._batched:
             results = [field(belief) for belief in self._beliefs]
@@ -91,7 +89,7 @@ class Posterior(Module):
         return places_of(where, sites, Legend(self._columns, (), (), self._has_outputs, quantity))
 
     def _moments(
-        self, function: Callable[[Belief], tuple[Array, ...]], at: Places | None = None
+        self, function: Callable[[Fit], tuple[Array, ...]], at: Places | None = None
     ) -> Any:
         mean, square = self._each(function)
         return _distribution(mean, square, self._read(lambda belief: belief.df), at)
@@ -106,7 +104,7 @@ class Posterior(Module):
         """
         sites = read_where(where, self._columns, 2 * self._count, dtype)
         at = self._places(where, sites)
-        found = self._moments(lambda belief: moments_at(belief, sites, belief.model.noise), at)
+        found = self._moments(lambda b: solver(b).moments(b, sites, b.model.noise), at)
         if std_error is None:
             return found
         rework.require_known_noise(self._beliefs[0], std_error)
@@ -117,13 +115,15 @@ class Posterior(Module):
     def latent(self, where: Any, *, dtype: Any = float) -> Distribution:
         """The distribution of the function at each place, without noise."""
         sites = read_where(where, self._columns, 2 * self._count, dtype)
-        return self._moments(lambda b: moments_at(b, sites, _ZERO), self._places(where, sites))
+        return self._moments(
+            lambda b: solver(b).moments(b, sites, _ZERO), self._places(where, sites)
+        )
 
     @in_float64
     def predict_mean(self, where: Any, *, dtype: Any = float) -> Array:
         """The mean at each place, with no work spent on variances."""
         sites = read_where(where, self._columns, self._count, dtype)
-        return self._each(lambda belief: mean_at(belief.model.basis, belief.mean, sites))
+        return self._each(lambda b: solver(b).mean(b, sites))
 
     @in_float64
     def term(self, index: int, where: Any) -> Distribution:
@@ -133,7 +133,7 @@ class Posterior(Module):
             raise InputError(f"index is {index}, but the basis has {count} terms, counted from 0.")
         sites = read_where(where, self._columns, 2 * self._count)
         at = self._places(where, sites, f"term {index % count}")
-        return self._moments(lambda b: field_moments(one_term(b, index % count), sites, _ZERO), at)
+        return self._moments(lambda b: solver(b).term(b, index % count, sites), at)
 
     @in_float64
     def derivative(self, where: Any, column: Hashable = 0) -> Distribution:
@@ -141,7 +141,7 @@ class Posterior(Module):
         index = queries.slope_column(column, self._columns, self._beliefs[0].model)
         sites = read_where(where, self._columns, 3 * self._count)
         at = self._places(where, sites, f"slope along {self._columns.caption(index).name}")
-        return self._moments(lambda b: functionals.slope_moments(Field.of(b), sites, index), at)
+        return self._moments(lambda b: solver(b).slope(b, sites, index), at)
 
     @in_float64
     def average(self, where: Any, weights: Any = None) -> Distribution:
@@ -151,14 +151,14 @@ class Posterior(Module):
         """
         sites = read_where(where, self._columns, 4)
         shares = queries.shares(on(as_where(where, self._columns), weights, "weights"), sites)
-        return self._moments(lambda b: functionals.weighted_sum(Field.of(b), sites, shares))
+        return self._moments(lambda b: solver(b).weighted_sum(b, sites, shares))
 
     @in_float64
     def covariance(self, points: Any) -> Array:
         """The (n, n) joint covariance of the function at n points."""
         X = queries.few_points(points, self._columns, self._count)
         joint, df = (
-            self._each(lambda b: functionals.covariance(Field.of(b), X)),
+            self._each(lambda b: solver(b).covariance(b, X)),
             self._read(lambda b: b.df),
         )
         return joint if df is None else StudentT(joint, joint, df).variance
@@ -174,18 +174,8 @@ class Posterior(Module):
             (5, 30)
         """
         count, beliefs = as_count(count, "count", least=1), self._members()
-        drawn = []
-        for belief, own in zip(
-            beliefs, jax.random.split(queries.as_key(key), len(beliefs)), strict=True
-        ):
-            field = Field.of(belief)
-            drawn.append(
-                (
-                    field.basis,
-                    field.unresolved,
-                    functionals.draw(field, belief.df, own, count=count),
-                )
-            )
+        keys = jax.random.split(queries.as_key(key), len(beliefs))
+        drawn = (solver(b).draw(b, own, count) for b, own in zip(beliefs, keys, strict=True))
         return Functions(tuple(drawn), self._columns, self._has_outputs)
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, std_error: Any) -> Observations:
@@ -207,9 +197,9 @@ class Posterior(Module):
             add = functools.partial(rework.update, columns=self._columns)
             return replace(self, _beliefs=(outputs.over_batch(add, data, *self._beliefs),))
         each = zip(self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True)
-        beliefs = tuple(rework.update(*one, self._columns) for one in each)
+        beliefs = tuple(solver(one[0]).update(*one, self._columns) for one in each)
         for old, new in zip(self._beliefs, beliefs, strict=True) if self._sized else ():
-            rework.require_room(old, new, self._columns)
+            solver(old).require_room(old, new, self._columns)
         return replace(self, _beliefs=beliefs)
 
     @in_float64
@@ -225,14 +215,10 @@ class Posterior(Module):
             batch = outputs.over_batch(rework.leave_one_out, data, *self._beliefs)
             found = jax.tree.map(lambda array: array.T, batch)
         else:
-            each = list(
-                map(
-                    rework.leave_one_out,
-                    self._beliefs,
-                    outputs.outputs(data),
-                    outputs.output_errors(data),
-                )
+            fits = zip(
+                self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True
             )
+            each = [solver(one[0]).leave_one_out(*one) for one in fits]
             found = outputs.stacked(each) if self._has_outputs else each[0]
         mean, square, df = jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found)
         where = data.grid or X
@@ -248,7 +234,14 @@ class Posterior(Module):
         with jax.enable_x64(True):
             members = jax.device_get(self)._members()
             reports = [
-                report.report(b, self._columns, *jax.device_get(uncentred(b)[:2])) for b in members
+                report.report(
+                    b,
+                    self._columns,
+                    solver(b).counts(b),
+                    *jax.device_get(solver(b).weights(b)[:2]),
+                    sized=self._sized,
+                )
+                for b in members
             ]
         return report.combine(reports, self._columns) if self._has_outputs else reports[0]
 
@@ -264,7 +257,10 @@ class Posterior(Module):
         """The distribution of the weights, with their joint `.covariance`."""
         if len({belief.mean.shape for belief in self._beliefs}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
-        (mean, square, joint), df = self._each(uncentred), self._read(lambda belief: belief.df)
+        (mean, square, joint), df = (
+            self._each(lambda b: solver(b).weights(b)),
+            self._read(lambda belief: belief.df),
+        )
         found = (
             NormalWeights(mean, square, joint)
             if df is None
@@ -302,12 +298,12 @@ class Posterior(Module):
         return self._read(lambda belief: as_given(belief.model, self._listed_priors))
 
     def __repr__(self) -> str:
-        sizes = ", ".join(dict.fromkeys(f"{belief.mean.shape[-1]:,}" for belief in self._beliefs))
+        sizes = ", ".join(dict.fromkeys(f"{belief.model.basis.size:,}" for belief in self._beliefs))
         more = f", {self._count} outputs" if self._has_outputs else ""
         return f"Posterior({naming.inputs(self._columns)}; {sizes} weights{more})"
 
 
-def starts_of(start: Any, count: int) -> list[Belief | None]:
+def starts_of(start: Any, count: int) -> list[Fit | None]:
     """The fit from which the search for each of `count` outputs starts, if any."""
     if start is None:
         return [None] * count

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,15 @@ from jbayes._foundation.columns import Columns
 from jbayes._foundation.display.text import Text, duration, numbers
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary
+from jbayes._lattice.belief import LatticeBelief
 from jbayes._models.naming import column_captions, column_names, own_names
-from jbayes.basis import Basis
+from jbayes.basis import Basis, Lattice
 from jbayes.basis._base import spans
-from jbayes.prior import ARD, Normal, Prior
+from jbayes.prior import ARD, Markov, Normal, Prior
 
 # Weights are listed for terms whose features have names, up to this many.
 _MOST_LISTED = 25
+_MOVED = "  Auto chose a lattice, as the data has finer detail than a dense basis can resolve."
 
 
 class Report(Text):
@@ -65,7 +66,17 @@ def _describe_term(term: Basis, columns: Columns) -> str:
     )
 
 
+def _describe_meshes(prior: Markov, lattice: Lattice, columns: Columns) -> Iterator[str]:
+    for k, shape in enumerate(lattice.meshes.shapes):
+        yield f"    {' × '.join(map(str, shape))} nodes: variance {numbers(prior.variance[k])}"
+        for name, tilt in (("lengthscale", prior.tilt), ("grain", prior.grain_tilt)):
+            tilted = f", tilt {tilt[k]:.2f}" * (len(shape) == 2)
+            yield f"      {name} {_extent(getattr(prior, name)[k], lattice, columns)}{tilted}"
+
+
 def _describe_prior(prior: Prior, term: Basis, columns: Columns) -> str:
+    if isinstance(prior, Markov) and isinstance(term, Lattice):
+        return "\n".join(["Markov", *_describe_meshes(prior, term, columns)])
     if isinstance(prior, ARD):
         precision = np.asarray(prior.precision)
         return (
@@ -87,6 +98,7 @@ def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
     found: dict[str, float] = {}
     for prior, term, _ in model.parts:
         lengths, names = getattr(prior, "lengthscale", None), column_names(term, columns)
+        lengths = prior.lengthscale.min(axis=0) if isinstance(prior, Markov) else lengths
         if lengths is not None and np.shape(lengths) in ((), (1,), (len(names),)):
             for name, length in zip(names, np.resize(lengths, len(names)).tolist(), strict=True):
                 found[name] = min(length, found.get(name, np.inf))
@@ -94,11 +106,11 @@ def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
 
 
 def _weight_lines(
-    belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarray
+    model: Model, columns: Columns, mean: np.ndarray, square: np.ndarray
 ) -> Iterator[str]:
     rows = [
         (name, _number(mean[place][k]), _number(np.sqrt(square[place][k])))
-        for term, place in spans(belief.model.basis.terms)
+        for term, place in spans(model.basis.terms)
         if term.size <= _MOST_LISTED
         for k, name in enumerate(own_names(term, columns))
     ]
@@ -109,18 +121,35 @@ def _weight_lines(
             yield f"  {name:{width}}  {estimate:>12}  {error:>12}"
 
 
-def _r_squared(belief: Belief, summary: Summary) -> float:
+class Counts(NamedTuple):
+    """What a fit knows of its rows."""
+
+    rows: float
+    missing: int
+    r_squared: float
+
+
+def counts(belief: Belief) -> Counts:
+    """The counts of a dense fit."""
+    summary = belief.summary
+    assert summary is not None
     mass, response = float(summary.totals.mass), float(summary.totals.response)
     spread = float(np.asarray(summary.gram)[-1, -1]) - response**2 / mass
-    return 1 - float(belief.residual_squares) / spread if spread > 0 else float("nan")
+    r_squared = 1 - float(belief.residual_squares) / spread if spread > 0 else float("nan")
+    return Counts(float(summary.count), int(summary.totals.missing), r_squared)
 
 
-def report(belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarray) -> Report:
+def report(
+    belief: Belief | LatticeBelief,
+    columns: Columns,
+    facts: Counts,
+    mean: np.ndarray,
+    square: np.ndarray,
+    *,
+    sized: bool,
+) -> Report:
     """The report on one output, given the means and squared scales of its weights."""
-    summary, model = belief.summary, belief.model
-    assert summary is not None
-    rows, missing = float(summary.count), int(summary.totals.missing)
-    edf, r_squared = float(belief.effective_size), _r_squared(belief, summary)
+    model, (rows, missing, r_squared), edf = belief.model, facts, float(belief.effective_size)
     priors = model.priors * len(model.basis.terms)
     family = (
         "" if belief.df is None else f", on {float(belief.df):g} degrees of freedom (Student-t)"
@@ -132,7 +161,8 @@ def report(belief: Belief, columns: Columns, mean: np.ndarray, square: np.ndarra
             f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns)}"
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
-        *_weight_lines(belief, columns, mean, square),
+        *[_MOVED] * (sized and isinstance(belief, LatticeBelief)),
+        *_weight_lines(model, columns, mean, square),
         "",
         f"  noise standard deviation       {float(model.noise) ** 0.5:.4g}{family}",
         f"  effective degrees of freedom   {edf:.4g} of {model.basis.size:,}",

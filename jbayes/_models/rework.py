@@ -14,6 +14,7 @@ from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.predict import Field, field_moments, moments_at
 from jbayes._gaussian.rows import Errors, Rows
 from jbayes._gaussian.summary import Summary, merge, with_root
+from jbayes._lattice.belief import LatticeBelief
 from jbayes._models import diagnose
 from jbayes._models.estimate import estimate
 from jbayes._models.revisit import total_noise
@@ -27,7 +28,7 @@ _LEAST_ROOM = 0.75
 _ALONE = 1e-12
 
 
-def require_known_noise(belief: Belief, std_error: Array | None) -> None:
+def require_known_noise(belief: Belief | LatticeBelief, std_error: Array | None) -> None:
     """Refuse measurement errors where the noise was integrated out."""
     if std_error is not None and belief.df is not None:
         raise InputError(
@@ -145,6 +146,8 @@ def leave_one_out(
     rest = xp.maximum(before - standardised, 0)
     return (
         mean,
-        xp.where(xp.isinf(square) | (before <= weight), xp.inf, square * xp.minimum(rest / df, 1e100)),
+        xp.where(
+            xp.isinf(square) | (before <= weight), xp.inf, square * xp.minimum(rest / df, 1e100)
+        ),
         df,
     )

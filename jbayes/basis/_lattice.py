@@ -56,13 +56,13 @@ class Lattice(Basis):
     Args:
         low: The low corner of the region, which must hold all the data.
         high: The high corner.
-        size: The nodes of the finest mesh along each axis, the two ends included.
+        nodes: The nodes of the finest mesh along each axis, the two ends included.
         scales: How many meshes there are. Left out, up to 3, as the size allows.
         ratio: How many times coarser each mesh is than the one before.
         columns: Positions or names. Left out, the first one or two.
 
     Example:
-        >>> jb.basis.Lattice([0, 0], [5, 3], size=[501, 301]).size
+        >>> jb.basis.Lattice([0, 0], [5, 3], nodes=[501, 301]).size
         161017
     """
 
@@ -78,7 +78,7 @@ class Lattice(Basis):
         self,
         low: Any,
         high: Any,
-        size: Any,
+        nodes: Any,
         *,
         scales: int | None = None,
         ratio: int = 4,
@@ -86,12 +86,14 @@ class Lattice(Basis):
     ) -> None:
         self.columns = as_selection(columns)
         ends = as_finite(low, "low", rank=1), as_finite(high, "high", rank=1)
-        sizes = [as_count(n, "size", least=FEWEST_NODES) for n in np.ravel(np.array(size, object))]
+        sizes = [
+            as_count(n, "nodes", least=FEWEST_NODES) for n in np.ravel(np.array(nodes, object))
+        ]
         lengths = {ends[0].size, ends[1].size, len(sizes)}
         axes = len(self.columns) if self.columns else max(lengths)
         if axes > 2 or not lengths <= {1, axes}:
             raise InputError(
-                "A Lattice spans one or two columns, and low, high and size must each have one "
+                "A Lattice spans one or two columns, and low, high and nodes must each have one "
                 "value, or one for each of them. Add other columns as terms, such as Linear."
             )
         self.low, self.high = (np.broadcast_to(end, axes).copy() for end in ends)
@@ -112,6 +114,19 @@ class Lattice(Basis):
     @property
     def size(self) -> int:
         return self.meshes.starts[-1]
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        """The nodes of the finest mesh along each axis."""
+        return self.meshes.shape
+
+    @property
+    def scales(self) -> int:
+        return self.meshes.scales
+
+    @property
+    def ratio(self) -> int:
+        return self.meshes.ratio
 
     @property
     def reads(self) -> tuple[int, ...]:

@@ -7,4 +7,14 @@ from jbayes.prior._relevance import ARD
 from jbayes.prior._smooth import Smooth
 from jbayes.prior._spectral import Matern, SquaredExponential
 
-__all__ = ["ARD", "Flat", "Isotropic", "Markov", "Matern", "Normal", "Prior", "Smooth", "SquaredExponential"]
+__all__ = [
+    "ARD",
+    "Flat",
+    "Isotropic",
+    "Markov",
+    "Matern",
+    "Normal",
+    "Prior",
+    "Smooth",
+    "SquaredExponential",
+]

@@ -59,7 +59,10 @@ def spectrum(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> tuple[Ar
     for axis, h in enumerate(jnp.maximum(outer[0], inner[0])):
         steps = np.arange(0.5 - axis * _FREQUENCIES, _FREQUENCIES)
         tangent = np.tan(math.pi / 2 * steps / _FREQUENCIES)
-        tangent, crowding = tangent.reshape((1,) * axis + (-1,) + (1,) * (axes - axis - 1)), (1 + 4 * h) ** -0.25
+        tangent, crowding = (
+            tangent.reshape((1,) * axis + (-1,) + (1,) * (axes - axis - 1)),
+            (1 + 4 * h) ** -0.25,
+        )
         frequencies.append(2 * jnp.arctan(crowding * tangent))
         shares.append(crowding * (1 + tangent**2) / (1 + (crowding * tangent) ** 2) / len(steps))
     terms = [4 * jnp.sin(frequency / 2) ** 2 for frequency in frequencies]

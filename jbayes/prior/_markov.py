@@ -61,7 +61,9 @@ def _bounded(length: Any, least: np.ndarray, most: np.ndarray) -> Any:
     if not is_learned(length):
         return length
     high = np.where(np.isinf(length.high), most + length.low, length.high)
-    return replace(length, low=np.where(length.low > 0, length.low, np.minimum(least, high / 2)), high=high)
+    return replace(
+        length, low=np.where(length.low > 0, length.low, np.minimum(least, high / 2)), high=high
+    )
 
 
 class Markov(Prior):
@@ -187,7 +189,9 @@ class Markov(Prior):
                 return -jnp.log1p(square) - jnp.log1p(ratio * square)
 
             scaled, weights = quadrature(log_density, axes, None, beyond=False)
-            found.append(Waves(lattice.reads, lattice.low, scaled @ frame / (np.pi * jnp.sqrt(a)), weights))
+            found.append(
+                Waves(lattice.reads, lattice.low, scaled @ frame / (np.pi * jnp.sqrt(a)), weights)
+            )
         return found
 
 

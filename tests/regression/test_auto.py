@@ -119,6 +119,6 @@ def test_detail_beyond_the_largest_basis_is_reported(rng, monkeypatch):
     x = rng.uniform(size=5000)
     y = np.sin(400 * x) + 0.1 * rng.normal(size=5000)
     with pytest.warns(jb.ResolutionWarning, match="finer detail than 64 basis functions") as caught:
-        post = jb.fit(x, y)
+        post = jb.fit(x, y, prior=jb.prior.Matern())
     assert caught[0].filename == __file__
     assert_allclose(post.predict([0.5]).std, y.std(), rtol=0.05)

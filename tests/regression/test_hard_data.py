@@ -31,8 +31,9 @@ def test_noise_does_not_enlarge_the_basis(rng):
 def test_one_distant_row_cannot_hide_the_signal_in_silence(rng, monkeypatch):
     monkeypatch.setattr(sines, "MOST_FUNCTIONS", 64)
     x = rng.uniform(size=200)
+    y = np.r_[np.sin(6 * x[1:]), 0] + 0.1 * rng.normal(size=200)
     with pytest.warns(jb.ResolutionWarning):
-        jb.fit(np.r_[x[1:], 3000], np.r_[np.sin(6 * x[1:]), 0] + 0.1 * rng.normal(size=200))
+        jb.fit(np.r_[x[1:], 3000], y, prior=Matern())
 
 
 def test_a_large_covariate_does_not_hide_a_fine_signal(rng):

@@ -54,7 +54,7 @@ def _variance_within(points: np.ndarray, y: np.ndarray, sides: np.ndarray) -> fl
     boxes = number(corners, tuple(corners.max(axis=1) + 1))
     counts = np.bincount(boxes)
     left = y - (np.bincount(boxes, y) / np.maximum(counts, 1))[boxes]
-    return float(left @ left) / max(len(y) - np.count_nonzero(counts), 1)
+    return float(left @ left) / max(len(y) - int(np.count_nonzero(counts)), 1)
 
 
 def _needed_spacing(points: np.ndarray, y: np.ndarray, finest: np.ndarray) -> np.ndarray:
@@ -74,8 +74,10 @@ def _covering(region: Region, origin: np.ndarray, spacing: np.ndarray, columns: 
     margin = np.maximum(least, share * region.extent / spacing)
     first = np.floor((region.low - origin) / spacing - margin + _ON_THE_LINE)
     last = np.ceil((region.high - origin) / spacing + margin - _ON_THE_LINE)
-    ends, sizes = (origin + end * spacing for end in (first, last)), (last - first + 1).astype(int)
-    return Lattice(*ends, sizes, columns=map(columns.key, region.indices))
+    low, high = origin + first * spacing, origin + last * spacing
+    return Lattice(
+        low, high, (last - first + 1).astype(int), columns=map(columns.key, region.indices)
+    )
 
 
 def choose_lattice(

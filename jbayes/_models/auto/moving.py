@@ -66,7 +66,9 @@ class Move(NamedTuple):
     sample: Sample
 
     @classmethod
-    def open_to(cls, draft: Draft, sample: Sample, prior: Any, asked: Markov | None) -> "Move | None":
+    def open_to(
+        cls, draft: Draft, sample: Sample, prior: Any, asked: Markov | None
+    ) -> "Move | None":
         """The move, unless the model or the user's own prior rules it out."""
         place = min(draft.sizers)
         terms, priors = ([*a[:place], *a[place + 1 :]] for a in (draft.terms, draft.priors))
@@ -116,9 +118,16 @@ class Move(NamedTuple):
         draft, data = self.draft, observed(rows, std_error)
         terms, priors = list(draft.terms), list(draft.priors)
         lattice = start and start.terms.lattice
-        if not lattice or lattice.reads != self.region.indices or stray_column(lattice, data.X) is not None:
+        if (
+            not lattice
+            or lattice.reads != self.region.indices
+            or stray_column(lattice, data.X) is not None
+        ):
             dense = sum(term.size for term in terms if not isinstance(term, Auto))
-            lattice, start = choose_lattice(self.region, data, seen.proportions, dense, columns), None
+            lattice, start = (
+                choose_lattice(self.region, data, seen.proportions, dense, columns),
+                None,
+            )
         terms[self.place] = lattice.bind(columns)
         priors[self.place] = _with_hyperpriors(self.prior, lattice, draft.spread)
         spec = specify_rough(side_by_side(terms), priors, draft.noise)

@@ -38,7 +38,9 @@ def _spline_residuals(points: np.ndarray, y: np.ndarray, cells: np.ndarray) -> n
     values = np.prod([np.array(pieces)[own, k] / 6 for k, own in enumerate(offsets)], axis=0)
     places = number(corner.astype(int)[:, None, :] + offsets[:, :, None], shape)
     starts = np.arange(0, values.size + 1, len(values))
-    design = sparse.csr_array((values.T.ravel(), places.T.ravel(), starts), (len(y), np.prod(shape)))
+    design = sparse.csr_array(
+        (values.T.ravel(), places.T.ravel(), starts), (len(y), np.prod(shape))
+    )
     gram = sparse.tril(design.T @ design).tocoo()
     bands = np.zeros((number(offsets[:, -1], shape) + 1, gram.shape[0]))
     bands[gram.row - gram.col, gram.col] = gram.data

@@ -9,7 +9,6 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.host import host, on_host
 from jbayes._foundation.kernel import kernel
-from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
@@ -23,7 +22,7 @@ from jbayes._lattice.rows import Data
 from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
 from jbayes._models.rough.search import search
-from jbayes._models.rough.specify import observed, on_device, require_inside
+from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
 from jbayes.basis import Lattice
 from jbayes.basis._base import side_by_side
 from jbayes.basis._sites import Sites
@@ -89,8 +88,10 @@ def fit_rough(
         "log_evidence": at.value,
         "effective_size": effective_size(at.sums, at.solution),
         "r_squared": 1 - float(at.residuals.squares) / squares if squares else np.nan,
+        "low": data.X.min(axis=0),
+        "high": data.X.max(axis=0),
         "rows": count,
-        "missing": np.isnan(fetch(rows.y)).sum(),
+        "missing": count_missing(rows),
         "has_errors": std_error is not None,
         "converged": converged,
     }

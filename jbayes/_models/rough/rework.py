@@ -17,7 +17,7 @@ from jbayes._lattice.evidence import condition, effective_size
 from jbayes._lattice.rows import gather
 from jbayes._lattice.stencils import coefficients_of
 from jbayes._models.rework import without_each_row
-from jbayes._models.rough.specify import observed, on_device, require_inside
+from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
 from jbayes._models.weights import as_written, term_of
 from jbayes.basis._sites import Sites
 
@@ -35,7 +35,7 @@ def update(
 ) -> LatticeBelief:
     """The posterior after more rows. It takes one factorisation, however few they are."""
     data = observed(rows, std_error)
-    belief = belief._replace(missing=belief.missing + np.isnan(fetch(rows.y)).sum())
+    belief = belief._replace(missing=belief.missing + count_missing(rows))
     if not len(data.y):
         return belief
     design, given = belief.design, coefficients_of(belief.model)
@@ -51,6 +51,8 @@ def update(
     return new._replace(
         log_evidence=belief.log_evidence - (growth + added.log_noise + misfit) / 2,
         effective_size=effective_size(new.sums, new.solution),
+        low=np.minimum(belief.low, data.X.min(axis=0)),
+        high=np.maximum(belief.high, data.X.max(axis=0)),
         r_squared=np.array(np.nan),
         rows=belief.rows + data.weight.sum(),
         has_errors=belief.has_errors | (std_error is not None),

@@ -29,7 +29,7 @@ from jbayes._lattice.stencils import Coefficients, coefficients
 
 # The gain in log evidence that is not worth a step: for each row, and at least and at most.
 _SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 1e-5, 0.02, 1.0
-DEBUG = None
+
 
 @kernel("shapes")
 def _pack(spec: Model, values: list[Array], *, shapes: Shapes) -> Array:
@@ -73,12 +73,13 @@ def search(
     points, shapes = _starts(spec, guess, restarts)
 
     def objective(point: np.ndarray) -> Trial[tuple[Model, Evidence]]:
-        values, given, changes, (density, slope, bend) = on_host(_unpack, spec, point, shapes=shapes)
+        values, given, changes, (density, slope, bend) = on_host(
+            _unpack, spec, point, shapes=shapes
+        )
         at = evidence(design, data, given, changes)
         bar.set_postfix_str(f"log evidence {at.value:,.1f}", refresh=False)
         bar.update()
         found = fill(spec, values), at
-        if DEBUG: DEBUG(at.value + density, *found)
         return Trial(at.value + density, at.gradient + slope, at.information - bend, found)
 
     settled = float(np.clip(_SETTLED * len(data.y), _LEAST_SETTLED, _MOST_SETTLED))

@@ -69,7 +69,13 @@ def observed(rows: Rows, std_error: Array | None) -> Data:
     rows = jax.tree.map(fetch, rows)
     chosen = np.flatnonzero(~np.isnan(rows.y) & (rows.weight > 0))
     errors = np.zeros(len(chosen)) if std_error is None else fetch(std_error)[chosen]
-    return Data(*rows.take(chosen), errors.astype(float) ** 2)
+    weight, X, y = rows.take(chosen)
+    return Data(weight, X, y, errors.astype(float) ** 2)
+
+
+def count_missing(rows: Rows) -> Array:
+    """The number of rows that would count, but have no y."""
+    return (np.isnan(fetch(rows.y)) & (fetch(rows.weight) > 0)).sum()
 
 
 def on_device(data: Data) -> Data:

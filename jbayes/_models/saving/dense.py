@@ -92,7 +92,7 @@ def _read_sums(record: Record, basis: Basis, reader: Reader) -> Summary:
     )
 
 
-def _read_basis(record: Record, reader: Reader) -> Basis:
+def read_basis(record: Record, reader: Reader) -> Basis:
     # Binding takes time for each column, so their number must be one that the file bears out.
     reader.numbers(np.asarray(record["statistics"]["low"]), reader.columns.width)
     return parts.read_basis(record["basis"], reader)
@@ -105,7 +105,7 @@ def write_summary(summary: Summary) -> Record:
 
 
 def read_summary(record: Record, reader: Reader) -> Summary:
-    return _read_sums(record["statistics"], _read_basis(record, reader), reader)
+    return _read_sums(record["statistics"], read_basis(record, reader), reader)
 
 
 def write_model(model: Model, writer: Writer) -> Record:
@@ -138,7 +138,7 @@ def write_belief(belief: Belief, *, stacked: bool) -> Record:
 
 
 def read_belief(record: Record, reader: Reader) -> Belief:
-    basis, root = _read_basis(record, reader), np.asarray(record["root"], float)
+    basis, root = read_basis(record, reader), np.asarray(record["root"], float)
     if root.shape != (*reader.stack, basis.size, basis.size):
         raise DamagedError(f"it claims {basis.size:,} weights, but holds those of {root.shape}")
     summary = _read_sums(record["statistics"], basis, reader)

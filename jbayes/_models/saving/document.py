@@ -12,8 +12,9 @@ from jbayes._foundation.trees import is_traced
 from jbayes._gaussian.belief import Belief
 from jbayes._interchange import archive
 from jbayes._interchange.archive import DamagedError, FilePath, RefusedError
+from jbayes._lattice.belief import LatticeBelief
 from jbayes._models.posterior import Posterior
-from jbayes._models.saving import dense
+from jbayes._models.saving import dense, lattice
 from jbayes._models.saving.context import Reader, Record
 from jbayes._models.saving.labels import read_columns, write_columns
 from jbayes._models.saving.parts import find_kind
@@ -36,7 +37,10 @@ class FitKind(NamedTuple):
     read: Callable[[Record, Reader], Any]
 
 
-_FITS = {"dense": FitKind(Belief, dense.write_belief, dense.read_belief)}
+_FITS = {
+    "dense": FitKind(Belief, dense.write_belief, dense.read_belief),
+    "lattice": FitKind(LatticeBelief, lattice.write_belief, lattice.read_belief),
+}
 
 
 def _write_fit(belief: Any, *, stacked: bool) -> Record:

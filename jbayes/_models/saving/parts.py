@@ -38,6 +38,7 @@ _BASES = {
     "BSpline": Kind(bases.BSpline, ("size", "degree", "column"), ("low", "high")),
     "Sine": Kind(bases.Sine, ("size", "column"), ("low", "high")),
     "Kernel": Kind(bases.Kernel, ("columns",), ("points",), ("lengthscale", "whitener", "missed")),
+    "Lattice": Kind(bases.Lattice, ("nodes", "scales", "ratio", "columns"), ("low", "high")),
 }
 # Hyperparameters count as fitted, since a search may end where no user could start: at 0, say.
 _PRIORS = {
@@ -48,6 +49,9 @@ _PRIORS = {
     "Smooth": Kind(priors.Smooth, ("order",), fitted=("precision",)),
     "Matern": Kind(priors.Matern, ("nu",), fitted=("lengthscale", "variance")),
     "SquaredExponential": Kind(priors.SquaredExponential, fitted=("lengthscale", "variance")),
+    "Markov": Kind(
+        priors.Markov, fitted=("lengthscale", "variance", "tilt", "grain", "grain_tilt")
+    ),
 }
 
 
