@@ -98,7 +98,8 @@ def test_mixed_models(accelerator, grouped):
     def job(x, y, groups):
         options = {"groups": groups, "varying": LINE, "prior": [None, jb.prior.Isotropic()]}
         fit = jb.hierarchical.Regression(x, y, LINE, **options).fit()
-        return fit.log_evidence, fit.effects.mean, fit.update(x, y, groups=groups).effects.std
+        curve, more = fit.predict(x, groups=7), fit.update(x, y, groups=groups)
+        return fit.log_evidence, fit.effects.mean, curve.mean, curve.std, more.effects.std
 
     agree(accelerator, job, *grouped, rtol=1e-4)
 

@@ -9,10 +9,12 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from jbayes._foundation.gamma import log_beta_density, log_rising
+from jbayes._foundation.residence import stays
 from jbayes._foundation.roots import find_roots
 
 # From here up, a normal corrected for skewness is a beta distribution to ten digits.
@@ -33,7 +35,9 @@ class Components(abc.ABC):
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        fields.update(zip(list(fields), np.broadcast_arrays(*fields.values()), strict=True))
+        # Large fields on an accelerator only pass through, on their way to a distribution.
+        xp = jnp if any(map(stays, fields.values())) else np
+        fields.update(zip(list(fields), xp.broadcast_arrays(*fields.values()), strict=True))
 
     def select(self, cells: Any) -> Self:
         """The mixtures in some of the cells."""

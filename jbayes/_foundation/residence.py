@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.numbers import as_float
@@ -28,7 +29,8 @@ def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **opti
     if not (jax.enable_x64.value and stays(value)):
         return read(value, name, **options)
     array = value.astype(float)
-    read([array.min(), array.max()], name, **options)
+    # A compiled minimum may skip NaN.
+    read(np.nan if jnp.isnan(array).any() else [array.min(), array.max()], name, **options)
     return array
 
 

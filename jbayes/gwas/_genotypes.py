@@ -169,7 +169,7 @@ def _format_for(values: Array) -> Format:
 
 def _encode(values: Array, run: slice, form: Format) -> Array:
     xp = namespace(values)
-    copies = values[:, run].T.ravel().astype(np.float32).reshape(-1, len(values))
+    copies = values[:, run].T.ravel().astype(np.float32, copy=False).reshape(-1, len(values))
     outside = abs(copies - 1) > 1 + _ROUNDING
     if outside.any() and (wrong := outside & ~xp.isin(copies, _MISSING_CODES)).any():
         snp, person = np.argwhere(wrong)[0]

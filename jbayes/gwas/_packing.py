@@ -138,20 +138,28 @@ def scan(
 
     Words lead `rows`. Each block has a thread, so one travels to a device while another is read.
     """
+    if snps is None and len(rows[0]) < size:
+        snps = np.arange(len(rows[0]))
     count = len(rows[0] if snps is None else snps)
-    # A last block that is short repeats the first SNP.
-    listed = None if snps is None and count >= size else np.zeros(count + size, int)
-    if listed is not None:
-        listed[:count] = np.arange(count) if snps is None else snps
     with jax.enable_x64(True):
         shared = jax.device_put(shared)
 
     def run(start: int) -> np.ndarray:
-        # A block of consecutive SNPs steps back to stay in bounds, and so needs no copy.
-        first = min(start, count - size) if listed is None else start
-        chosen = slice(first, first + size) if listed is None else listed[first : first + size]
-        block = tuple(row[chosen] for row in rows)
+        if snps is None:
+            first = min(start, count - size)  # the last block steps back to stay in bounds
+            block = tuple(row[first : first + size] for row in rows)
+        else:
+            first, block = start, tuple(_take(row, snps[start:][:size], size) for row in rows)
         return np.asarray(_by_chunk(kernel, static, shared, block))[start - first :]
 
     blocks = in_parallel(run, range(0, max(count, 1), size), "scanning SNPs", device_threads())
     return np.concatenate(blocks)[:count]
+
+
+def _take(rows: Array, chosen: np.ndarray, size: int) -> Array:
+    """Some rows, padded to `size` so that their number compiles nothing."""
+    if isinstance(rows, jax.Array):
+        return rows[np.pad(chosen, (0, size - len(chosen)))]
+    block = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    block[: len(chosen)] = rows[chosen]
+    return block

@@ -82,20 +82,20 @@ class Grouped:
 
     def moments(
         self, values: Values, codes: np.ndarray, features: Any, varying: Any, points: Any = None
-    ) -> np.ndarray:
-        """`_mixed.moments` for any numbers of draws and of cells, as (3, draws, cells)."""
+    ) -> Array:
+        """`_mixed.moments` for any draws and cells, as (3, draws, cells), where `features` lies."""
         draws, most = len(values["root"]), max(_ROOM // self.blocks.carried[..., 0].size // 16, 64)
         size, step = bucket(len(codes), 1 << most.bit_length()), 1 if draws == 1 else 64
-        found, mixed = np.empty((3, draws, len(codes))), jax.device_put(self.mixed)
+        xp, mixed = namespace(features), jax.device_put(self.mixed)
+        found = [xp.empty((3, draws, 0))]
         for first in range(0, len(codes), size):
             cells = np.minimum(first + np.arange(size), len(codes) - 1)
             where = self.blocks.take(codes[cells]), None if points is None else points[cells]
             probes = jax.device_put(_mixed.Probes(features[:, cells], varying[:, cells], *where))
-            for start in range(0, draws, step):
-                target = found[:, start : start + step, first : first + size]
-                parts = _mixed.moments(mixed, _some(values, start, step), probes, self.box)
-                target[...] = np.stack(parts)[:, : target.shape[1], : target.shape[2]]
-        return found
+            chunks = (_some(values, start, step) for start in range(0, draws, step))
+            parts = [xp.stack(_mixed.moments(mixed, some, probes, self.box)) for some in chunks]
+            found.append(xp.concatenate(parts, axis=1)[:, :draws, : len(codes) - first])
+        return xp.concatenate(found, axis=2)
 
     @property
     def draws_at_once(self) -> int:

@@ -13,7 +13,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.residence import stays
+from jbayes._foundation.residence import as_data, fetch_small, stays
 from jbayes._foundation.table import only
 from jbayes._foundation.trees import Array, namespace, replace
 from jbayes._gaussian.rows import Rows
@@ -170,7 +170,7 @@ class Regression(Model):
                 f"groups has {codes.size} labels but X has shape {sites.shape}; pass one label for "
                 "all, or one for each row."
             )
-        points = np.asarray(sites.points(), dtype=float)
+        points = as_data(sites.points(), "X")
         shown = np.ones(len(points)) if sites.mask is None else np.where(sites.mask, 1, np.nan)
         codes = np.broadcast_to(codes, sites.shape).ravel()
         at = places_of(inputs, sites, Legend(self._columns))
@@ -191,11 +191,11 @@ class Regression(Model):
         return known.get(name, {})
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Normals:
-        points, shown = (array[cells] for array in query.inputs)
+        points, shown = (fetch_small(array[cells]) for array in query.inputs)
         base, features, varying = self._rows.design.at(points)
         mean, square, _ = self._rows.moments(values, query.codes[cells], features, varying, points)
         square += query.noisy * values["noise_variance"][:, None]
-        return Normals((base + mean) * shown, square * shown)
+        return Normals((base[None] + mean) * shown[None], square * shown[None])
 
     def _estimates(self, values: Values) -> dict[str, Any]:
         design, count, order = self._rows.design, len(self._labels), self._varying.size
