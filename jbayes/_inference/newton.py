@@ -6,10 +6,14 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 T = TypeVar("T")
+# A step, and the fall in the gradient over it.
+Secant = tuple[np.ndarray, np.ndarray]
 
-_MOST_STEPS = 60
+_MOST_STEPS = 80
 # The largest change in any one coordinate: at first, at most, and when the search gives up.
-_FIRST_RADIUS, _WIDEST, _NARROWEST = 1.5, 2.5, 1e-4
+_FIRST_RADIUS, _WIDEST, _NARROWEST = 1.0, 2.0, 1e-5
+# How many secants are kept, and the change in value beyond which they are from another region.
+_MEMORY, _NEARBY = 4, 50.0
 
 
 class Trial(NamedTuple, Generic[T]):
@@ -25,42 +29,56 @@ class Trial(NamedTuple, Generic[T]):
         return all(np.isfinite(part).all() for part in self[:3])
 
 
-def _step(gradient: np.ndarray, curvature: np.ndarray, radius: float) -> np.ndarray:
-    """The Newton step, damped just enough that no coordinate moves further than `radius`."""
+def _step(gradient: np.ndarray, curvature: np.ndarray, radius: float) -> tuple[np.ndarray, float]:
+    """The best step within a box, and the gain that it promises."""
+    from scipy import optimize
+
     values, vectors = np.linalg.eigh(curvature)
-    damping = np.geomspace(1e-6, 1e12, 250)
-    steps = (gradient @ vectors / (np.abs(values)[None, :] + damping[:, None])) @ vectors.T
-    return steps[np.argmax(np.abs(steps).max(axis=1) <= radius)]
+    roots = np.sqrt(np.abs(values) + 1e-3)
+    matrix, target = roots[:, None] * vectors.T, gradient @ vectors / roots
+    step = optimize.lsq_linear(matrix, target, (-radius, radius), method="bvls").x
+    return step, float(gradient @ step - np.sum((matrix @ step) ** 2) / 2)
+
+
+def _stiffened(curvature: np.ndarray, secants: list[Secant]) -> np.ndarray:
+    """A BFGS update wherever the gradient fell faster than expected, as steps would zigzag there."""
+    for step, fall in secants[-_MEMORY:]:
+        expected = curvature @ step
+        if 0 < step @ expected < step @ fall:
+            curvature = curvature - np.outer(expected, expected) / (step @ expected)
+            curvature = curvature + np.outer(fall, fall) / (step @ fall)
+    return curvature
+
+
+def _next_radius(radius: float, step: np.ndarray, share_kept: float) -> float:
+    reach = float(np.abs(step).max())
+    if share_kept < 0.2:
+        return reach / 2
+    return min(max(radius, 2 * reach), _WIDEST) if share_kept > 0.6 else radius
 
 
 def maximise(
     objective: Callable[[np.ndarray], Trial[T]], point: np.ndarray, settled: float
 ) -> tuple[Trial[T], bool]:
-    """The best trial, and whether another step promised to gain less than `settled`."""
-    best, radius = objective(point), _FIRST_RADIUS
+    """The best trial, and whether further steps would gain less than `settled` each."""
+    best, radius, secants = objective(point), _FIRST_RADIUS, list[Secant]()
     if not best.is_finite or not len(point):
         return best, best.is_finite
-    curvature = best.information
+    reached = [-np.inf] * 3 + [best.value]
     for _ in range(_MOST_STEPS):
-        free = _step(best.gradient, curvature, _WIDEST)
-        if best.gradient @ free - free @ curvature @ free / 2 < settled:
+        curvature = _stiffened(best.information, secants)
+        hoped = _step(best.gradient, curvature, _WIDEST)[1]
+        if hoped < settled or (hoped < 10 * settled and best.value - reached[-4] < 3 * settled):
             return best, True
-        step = _step(best.gradient, curvature, radius)
-        promised = best.gradient @ step - step @ curvature @ step / 2
+        if radius < _NARROWEST:
+            break
+        step, promised = _step(best.gradient, curvature, radius)
         trial = objective(point + step)
-        ratio = (trial.value - best.value) / promised if trial.is_finite else -1.0
-        reach = np.abs(step).max()
-        radius = (
-            reach / 3
-            if ratio < 0.2
-            else min(max(radius, 2 * reach), _WIDEST)
-            if ratio > 0.6
-            else radius
-        )
-        if ratio > 0:
-            curvature = trial.information
+        gain = trial.value - best.value if trial.is_finite else -np.inf
+        radius = _next_radius(radius, step, gain / max(promised, 1e-300))
+        secants = [*secants, (step, best.gradient - trial.gradient)] * bool(abs(gain) < _NEARBY)
+        if gain > 0:
             point, best = point + step, trial
-        elif promised < settled or radius < _NARROWEST:
-            return best, promised < settled
-        del trial
+            reached.append(best.value)
+        del trial  # before the next is made
     return best, False

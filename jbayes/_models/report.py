@@ -18,7 +18,7 @@ from jbayes.prior import ARD, Markov, Normal, Prior
 
 # Weights are listed for terms whose features have names, up to this many.
 _MOST_LISTED = 25
-_MOVED = "  Auto chose a lattice, as the data has finer detail than a dense basis can resolve."
+_MOVED = "  Auto chose a lattice, which holds finer detail than a dense basis can resolve."
 
 
 class Report(Text):
@@ -62,7 +62,7 @@ def _describe_term(term: Basis, columns: Columns) -> str:
 
     return (
         " * ".join(map(one, term.factors))
-        + f", size {' × '.join(str(f.size) for f in term.factors)}"
+        + f", size {' × '.join(f'{f.size:,}' for f in term.factors)}"
     )
 
 

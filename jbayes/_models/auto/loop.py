@@ -18,12 +18,13 @@ from jbayes._lattice.belief import LatticeBelief
 from jbayes._models import diagnose
 from jbayes._models.auto import inducing
 from jbayes._models.auto.draft import Draft, first_draft, takes_kernel
+from jbayes._models.auto.meshing import check_clusters
 from jbayes._models.auto.moving import Move, markov_aside
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import Look
 from jbayes._models.auto.sizer import Findings, Review
 from jbayes._models.passes import from_rows
-from jbayes._models.solvers import Fit
+from jbayes._models.solvers import Fit, solver
 from jbayes._models.warm import warm
 from jbayes.basis import Basis, Kernel
 from jbayes.basis._sites import Sites
@@ -178,6 +179,14 @@ def _stay_dense(fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | N
     return fitter.fit(warm(_with_kernels_held(last.spec, last.belief), last.belief))
 
 
+def _checked(belief: LatticeBelief, sample: Sample) -> LatticeBelief:
+    def residuals() -> np.ndarray:
+        return sample.y - np.asarray(solver(belief).mean(belief, Sites((sample.X,))))
+
+    check_clusters(belief.terms.lattice, sample.X, residuals)
+    return belief
+
+
 def _dense_or_lattice(fitter: _Fitter, draft: Draft, move: Move, start: Belief | None) -> Fit:
     """Move as soon as the data is seen to be rough. If sines fall short later, evidence decides."""
     if move.stands_alone and (rough := move.look(move.sample.y)):
@@ -226,9 +235,10 @@ def fit_best(
     move = Move.open_to(draft, sample, prior, asked)
     earlier = start if isinstance(start, LatticeBelief) else None
     if move and (asked or earlier):
-        return move.fit(move.survey(), *fitter, earlier)
+        return _checked(move.fit(move.survey(), *fitter, earlier), sample)
     first = start if isinstance(start, Belief) else None
     draft = draft.like(first.model.basis) if first else draft
     if move:
-        return _dense_or_lattice(fitter, draft, move, first)
+        found = _dense_or_lattice(fitter, draft, move, first)
+        return _checked(found, sample) if isinstance(found, LatticeBelief) else found
     return _stay_dense(fitter, draft, sample, first)

@@ -1,6 +1,7 @@
 """The lattice that rough data calls for."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from jbayes._foundation.errors import ResolutionWarning
 from jbayes._lattice.pattern import Pattern, number
 from jbayes._lattice.rows import Data
 from jbayes._models import diagnose
+from jbayes._models.auto.residuals import pattern_scale
 from jbayes._models.auto.sizer import Region
 from jbayes.basis import Lattice
 
@@ -24,6 +26,8 @@ _FAINT = 0.1
 # but not below this many nodes, which cost little.
 _CHEAP = 1 << 16
 _SHARE_OF_MEMORY = 0.6
+# With this many others in the cell of a typical site, detail may be lost.
+_CROWDED = 4
 
 
 def _grid_step(values: np.ndarray) -> float | None:
@@ -37,21 +41,40 @@ def _grid_step(values: np.ndarray) -> float | None:
     return float(step) if np.abs(places - np.round(places)).max() < _ON_THE_LINE else None
 
 
+def _boxes(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """The number of the box that holds each point."""
+    corners = ((points - points.min(axis=0)) / sides + _ON_THE_LINE).astype(np.int64).T
+    return number(corners, tuple(corners.max(axis=1) + 1))
+
+
+def _crowding(sites: np.ndarray, sides: np.ndarray) -> float:
+    """How many other sites share the box of the median one."""
+    boxes = _boxes(sites, sides)
+    return float(np.median(np.bincount(boxes)[boxes])) - 1
+
+
+def _distinct(points: np.ndarray) -> np.ndarray:
+    # As complex numbers, rows sort ten times faster.
+    return points[np.unique(points[:, 0] + 1j * points[:, -1], return_index=True)[1]]
+
+
 def _finest_spacing(points: np.ndarray, proportions: np.ndarray) -> np.ndarray:
-    """The spacing of the data's own grid, or else one that gives each site a few nodes."""
+    """The spacing of the data's own grid, or else one that gives most sites a cell each."""
     extent, steps = np.ptp(points, axis=0), [_grid_step(values) for values in points.T]
-    sites = len(np.unique(points[:, 0] + 1j * points[:, -1]))
-    if None not in steps and np.prod(extent / np.array(steps)) <= _MOST_NODES * sites:
+    sites = _distinct(points)
+    if None not in steps and np.prod(extent / np.array(steps)) <= _MOST_NODES * len(sites):
         return np.array(steps)
     # Rounding keeps the sizes few, since each is compiled afresh.
-    cells = np.log2((_NODES * sites) ** (1 / len(extent)) * proportions)
-    return extent / np.ceil(2 ** (np.ceil(4 * cells) / 4))
+    cells = np.log2((_NODES * len(sites)) ** (1 / len(extent)) * proportions)
+    cells, most = 2 ** (np.ceil(4 * cells) / 4), max(_MOST_NODES * len(sites), _CHEAP)
+    while 2 * cells.prod() <= most and _crowding(sites, extent / cells) > 1:
+        cells *= 2 ** (1 / len(extent))
+    return extent / np.ceil(cells - _ON_THE_LINE)
 
 
 def _variance_within(points: np.ndarray, y: np.ndarray, sides: np.ndarray) -> float:
     """Half the mean squared difference between rows that share a box."""
-    corners = (points / sides + 1e-3).astype(np.int64).T
-    boxes = number(corners, tuple(corners.max(axis=1) + 1))
+    boxes = _boxes(points, sides)
     counts = np.bincount(boxes)
     left = y - (np.bincount(boxes, y) / np.maximum(counts, 1))[boxes]
     return float(left @ left) / max(len(y) - int(np.count_nonzero(counts)), 1)
@@ -59,9 +82,8 @@ def _variance_within(points: np.ndarray, y: np.ndarray, sides: np.ndarray) -> fl
 
 def _needed_spacing(points: np.ndarray, y: np.ndarray, finest: np.ndarray) -> np.ndarray:
     """A coarser spacing, where the noise hides whatever lies between its nodes."""
-    points, spacing = points - points.min(axis=0), finest
-    noise = _variance_within(points, y, 2 * finest)
-    while np.prod(points.max(axis=0) / (2 * spacing)) >= _CHEAP:
+    spacing, noise = finest, _variance_within(points, y, 2 * finest)
+    while np.prod(np.ptp(points, axis=0) / (2 * spacing)) >= _CHEAP:
         if _variance_within(points, y, 4 * spacing) > (1 + _FAINT) * noise:
             break
         spacing = 2 * spacing
@@ -99,3 +121,19 @@ def choose_lattice(
             ResolutionWarning,
         )
     return lattice
+
+
+def check_clusters(lattice: Lattice, X: np.ndarray, residuals: Callable[[], np.ndarray]) -> None:
+    """Warn if most sites crowd into cells within which the residuals still have a pattern."""
+    points = X[:, lattice.reads]
+    if _crowding(_distinct(points), lattice.spacing) < _CROWDED:
+        return
+    unit = (points - lattice.low) / (lattice.high - lattice.low)
+    if pattern_scale(unit, residuals(), 1 / min(lattice.nodes)) is not None:
+        sides = " × ".join(f"{side:.3g}" for side in lattice.spacing)
+        diagnose.warn(
+            f"The rows lie in clusters with finer detail than the lattice's cells, of {sides} in "
+            "the units of X. It is smoothed away and counted in the variance. Fit each cluster "
+            "alone, or pass a finer Lattice, to keep it.",
+            ResolutionWarning,
+        )
