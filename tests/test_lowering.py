@@ -14,7 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jbayes as jb
 from jbayes._foundation.blocks import map_blocks
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.table import require_finite
 from jbayes._gaussian.gather import gather
+from jbayes._gaussian.routes import require_finite_features
 from jbayes._gaussian.rows import Rows
 from jbayes._gaussian.summary import with_root
 
@@ -147,6 +149,12 @@ def test_a_grid_on_the_device_is_checked_there(x64):
     post = jb.fit(x, x[:, 0], jb.basis.Polynomial(2) * jb.basis.Polynomial(2), noise_variance=1)
     with AS_GPU, pytest.raises(jb.InputError, match="overflows at cell"):
         post.predict_mean(jb.Grid([1.0, 1e200], [1.0, 2.0]))
+
+
+@pytest.mark.parametrize("check", [require_finite, require_finite_features])
+def test_nan_is_found_in_a_long_device_array(check):
+    with pytest.raises(jb.InputError, match="row 77"):
+        check(jnp.ones(9001).at[77].set(np.nan), "X")
 
 
 def test_a_root_is_recovered_from_a_gram_matrix(x64):

@@ -98,6 +98,19 @@ def require(holds: Array, message: str) -> None:
         raise InputError(message)
 
 
+@jax.jit
+def _finite_on_device(array: Array) -> Array:
+    return jnp.isfinite(array).all()
+
+
+def all_finite(array: Array) -> bool:
+    """Whether a concrete array has no NaN or infinity, found with no temporary array."""
+    if isinstance(array, jax.Array):  # on a CPU, JAX 0.10's minimum and maximum can skip NaN
+        with jax.ensure_compile_time_eval():
+            return bool(_finite_on_device(array))
+    return bool(-np.inf < array.min(initial=0) <= array.max(initial=0) < np.inf)
+
+
 def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
     """`value` as finite float64 numbers, with at most `rank` axes."""
     array = as_float(value, name)

@@ -11,7 +11,7 @@ from jbayes._foundation.columns import Columns, Levels
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.extras import import_extra
 from jbayes._foundation.mesh import fetch, first_place
-from jbayes._foundation.numbers import as_numeric
+from jbayes._foundation.numbers import all_finite, as_numeric
 from jbayes._foundation.trees import Array, is_traced, namespace
 
 # The categorical columns of a basis, by position or name, each with its levels if they are given.
@@ -56,7 +56,7 @@ def require_finite(points: Array, name: str, columns: Columns | None = None) -> 
     """Refuse NaN or infinity, naming the first. Good input costs no temporary array."""
     if is_traced(points) or points.size == 0 or points.dtype.kind != "f":
         return
-    if -np.inf < points.min() and points.max() < np.inf:
+    if all_finite(points):
         return
     place = first_place(~namespace(points).isfinite(points))
     column = f", column {columns.key(place[1])!r}" if columns and columns.width > 1 else ""

@@ -12,6 +12,7 @@ from jbayes._foundation.blocks import map_blocks
 from jbayes._foundation.chunks import map_chunks
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import first_place
+from jbayes._foundation.numbers import all_finite
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian import tiling
 from jbayes._gaussian.pairs import grid_blocks, is_structured, point_blocks
@@ -112,7 +113,7 @@ def linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[
 
 def require_finite_features(values: Array, name: str) -> None:
     """Refuse results that the basis has made NaN or infinite, naming the first place."""
-    if is_traced(values) or -np.inf < values.min(initial=0) <= values.max(initial=0) < np.inf:
+    if is_traced(values) or all_finite(values):
         return
     bad = first_place(~namespace(values).isfinite(values))
     place = f"cell {bad}" if bad[1:] else f"row {bad[0]}"
