@@ -47,6 +47,8 @@ class Case:
     tolerance: float = 1e-6
     # The most that our peak memory may rise above that of the inputs, in bytes.
     memory: float | None = None
+    # Whether the contenders take turns in this process instead.
+    brief: bool = False
 
 
 def all_cases() -> dict[str, Case]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import records
+from bench import brief, records
 from bench.case import Case
 from bench.records import duration
 
@@ -52,11 +52,12 @@ def _show(contender: str, found: dict[str, Any]) -> None:
 def run(name: str, case: Case, *, peers: bool) -> dict[str, Any]:
     """Measure one case, printing as it goes."""
     print(name, flush=True)
-    ours = _measure(name, OURS)
+    together = brief.measure(case, OURS, peers=peers) if case.brief else {}
+    ours = together.get(OURS) or _measure(name, OURS)
     answer, found = ours.pop("answer"), {OURS: ours}
     _show(OURS, ours)
     for peer in case.peers if peers else ():
-        theirs = found[peer] = _measure(name, peer)
+        theirs = found[peer] = together.get(peer) or _measure(name, peer)
         if "unavailable" not in theirs:
             theirs["ratio"] = _cost(theirs) / _cost(ours)
             theirs["difference"] = _difference(answer, theirs.pop("answer"))

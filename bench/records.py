@@ -14,6 +14,8 @@ def duration(seconds: float) -> str:
     """A time to three digits."""
     if seconds >= 100:
         return f"{seconds:,.0f} s"
+    if seconds < 0.9995e-3:
+        return f"{1e6 * seconds:.3g} µs"
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
 
 

@@ -42,16 +42,20 @@ def _once(job: Job) -> Reported:
     return Reported(result, seconds, _status("VmHWM") - before)
 
 
-def measure(job: Job, *, compiles: bool) -> dict[str, Any]:
-    """The first run's time and memory, the median time of later runs, and the answer."""
+def first_run(job: Job) -> dict[str, Any]:
+    """One run's time, memory, answer and figures."""
     first = _once(job)
-    found = {
+    return {
         "cold": first.seconds,
         "peak_bytes": first.peak_bytes,
         "answer": {name: np.array(value) for name, value in job.answer(first.result).items()},
         "figures": {name: float(value) for name, value in job.figures(first.result).items()},
     }
-    del first
+
+
+def measure(job: Job, *, compiles: bool) -> dict[str, Any]:
+    """The first run, and the median time of later ones."""
+    found = first_run(job)
     times = [found["cold"]] if found["cold"] > (_SLOW_TO_COMPILE if compiles else _SLOW) else []
     while sum(times) < _BUDGET and len(times) < _MOST_RUNS:
         times.append(_once(job).seconds)
