@@ -27,7 +27,9 @@ def _turn(job: Job) -> float:
         result = job.run()
         seconds = time.perf_counter() - start
         # Looking through a result is not part of the work, unless there is something to wait for.
-        pending = [a for a in jax.tree.leaves(result) if isinstance(a, jax.Array) and not a.is_ready()]
+        pending = [
+            a for a in jax.tree.leaves(result) if isinstance(a, jax.Array) and not a.is_ready()
+        ]
         if pending:
             jax.block_until_ready(pending)
             seconds = time.perf_counter() - start

@@ -40,7 +40,11 @@ def public_calls():
         for name in module.__all__:
             found, label = getattr(module, name), prefix + name
             is_class = inspect.isclass(found)
-            if label in UNTIMED or not callable(found) or (is_class and issubclass(found, Exception)):
+            if (
+                label in UNTIMED
+                or not callable(found)
+                or (is_class and issubclass(found, Exception))
+            ):
                 continue
             yield from [label] * (label not in RESULTS)
             yield from (f"{label}.{method}" for method in (methods(found) if is_class else ()))

@@ -29,10 +29,18 @@ def _family(name: str, size: int) -> tuple[Any, Any, np.ndarray]:
 def _method(ours: str, theirs: str, family: str, size: int) -> Pair:
     distribution, frozen, value = _family(family, size)
     argument = {"quantile": 0.3, "interval": 0.9}.get(ours, value)
-    return Pair(*(partial(f, argument) for f in (getattr(distribution, ours), getattr(frozen, theirs))))
+    return Pair(
+        *(partial(f, argument) for f in (getattr(distribution, ours), getattr(frozen, theirs)))
+    )
 
 
-_METHODS = {"cdf": "cdf", "sf": "sf", "log_prob": "logpdf", "quantile": "ppf", "interval": "interval"}
+_METHODS = {
+    "cdf": "cdf",
+    "sf": "sf",
+    "log_prob": "logpdf",
+    "quantile": "ppf",
+    "interval": "interval",
+}
 for _ours, _theirs in _METHODS.items():
     for _kind in ("normal", "student", "beta"):
         if (_ours, _kind) != ("interval", "beta"):  # SciPy's is not the shortest
@@ -70,7 +78,9 @@ def _summary(size: int) -> Pair:
 
     def theirs() -> str:
         low, high = frozen.interval(0.95)
-        return str(pd.DataFrame({"mean": frozen.mean(), "std": frozen.std(), "low": low, "high": high}))
+        return str(
+            pd.DataFrame({"mean": frozen.mean(), "std": frozen.std(), "low": low, "high": high})
+        )
 
     return Pair(lambda: str(ours.summary()), theirs, nothing)
 
@@ -112,7 +122,10 @@ def _normal_update(size: int) -> Pair:
 @timed("conjugate.NormalInverseGamma.update", "SciPy", _SIZES)
 def _joint_update(size: int) -> Pair:
     mean, b, y = _series(size)
-    prior, density = jb.conjugate.NormalInverseGamma(mean, 1, 3, b), stats.normal_inverse_gamma.logpdf
+    prior, density = (
+        jb.conjugate.NormalInverseGamma(mean, 1, 3, b),
+        stats.normal_inverse_gamma.logpdf,
+    )
 
     def theirs() -> tuple[np.ndarray, ...]:
         rows, centre = y.shape[1], y.mean(axis=1)
@@ -139,7 +152,10 @@ _MAKERS: dict[str, Callable[..., Any]] = {
         partial(jb.conjugate.Beta(a, b).predict, n),
         partial(stats.betabinom, n, a, b),
     ),
-    "Normal": lambda a, b, k, n: (partial(jb.conjugate.Normal, a, b), lambda: stats.norm(a, b**0.5)),
+    "Normal": lambda a, b, k, n: (
+        partial(jb.conjugate.Normal, a, b),
+        lambda: stats.norm(a, b**0.5),
+    ),
     "Normal.predict": lambda a, b, k, n: (
         partial(jb.conjugate.Normal(a, b).predict, n),
         lambda: stats.norm(a, (b + n) ** 0.5),

@@ -8,12 +8,22 @@ import numpy as np
 
 from bench.suites.calls import problems as shapes
 from bench.suites.calls.problems import CURVE, LINE, LONG_CURVE, TALL, Problem, ridge
-from bench.suites.calls.table import Lazy, Pair, jb, linalg, linear_model, nothing, sm, special, timed
+from bench.suites.calls.table import (
+    Lazy,
+    Pair,
+    jb,
+    linalg,
+    linear_model,
+    nothing,
+    sm,
+    special,
+    timed,
+)
 
 _jnp, _preprocessing = Lazy("jax.numpy"), Lazy("sklearn.preprocessing")
 _process, _kernels = Lazy("sklearn.gaussian_process"), Lazy("sklearn.gaussian_process.kernels")
 _pairwise = Lazy("sklearn.metrics.pairwise")
-_CENTRES = np.linspace(0, 1, 23)
+_CENTRES, _LONGER = np.linspace(0, 1, 23), Problem("curve", 503)
 
 
 def _waves(row: Any) -> Any:
@@ -27,7 +37,11 @@ def _harmonics(x: np.ndarray) -> np.ndarray:
 
 # Each basis, with its peer's name and the peer's design matrix of one column.
 _BASES: dict[str, tuple[Callable[[], Any], str, Callable[[np.ndarray], Any]]] = {
-    "Constant": (lambda: jb.basis.Constant() + jb.basis.Linear(), "statsmodels", lambda x: sm.add_constant(x)),
+    "Constant": (
+        lambda: jb.basis.Constant() + jb.basis.Linear(),
+        "statsmodels",
+        lambda x: sm.add_constant(x),
+    ),
     "Linear": (lambda: jb.basis.Linear(), "scikit-learn", lambda x: _powers(x, 1)),
     "Polynomial": (lambda: jb.basis.Polynomial(7), "scikit-learn", lambda x: _powers(x, 7)),
     "BSpline": (lambda: jb.basis.BSpline(0, 1, 23), "SciPy", lambda x: shapes.splines(x, 23)),
@@ -168,6 +182,8 @@ def _gaussian_process(options: Callable[[np.ndarray], Any], nu: float, problem: 
 for _name, _options, _nu, _problems in [
     ("basis.Auto", lambda X: (None, None), 2.5, [CURVE, Problem("plane", 503)]),
     ("basis.Kernel", lambda X: (jb.basis.Kernel(X[:101]), None), 2.5, [shapes.VOLUME]),
+    ("basis.Lattice", lambda X: (jb.basis.Lattice(0, 1, 101), None), 1.5, [CURVE]),
+    ("prior.Markov", lambda X: (jb.basis.Lattice(0, 1, 101), jb.prior.Markov()), 1.5, [_LONGER]),
     ("prior.Matern", lambda X: (jb.basis.Sine(-1, 2, 47), jb.prior.Matern()), 2.5, [CURVE]),
     (
         "prior.SquaredExponential",
@@ -176,7 +192,9 @@ for _name, _options, _nu, _problems in [
         [CURVE],
     ),
 ]:
-    timed(_name, "scikit-learn", _problems, tolerance=0.1)(partial(_gaussian_process, _options, _nu))
+    timed(_name, "scikit-learn", _problems, tolerance=0.1)(
+        partial(_gaussian_process, _options, _nu)
+    )
 
 
 @timed("Learn", "scikit-learn", [CURVE], tolerance=2e-3)

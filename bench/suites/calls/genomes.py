@@ -73,7 +73,9 @@ def _read_plink(study: _Study) -> Pair:
 def _read(study: _Study) -> Pair:
     genotypes, prefix, snps = _packed(study), _on_disk(study), np.arange(0, study.snps, 13)
     bed = _bed.open_bed(f"{prefix()}.bed")
-    return Pair(lambda: genotypes.read(snps), lambda: prefix() and bed.read(np.s_[:, snps], "float64"))
+    return Pair(
+        lambda: genotypes.read(snps), lambda: prefix() and bed.read(np.s_[:, snps], "float64")
+    )
 
 
 @timed("gwas.Genotypes.subset", "bed-reader", [_SMALL, _LARGE])

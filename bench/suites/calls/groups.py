@@ -77,7 +77,9 @@ def _evidence(kind: str, groups: int) -> Pair:
 for _kind in ("Normal", "Regression"):
     _head, _sizes = f"hierarchical.{_kind}", [_FEW, _MANY]
     timed(_head, "statsmodels", _sizes)(partial(_build, _kind))
-    timed(f"{_head}.fit", "statsmodels", _sizes, tolerance=1e-3, tenfold=_TENFOLD)(partial(_fit, _kind))
+    timed(f"{_head}.fit", "statsmodels", _sizes, tolerance=1e-3, tenfold=_TENFOLD)(
+        partial(_fit, _kind)
+    )
     timed(f"{_head}.log_evidence", "statsmodels", _sizes)(partial(_evidence, _kind))
 timed("hierarchical.Binomial", None, [_FEW])(partial(_build, "Binomial"))
 
@@ -149,12 +151,16 @@ def _fit_update(groups: int) -> Pair:
     """The peer cannot add rows, so it fits them all again."""
     (fit, _), (_, y, group) = _fits(groups), _data(groups)
     both = np.r_[y, y[::7]], np.ones(len(y) + len(y[::7])), np.r_[group, group[::7]]
-    return Pair(lambda: fit.update(y[::7], groups=group[::7]), lambda: sm.MixedLM(*both).fit(), nothing)
+    return Pair(
+        lambda: fit.update(y[::7], groups=group[::7]), lambda: sm.MixedLM(*both).fit(), nothing
+    )
 
 
 def _bars(effects: Any) -> Any:
     mean, std = moments(effects)
-    return drawn(lambda ax: ax.errorbar(mean, list(map(str, range(len(mean)))), xerr=2 * std, fmt="o"))
+    return drawn(
+        lambda ax: ax.errorbar(mean, list(map(str, range(len(mean)))), xerr=2 * std, fmt="o")
+    )
 
 
 @timed("hierarchical.Fit.plot", "matplotlib", [_FEW])
@@ -170,7 +176,10 @@ def _draws(groups: int) -> Any:
 
 def _as_arviz(draws: Any) -> Any:
     groups = {"posterior": dict(draws), "sample_stats": {"diverging": draws.diverging}}
-    labels = {"dims": {"effects": ["group"]}, "coords": {"group": np.arange(draws["effects"].shape[2])}}
+    labels = {
+        "dims": {"effects": ["group"]},
+        "coords": {"group": np.arange(draws["effects"].shape[2])},
+    }
     is_old = _az.__version__.startswith("0.")
     return _az.from_dict(**groups, **labels) if is_old else _az.from_dict(groups, **labels)
 

@@ -35,14 +35,19 @@ def _predict_frame(library: Any, problem: Problem) -> Pair:
     model = ridge().fit(readable(problem.frame(library, X)), y)
     frame = problem.frame(library, problem.sample(seed=1)[0])
     return Pair(
-        lambda: moments(post.predict(frame)), lambda: model.predict(readable(frame), return_std=True)
+        lambda: moments(post.predict(frame)),
+        lambda: model.predict(readable(frame), return_std=True),
     )
 
 
 for _name, _library in (("pandas", pd), ("polars", pl)):
-    timed(f"fit/{_name}", "scikit-learn", [LINE, TALL], tolerance=2e-3, tenfold=_TALLER if _library is pd else None)(
-        partial(_fit_frame, _library)
-    )
+    timed(
+        f"fit/{_name}",
+        "scikit-learn",
+        [LINE, TALL],
+        tolerance=2e-3,
+        tenfold=_TALLER if _library is pd else None,
+    )(partial(_fit_frame, _library))
     timed(f"Posterior.predict/{_name}", "scikit-learn", [LINE, TALL])(
         partial(_predict_frame, _library)
     )
@@ -62,7 +67,13 @@ def _listed(array: Any) -> tuple[np.ndarray, np.ndarray]:
     return X[~np.isnan(y)], y[~np.isnan(y)]
 
 
-@timed("fit/xarray", "scikit-learn", [PLANE, shapes.LARGE_VOLUME], tolerance=2e-3, tenfold=shapes.TENFOLD)
+@timed(
+    "fit/xarray",
+    "scikit-learn",
+    [PLANE, shapes.LARGE_VOLUME],
+    tolerance=2e-3,
+    tenfold=shapes.TENFOLD,
+)
 def _fit_raster(problem: Problem) -> Pair:
     array, basis, prior = _raster(problem), problem.basis(), jb.prior.Isotropic()
 
@@ -185,7 +196,8 @@ def _masked(problem: Problem) -> Pair:
     array = _raster(problem)
     grid, mask = jb.Grid.like(array), (array > 0).T
     return Pair(
-        lambda: grid.where(mask).mask, lambda: mask.reindex_like(array).transpose(*array.dims).values
+        lambda: grid.where(mask).mask,
+        lambda: mask.reindex_like(array).transpose(*array.dims).values,
     )
 
 

@@ -32,7 +32,9 @@ def splines(x: np.ndarray, size: int, order: int = 0) -> np.ndarray:
 
 def sines(x: np.ndarray, size: int) -> np.ndarray:
     length = _BOX[1] - _BOX[0]
-    return (2 / length) ** 0.5 * np.sin(np.outer(x - _BOX[0], np.arange(1, size + 1) * np.pi / length))
+    return (2 / length) ** 0.5 * np.sin(
+        np.outer(x - _BOX[0], np.arange(1, size + 1) * np.pi / length)
+    )
 
 
 def bumps(x: np.ndarray, size: int) -> np.ndarray:

@@ -124,7 +124,9 @@ def _functions(problem: Problem) -> Pair:
     return Pair(lambda: functions(X), lambda: weights @ problem.design(X).T)
 
 
-@timed("Posterior.loo", "statsmodels", [LINE, TALL], tenfold=(TALL, Problem("linear", 1_000_003, 37)))
+@timed(
+    "Posterior.loo", "statsmodels", [LINE, TALL], tenfold=(TALL, Problem("linear", 1_000_003, 37))
+)
 def _leave_one_out(problem: Problem) -> Pair:
     X, y = problem.sample()
     post, found = jb.fit(X, y, problem.basis()), sm.OLS(y, X).fit()
@@ -167,7 +169,9 @@ def _files(step: str, problem: Problem) -> Pair:
     def path(name: str) -> Path:  # which keeps the folder alive
         return Path(folder.name, name)
 
-    saves = Pair(lambda: kept.save(path("ours")), lambda: _joblib.dump(kept, path("theirs")), nothing)
+    saves = Pair(
+        lambda: kept.save(path("ours")), lambda: _joblib.dump(kept, path("theirs")), nothing
+    )
     if step != "load":
         return saves
     kept.save(path("ours"))
