@@ -30,6 +30,20 @@ def reduce_chunks(add: Callable[..., T], total: T, weight: Array, *arrays: Array
     return jax.lax.scan(step, total, jnp.arange(0, rows, chunk))[0]
 
 
+def reduce_in_lanes(add: Callable[..., T], zeros: T, *arrays: Array, chunk: int, lanes: int) -> T:
+    """`reduce_chunks` for sums, with each chunk split among up to `lanes` separate totals."""
+    lanes = math.gcd(lanes, min(chunk, len(arrays[0])))
+    if lanes == 1:
+        return reduce_chunks(add, zeros, *arrays, chunk=chunk)
+
+    def add_each(totals: T, *parts: Array) -> T:
+        return jax.vmap(add)(totals, *(a.reshape(lanes, -1, *a.shape[1:]) for a in parts))
+
+    totals = jax.tree.map(lambda zero: jnp.broadcast_to(zero, (lanes, *zero.shape)), zeros)
+    totals = reduce_chunks(add_each, totals, *arrays, chunk=chunk)
+    return jax.tree.map(lambda total: total.sum(axis=0), totals)
+
+
 def map_chunks(
     function: Callable[[tuple[Array, ...]], tuple[Array, ...]],
     arrays: Sequence[Array],

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jbayes._foundation.blocks import reduce_blocks
-from jbayes._foundation.chunks import reduce_chunks
+from jbayes._foundation.chunks import reduce_chunks, reduce_in_lanes
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array
@@ -155,8 +155,10 @@ def _from_points(
     def add(sums: _Sums, weight: Array, X: Array, y: Array) -> _Sums:
         return _add(blocks, sums, Sites((X,)), weight, y)
 
+    zeros = _zeros(blocks)
+    lanes = tiling.lanes(min(chunk, len(y)), sum(zero.size for zero in jax.tree.leaves(zeros)))
     return _Partial(
-        sums=reduce_chunks(add, _zeros(blocks), weight, X, y, chunk=chunk),
+        sums=reduce_in_lanes(add, zeros, weight, X, y, chunk=chunk, lanes=lanes),
         squares=(weight * y) @ y,
         root=_root(*jax.lax.stop_gradient((basis, weight, X, y))) if root else None,
         totals=totals,

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from jbayes._foundation.device import memory_bytes, on_cpu, results_stay
 
+_LANE = 1024  # the fewest rows of a chunk that are worth a total of their own
+
 
 class Tiling(NamedTuple):
     """The shapes of a chunk and of a block."""
@@ -39,6 +41,14 @@ def for_rows(dense: int, size: int) -> Tiling:
         return Tiling((chunk,), (min(8 * chunk, 1 << 21),))
     chunk = _power_of_two(dense / 2, 256, 2048)
     return Tiling((chunk,), (_power_of_two(2**29 / max(dense, 1) ** 2, 4 * chunk, 1 << 15),))
+
+
+def lanes(rows: int, entries: int) -> int:
+    """How many separate totals, of so many `entries` each, should share a chunk of `rows`.
+
+    One long sum with a small result would leave most of an accelerator idle.
+    """
+    return 1 if on_cpu() else _power_of_two(min(rows / _LANE, 2 * _widest() / entries), 1, rows)
 
 
 def spread(cells: int, shape: tuple[int, ...], last: int) -> tuple[int, ...]:

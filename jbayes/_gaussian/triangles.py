@@ -1,5 +1,6 @@
 """Triangular factors, and products that skip their zeros."""
 
+import functools
 import itertools
 
 import jax
@@ -34,10 +35,13 @@ def lower_blocks(size: int) -> list[tuple[slice, slice]]:
 def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
     runs = panels(len(root)) if triangular else [slice(None)]
-    return sum(
-        column_sums(sum(root[rows, run] @ vectors[run] for run in runs[: k + 1]) ** 2)
-        for k, rows in enumerate(runs)
-    )
+
+    def part(rows: slice, count: int) -> Array:
+        # With the new product first, a GPU adds the sum so far as it multiplies.
+        products = (root[rows, run] @ vectors[run] for run in runs[:count])
+        return column_sums(functools.reduce(lambda so_far, new: new + so_far, products) ** 2)
+
+    return sum(part(rows, k + 1) for k, rows in enumerate(runs))
 
 
 def invert(lower: Array, *, exact: bool) -> Array:

@@ -150,3 +150,11 @@ def test_the_guard_holds_at_every_level_of_conditioning(factor, rng):
             variance = (np.linalg.solve(upper.T, query.T) ** 2).sum(axis=0)
             assert_allclose(post.latent(jb.Grid(axis, axis)).variance.ravel(), variance, rtol=1e-6)
             assert_allclose(post.latent(mesh(axis, axis)).variance, variance, rtol=1e-6)
+
+
+def test_sums_split_into_lanes_as_on_a_gpu_equal_the_dense_formula(rng, monkeypatch):
+    monkeypatch.setattr("jbayes._gaussian.tiling.lanes", lambda rows, entries: 4)
+    basis = Linear() + Sine(0, 1, 7) * Sine(0, 1, 6) + BSpline(0, 1, 70)
+    X, y = rng.uniform(size=(3000, 2)), rng.normal(size=3000)
+    post = jb.fit(X, y, basis, prior=jb.prior.Isotropic(2.0), noise_variance=0.5)
+    assert_allclose(post.weights.mean, dense_posterior(basis(X), y, 2.0, 0.5).mean, atol=1e-9)
