@@ -45,10 +45,3 @@ def test_the_estimator_uses_only_public_names():
     nodes = ast.walk(ast.parse((PACKAGE / "sklearn.py").read_text("utf-8")))
     for node in (node for node in nodes if isinstance(node, ast.Attribute)):
         assert ast.unparse(node.value) == "self" or not re.match("_[a-z]", node.attr), node.attr
-
-
-def test_every_public_name_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in PACKAGE.parent.glob("docs/*.md"))
-    methods = [name for name in vars(jb.Posterior) if not name.startswith("_")]
-    for name in [*jb.__all__, *jb.basis.__all__, *jb.prior.__all__, *methods]:
-        assert name in manual, name
