@@ -37,8 +37,6 @@ def in_threads(
     function: Callable[[S], T], items: Sequence[S], task: str, threads: int
 ) -> Iterator[T]:
     """`map`, in order, with a bounded number of items in flight."""
-    if not items:
-        return
     device = jax.default_device.value
 
     def run(item: S) -> T:
@@ -54,6 +52,9 @@ def in_threads(
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
+    if len(items) <= 1:  # a pool and a bar take longer to make than a small item does
+        yield from map(run, items)
+        return
     threads = min(threads, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
         yield from progress_bar(task, iterable=results(pool), total=len(items), unit="block")
@@ -86,6 +87,8 @@ def reduce_blocks(
     def reduce(start: int) -> T:
         return kernel(weighted_rows(arrays, start, size))
 
+    if rows <= size:
+        return reduce(0)
     first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
     return functools.reduce(functools.partial(_merge, pool), rest, first)
 

@@ -26,7 +26,9 @@ _ONE_SIDED = 30.0
 def pool_moments(mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of an equal mixture over the first axis."""
     shift = mean - mean[:1]
-    return mean[0] + shift.mean(axis=0), variance.mean(axis=0) + shift.var(axis=0)
+    centre = shift.mean(axis=0)
+    spread = np.einsum("k...,k...->...", shift, shift) / len(shift) - centre**2
+    return mean[0] + centre, variance.mean(axis=0) + np.maximum(spread, 0)
 
 
 @dataclasses.dataclass
@@ -68,7 +70,8 @@ class Continuous(Components):
         """A map from t and cells to values, under which t is roughly standard normal."""
 
     def tail(self, value: np.ndarray, upper: Any) -> np.ndarray:
-        return self._tails(value, upper).mean(axis=0)
+        each = self._tails(value, upper)
+        return each[0] if len(each) == 1 else each.mean(axis=0)
 
     def _locate(self, score: np.ndarray, start: np.ndarray, ruler: Any, cells: Any) -> np.ndarray:
         """The t at which each of `cells` has the cumulative probability of a normal `score`."""
@@ -174,6 +177,8 @@ class Betas(Continuous):
         return beta_moments(self.a, self.b)
 
     def _tails(self, value: np.ndarray, upper: Any) -> np.ndarray:
+        if upper is False and self.a.max(initial=0) <= _HUGE_COUNT:
+            return special.betainc(self.a, self.b, np.maximum(np.minimum(value, 1), 0))
         a, b, x, upper = np.broadcast_arrays(self.a, self.b, np.clip(value, 0, 1), upper)
         huge, tails = np.minimum(a, b) > _HUGE_COUNT, np.empty(a.shape)
         # The complement function is slow, so it serves only where 1 - x would lose digits.

@@ -7,9 +7,18 @@ as in Loader (2000), "Fast and accurate computation of binomial probabilities".
 import functools
 import math
 
+import numpy as np
+from scipy import special
+
 from jbayes._foundation.trees import Array, namespace
 
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+# Below this, SciPy's log-gammas cancel to within 1e-12, in a tenth of the operations.
+_MODERATE = 1e3
+
+
+def _is_moderate(largest: Array, *others: Array) -> bool:
+    return namespace(largest, *others) is np and np.asarray(largest).max(initial=0) < _MODERATE
 
 
 def stirling_error(x: Array) -> Array:
@@ -22,6 +31,8 @@ def stirling_error(x: Array) -> Array:
 
 def log_rising(x: Array, count: Array) -> Array:
     """log Γ(x + count) - log Γ(x) - count · log x, which tends to zero as x grows."""
+    if _is_moderate(x + count):
+        return special.gammaln(x + count) - special.gammaln(x) - count * np.log(x)
     leading = (x + count - 0.5) * namespace(x, count).log1p(count / x) - count
     return leading + stirling_error(x + count) - stirling_error(x)
 
@@ -38,6 +49,9 @@ def deviance(x: Array, expected: Array) -> Array:
 def log_beta_kernel(rate: Array, complement: Array, a: Array, b: Array) -> Array:
     """log of rateᵃ · complementᵇ / B(a, b), where the two add to 1 and neither is zero."""
     total = a + b
+    if _is_moderate(total, rate):
+        logs = special.gammaln(total) - special.gammaln(a) - special.gammaln(b)
+        return logs + a * np.log(rate) + b * np.log(complement)
     errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
     misfit = deviance(a, total * rate) + deviance(b, total * complement)
     return errors - misfit + 0.5 * namespace(a, b).log(a / total * b / (2 * math.pi))
@@ -47,7 +61,9 @@ def log_beta_density(rate: Array, a: Array, b: Array) -> Array:
     """The log density of Beta(a, b), at the ends of its support and beyond them too."""
     xp, inside = namespace(rate), (rate > 0) & (rate < 1)
     safe = xp.where(inside, rate, 0.5)
-    interior = log_beta_kernel(safe, 1 - safe, a, b) - xp.log(safe) - xp.log1p(-safe)
+    interior = log_beta_kernel(safe, 1 - safe, a, b) - xp.log(safe * (1 - safe))
+    if xp is np and np.all(inside):
+        return interior
     near, far = xp.where(rate == 0, a, b), xp.where(rate == 0, b, a)
     end = xp.where(near == 1, xp.log(far), xp.where(near < 1, xp.inf, -xp.inf))
     outside = xp.where(xp.isnan(rate), xp.nan, -xp.inf)
@@ -58,6 +74,9 @@ def log_beta_binomial(successes: Array, trials: Array, a: Array, b: Array) -> Ar
     """The log probability of a count: likelihood × prior / posterior, at the posterior mean."""
     xp, failures = namespace(a), trials - successes
     after = a + successes, b + failures
+    if _is_moderate(a + b + trials, successes):
+        ways = np.log1p(trials) + special.betaln(successes + 1, failures + 1)
+        return np.where(trials > 0, special.betaln(*after) - special.betaln(a, b) - ways, 0)
     rate, complement = (count / (a + b + trials) for count in after)
     likelihood = log_beta_kernel(rate, complement, successes + 1, failures + 1)
     likelihood -= xp.log(rate * complement * (trials + 1))

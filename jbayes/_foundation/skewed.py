@@ -1,6 +1,7 @@
 """Distributions that need not be symmetric, whose intervals must be searched for."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -73,8 +74,8 @@ class Skewed(Distribution):
 
 def take(shape: tuple[int, ...], cells: np.ndarray, *arrays: Array) -> list[np.ndarray]:
     """The entries at flat positions of arrays that broadcast to `shape`."""
-    index = np.unravel_index(cells, shape or (1,))
-    return [np.broadcast_to(np.asarray(array), shape or (1,))[index] for array in arrays]
+    whole = (a if a.shape == shape else np.broadcast_to(a, shape) for a in map(np.asarray, arrays))
+    return [a.take(cells) if a.flags.c_contiguous else a.flat[cells] for a in whole]
 
 
 @in_float64
@@ -85,8 +86,8 @@ def _on_host(
     distribution = distribution._at(None)
 
     def compute(distribution: Skewed, argument: Array) -> list[np.ndarray]:
-        positions = np.arange(np.prod(distribution.shape, dtype=int)).reshape(distribution.shape)
-        cells, values = (np.broadcast_to(a, shape).ravel() for a in (positions, argument))
+        positions = np.arange(math.prod(distribution.shape)).reshape(distribution.shape)
+        cells, values = (a.ravel() for a in np.broadcast_arrays(positions, argument))
         results, block = np.empty((outputs, len(cells))), distribution._block
 
         def store(start: int) -> None:

@@ -121,11 +121,13 @@ def _ends(values: Array, used: Array) -> tuple[Array, ...]:
     size = -(-len(values) // 16) if len(values) > 64 else len(values)
     starts = [min(start, len(values) - size) for start in range(0, len(values), size)]
 
-    def end(pick: Any, beyond: float) -> Array:
+    def end(beats: Any, last: Any, beyond: float) -> Array:
         slices = (jnp.where(used[k : k + size], values[k : k + size], beyond) for k in starts)
-        return jax.lax.stop_gradient(pick.reduce(functools.reduce(pick, slices), axis=0))
+        # `jnp.minimum` also looks for NaN, which takes five times as long to compile and to run.
+        best = functools.reduce(lambda a, b: jnp.where(beats(a, b), a, b), slices)
+        return last(jax.lax.stop_gradient(best), axis=0)
 
-    return end(jnp.minimum, jnp.inf), end(jnp.maximum, -jnp.inf)
+    return end(jnp.less, jnp.min, jnp.inf), end(jnp.greater, jnp.max, -jnp.inf)
 
 
 def _blocks(basis: Basis, route: str) -> list[Basis]:

@@ -17,6 +17,9 @@ from jbayes._foundation.roots import find_roots
 from jbayes._foundation.skewed import Skewed, take
 from jbayes._foundation.trees import Array, namespace, replace
 
+# SciPy's inverse is trusted for counts between these, and for probabilities above the third.
+_LEAST, _MOST, _RAREST = 0.1, 1e5, 1e-12
+
 _moments, _log_density = elementwise(beta_moments), elementwise(log_beta_density)
 
 
@@ -36,6 +39,11 @@ def _log_binomial(rate: Array, successes: Array, trials: Array) -> Array:
 
 class _Single(Betas):
     """Beta distributions that are not mixed, whose intervals need only one search."""
+
+    def quantile(self, p: np.ndarray) -> np.ndarray:
+        counts = (self.a > _LEAST) & (self.b > _LEAST) & (self.a + self.b < _MOST)
+        ordinary = (counts & (p > _RAREST)).all()
+        return special.betaincinv(self.a[0], self.b[0], p) if ordinary else super().quantile(p)
 
     def interval(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         a, b = self.a[0], self.b[0]

@@ -42,11 +42,21 @@ def _read_sample(y: Any, noise_variance: Any) -> Sample:
 
 def _summarise(y: Array, noise: Array) -> Sample:
     xp = namespace(y, noise)
-    y, precision, peak = xp.broadcast_arrays(y, 1 / noise, -0.5 * xp.log(2 * math.pi * noise))
-    y, precision, peak = (xp.where(xp.isnan(y), 0, array) for array in (y, precision, peak))
-    weight = precision.sum(axis=-1)
-    mean = (precision * y).sum(axis=-1) / xp.where(weight > 0, weight, 1)
-    return Sample(weight, mean, (precision * (y - mean[..., None]) ** 2).sum(axis=-1), peak.sum(-1))
+    precision, peak = 1 / noise, -0.5 * xp.log(2 * math.pi * noise)
+    seen = y == y
+    y = y if xp is np and seen.all() else xp.where(seen, y, 0)
+
+    def total(*factors: Array) -> Array:
+        # NumPy's own sum is slow along a short axis.
+        if xp is np:
+            return np.einsum(",".join(["...k"] * len(factors)), *factors)
+        return math.prod(xp.broadcast_arrays(*factors)).sum(axis=-1)
+
+    seen = seen.astype(float)
+    weight = total(seen, precision)
+    mean = total(y, precision) / xp.where(weight > 0, weight, 1)
+    squares = xp.square(xp.subtract(*xp.broadcast_arrays(y, mean[..., None])))
+    return Sample(weight, mean, total(squares, seen, precision), total(seen, peak))
 
 
 # Fused, it makes no array as large as y.

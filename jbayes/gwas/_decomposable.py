@@ -1,7 +1,6 @@
 """The marginal likelihood of a decomposable graph over categorical variables."""
 
 import itertools
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -63,9 +62,21 @@ def _read_levels(levels: Any, data: np.ndarray) -> list[np.ndarray]:
         for entry in entries
     ]
     for column, (values, share) in enumerate(zip(data.T, shares, strict=True)):
-        if not np.isin(values, range(len(share))).all():
+        if ((values < 0) | (values >= len(share)) | (values != np.floor(values))).any():
             raise InputError(f"Column {column} of data must hold only 0 to {len(share) - 1}.")
     return [share / share.sum() for share in shares]
+
+
+def _occupied(columns: list[np.ndarray], shares: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The count and the share of the prior in each cell of a table that has any rows."""
+    cell, share = np.zeros(len(columns[0]), int), np.ones(1)
+    for values, own in zip(columns, shares, strict=True):
+        cell, share = cell * len(own) + values, np.outer(share, own).ravel()
+        if len(share) > len(cell):  # so that the table never grows much past the data
+            used, cell = np.unique(cell, return_inverse=True)
+            share = share[used]
+    counts = np.bincount(cell, minlength=len(share))
+    return counts[counts > 0], share[counts > 0]
 
 
 def log_marginal_likelihood(
@@ -87,14 +98,13 @@ def log_marginal_likelihood(
     values, weight = as_finite(data, "data"), as_positive(prior_weight, "prior_weight", rank=0)
     if values.ndim != 2:
         raise InputError(f"data has shape {values.shape}, but must be (n, variables).")
-    shares = _read_levels(levels, values)
+    values = np.asfortranarray(values)
+    shares, columns = _read_levels(levels, values), values.T.astype(int)
 
     def log_table(members: set[int]) -> float:
         if not members:
             return 0.0
-        columns = sorted(members)
-        cells, counts = np.unique(values[:, columns].astype(int), axis=0, return_counts=True)
-        share = math.prod(shares[c][cell] for c, cell in zip(columns, cells.T, strict=True))
+        counts, share = _occupied([columns[c] for c in members], [shares[c] for c in members])
         return float(log_rising(weight * share, counts).sum() - log_rising(weight, len(values)))
 
     sequence = junction_sequence(_neighbours(cliques, values.shape[1]))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,10 +20,16 @@ from jbayes.gwas._variants import Variants, as_text, require_length
 _MISSING_CODES = np.array([-1, -9, -127], np.float32)
 # Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
 _ROUNDING = 0.01
+_LOW_BITS = 0x55555555
 
 
 def _sum_copies(form: Format, words: Array) -> Array:
     """The number observed, and the sums and sums of squares of the first and second copy."""
+    if form == CALLS:  # whose copies are 0 or 1, so bits can be counted
+        low, high = words & _LOW_BITS, words >> 1 & _LOW_BITS
+        flags = ~(low & high) & _LOW_BITS, low ^ high, high & ~low
+        counts = [jax.lax.population_count(bits).sum(axis=1).astype(float) for bits in flags]
+        return jnp.stack(counts + counts[1:], axis=1)
     totals: list[Array] = [0.0] * 5
     for field in range(form.fields):
         codes = form.field(words, field)
@@ -110,7 +117,7 @@ class Genotypes:
         if not (len(rows) and len(columns)):
             raise InputError("The subset is empty; keep at least one person and one SNP.")
         return assemble(
-            lambda run: self.codes(columns[run]).take(rows, axis=1),
+            lambda run: self.form.pick(self.words[columns[run]], rows),
             self.form,
             len(rows),
             self.variants[columns],

@@ -45,14 +45,26 @@ class Format(NamedTuple):
         words = -(-people // (self.fields * _LINE)) * _LINE
         return aligned((snps, words // 2)).view(np.uint32)
 
+    @property
+    def _unit(self) -> np.dtype:
+        """The narrowest type that holds a field. On the host, narrow types are faster."""
+        return np.dtype(f"<u{-(-self.bits // 8)}")
+
     def pack(self, codes: Array, rows: np.ndarray) -> None:
         """Fill `rows` with `codes`, of shape (snps, people). They are packed where they lie."""
         xp, lacking = namespace(codes), self.fields * rows.shape[1] - codes.shape[1]
-        padded = xp.pad(codes, ((0, 0), (0, lacking)), constant_values=self.missing)
-        words = xp.zeros(rows.shape, np.uint32)
-        for field, part in enumerate(xp.split(padded, self.fields, axis=1)):
-            words |= part.astype(np.uint32) << field * self.bits
-        rows[...] = words
+        padded = xp.pad(
+            codes.astype(self._unit), ((0, 0), (0, lacking)), constant_values=self.missing
+        )
+        fields = padded.reshape(len(rows), 4 // self._unit.itemsize, -1, rows.shape[1])
+        units = sum(fields[:, :, k] * (1 << k * self.bits) for k in range(fields.shape[2]))
+        rows[...] = xp.stack(list(xp.swapaxes(units, 0, 1)), axis=-1).view(np.uint32)[..., 0]
+
+    def pick(self, rows: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """The codes of some people, with shape (snps, people)."""
+        field, word = np.divmod(people, rows.shape[1])
+        unit, shift = np.divmod(32 * word + field * self.bits, 8 * self._unit.itemsize)
+        return rows.view(self._unit).take(unit, axis=1) >> shift.astype(self._unit) & self.missing
 
     def field(self, rows: Array, index: int) -> Array:
         """The codes in one field of each word."""
@@ -111,9 +123,6 @@ def in_parallel(
     function: Callable[[Any], Any], items: Any, task: str, threads: int = _THREADS
 ) -> list[Any]:
     """`map` on several threads, with a progress bar if it takes long."""
-    if len(items) == 1:
-        with jax.enable_x64(True):
-            return [function(items[0])]
     return list(in_threads(function, items, task, threads))
 
 

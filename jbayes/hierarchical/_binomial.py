@@ -136,6 +136,8 @@ class Binomial(Model):
         if not sampling:
             self._check_determined()
         (successes, trials), given = self._counts, self._given
+        if not any(map(is_learned, given.values())):  # so there is no start to look for
+            return given | {"mode": np.zeros(())}
         concentrations = np.geomspace(0.1, 4 * trials.max() * len(trials) ** 0.5, _SCAN)[:, None]
         worth = trials / (trials + concentrations) * (1 + concentrations)
         means = ((worth * successes / np.maximum(trials, 1)).sum(axis=1) + 0.5) / (

@@ -1,5 +1,6 @@
 """Hierarchical models and their draws."""
 
+import copy
 import functools
 from functools import partial
 from typing import Any, NamedTuple
@@ -128,8 +129,8 @@ def _effects(method: str, groups: int) -> Pair:
     (fit, found), labels = _fits(groups), np.arange(groups)
 
     def theirs() -> np.ndarray:
-        vars(found)["_cache"].clear()  # or else only its first call would work them out
-        return found.fe_params + np.ravel(list(found.random_effects.values()))
+        # A copy has not yet worked them out.
+        return found.fe_params + np.ravel(list(copy.copy(found).random_effects.values()))
 
     return Pair(lambda: getattr(fit, method)(groups=labels).mean, theirs)
 
