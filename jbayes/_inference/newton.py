@@ -41,7 +41,7 @@ def _step(gradient: np.ndarray, curvature: np.ndarray, radius: float) -> tuple[n
 
 
 def _stiffened(curvature: np.ndarray, secants: list[Secant]) -> np.ndarray:
-    """A BFGS update wherever the gradient fell faster than expected, as steps would zigzag there."""
+    """A BFGS update wherever the gradient fell faster than expected, lest steps zigzag there."""
     for step, fall in secants[-_MEMORY:]:
         expected = curvature @ step
         if 0 < step @ expected < step @ fall:
