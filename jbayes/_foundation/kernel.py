@@ -39,6 +39,10 @@ class Kernel(Generic[P, T]):
             return self(*args, **kwargs)
         return self._prompt(*args, **kwargs)
 
+    def compile(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Compile ahead of a call. Arrays may be mere shapes."""
+        self._fast.lower(*args, **kwargs).compile()
+
     def sized(self, *, small: bool) -> Callable[P, T]:
         """The version for a job that is, or is not, too small to repay optimisation."""
         return self._small if small else self

@@ -7,12 +7,15 @@ With Q the prior's precision, D the rows' and A = Q + ΦᵀDΦ, the mean is w = 
 for residuals r and f flat weights. Q is factored too, which is cheaper: it joins no two meshes.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.blocks import in_threads
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._lattice import rows, stencils
@@ -101,6 +104,25 @@ def _curvature(
     """∂log|Q|, and gᵀQ⁻¹g less what the posterior explains of it."""
     traces = stencils.traces(changes, inverse, kinds, pattern)
     return traces, whole.T @ whole - explained.T @ explained
+
+
+def compile_ahead(design: Design, data: Data) -> None:
+    """Compile the large kernels of `evidence` on several cores. On a GPU that is most of a fit."""
+    pattern = design.pattern
+    plan, prior_plan, _, _ = layout(pattern)
+    noise, mean, inverse = (
+        jax.ShapeDtypeStruct((length,), np.float64)
+        for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
+    )
+    jobs = [
+        *frontal.compilations(plan, pattern.size, pattern.entries),
+        # The prior's factor needs no backward sweep.
+        *frontal.compilations(prior_plan, pattern.size, pattern.entries)[:-1]
+        * (prior_plan is not plan),
+        functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
+        functools.partial(rows.gather.compile, design, noise, data),
+    ]
+    list(in_threads(operator.call, jobs, "compiling", len(jobs)))
 
 
 def evidence(design: Design, data: Data, given: Coefficients, changes: Coefficients) -> Evidence:

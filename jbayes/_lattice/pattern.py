@@ -22,7 +22,7 @@ from jbayes.basis._lattice import FEWEST_NODES, Meshes
 
 # By the number of axes: the longest side of a leaf, and the cuts that make one depth of the tree.
 # A deep tree takes the fewest operations, and a shallow one compiles soonest.
-_DEEP, _SHALLOW = {1: (24, 3), 2: (11, 1)}, {1: (24, 4), 2: (20, 3)}
+_DEEP, _SHALLOW = {1: (24, 3), 2: (14, 1)}, {1: (24, 4), 2: (20, 3)}
 # Below these many nodes, on a CPU and on a GPU, compiling takes longer than computing.
 _FEW_NODES = {True: 10_000, False: 1_000_000}
 
@@ -131,22 +131,31 @@ class Pattern(NamedTuple):
         columns = [np.repeat(start + np.arange(len(run)), run.shape[1]) for start, run in runs]
         return np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
 
+    def _nested(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The first and last cells of the finest mesh that the functions of each mesh cover."""
+        pairs = zip(self.meshes.strides, map(_nodes, self.meshes.shapes), strict=True)
+        return [((nodes - 1) * stride, (nodes + 1) * stride - 1) for stride, nodes in pairs]
+
+    def _apart(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The same, were the coarser meshes shrunk and laid in a row beside the finest."""
+        shape, found = self.meshes.shape, []
+        corner, across = np.zeros(self.axes, int), int(np.argmin(shape))
+        for k, nodes in enumerate(map(_nodes, self.meshes.shapes)):
+            found.append((corner[:, None] + nodes - 1, corner[:, None] + nodes))
+            axis = self.axes - 1 - across if k else across
+            corner[axis] += self.meshes.shapes[k][axis]
+        return found
+
     def plan(self, *, prior: bool, deep: bool) -> Plan:
-        """The dissection of the posterior's precision, or of the prior's."""
-        first, last = [], []
-        for stride, shape in zip(self.meshes.strides, self.meshes.shapes, strict=True):
-            first.append((_nodes(shape) - 1) * stride)
-            last.append((_nodes(shape) + 1) * stride - 1)
-        everywhere = np.full((self.axes, self.dense), max(self.meshes.shape))
-        leaf, cuts = (_DEEP if deep else _SHALLOW)[self.axes]
-        return dissect(
-            np.concatenate([*first, -everywhere], axis=1),
-            np.concatenate([*last, everywhere], axis=1),
-            self.meshes.shape,
-            *self.ends(prior=prior),
-            leaf=leaf,
-            cuts_at_once=cuts,
+        """The dissection of the posterior's precision, or of the prior's, which joins no meshes."""
+        first, last = map(
+            np.hstack, zip(*(self._apart() if prior else self._nested()), strict=True)
         )
+        cells = tuple((last.max(axis=1) + 1).tolist()) if prior else self.meshes.shape
+        everywhere = np.full((self.axes, self.dense), max(cells))
+        leaf, cuts = (_DEEP if deep else _SHALLOW)[self.axes]
+        first, last = np.c_[first, -everywhere], np.c_[last, everywhere]
+        return dissect(first, last, cells, *self.ends(prior=prior), leaf=leaf, cuts_at_once=cuts)
 
 
 class Layout(NamedTuple):

@@ -39,7 +39,9 @@ def _splits(cells: Shape, leaf: float, cuts_at_once: int) -> list[Shape]:
     while sides.max() > leaf:
         halved.append(int(sides.argmax()))
         sides[halved[-1]] /= 2
-    runs = [halved[k : k + cuts_at_once] for k in range(0, len(halved), cuts_at_once)]
+    # A short run goes to the root, whose front is the largest.
+    ends = range(len(halved), 0, -cuts_at_once)[::-1]
+    runs = [halved[max(end - cuts_at_once, 0) : end] for end in ends]
     return [tuple(2 ** run.count(axis) for axis in range(len(cells))) for run in runs]
 
 

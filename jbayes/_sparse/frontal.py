@@ -18,7 +18,7 @@ from jbayes._foundation.trees import Array
 from jbayes._sparse.dissection import Level, Plan
 
 # Right-hand sides go through in blocks of this many, so that a plan compiles one solve.
-BLOCK = 16
+BLOCK = 24
 # A GPU's batched Cholesky is slower than a loop over this few fronts.
 _FEW = 8
 
@@ -123,6 +123,22 @@ def _backward(plan: Plan, factor: Factor, vectors: Array) -> Array:
         rest = _rows(vectors, level.pivots).mT - _rows(vectors, level.border).mT @ coupling
         vectors = vectors.at[level.pivots].set((rest @ inverse).mT, mode="drop")
     return vectors
+
+
+def compilations(plan: Plan, size: int, entries: int) -> list[Callable[[], None]]:
+    """Jobs that compile a plan's kernels, slowest first. They may run side by side."""
+
+    def array(*shape: int) -> Array:
+        return jax.ShapeDtypeStruct(shape, np.float64)
+
+    shapes = ((*level.pivots.shape, level.border.shape[1]) for level in plan)
+    factor = tuple(Fronts(array(count, s, s), array(count, b, s)) for count, s, b in shapes)
+    return [
+        functools.partial(factorise.compile, plan, array(entries)),
+        functools.partial(selected_inverse.compile, plan, factor, count=entries),
+        functools.partial(_forward.compile, plan, factor, array(size, BLOCK)),
+        functools.partial(_backward.compile, plan, factor, array(size, BLOCK)),
+    ]
 
 
 def _in_blocks(sweep: Callable[..., Array], plan: Plan, factor: Factor, vectors: Array) -> Array:

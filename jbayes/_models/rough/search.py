@@ -22,7 +22,7 @@ from jbayes._inference.parameters import (
     unknowns,
     values_of,
 )
-from jbayes._lattice.evidence import Evidence, evidence
+from jbayes._lattice.evidence import Evidence, compile_ahead, evidence
 from jbayes._lattice.local import Design
 from jbayes._lattice.rows import Data
 from jbayes._lattice.stencils import Coefficients, coefficients
@@ -71,6 +71,7 @@ def search(
 ) -> tuple[Model, Evidence, bool]:
     """The model at the best hyperparameters found, its evidence, and whether that is a maximum."""
     points, shapes = _starts(spec, guess, restarts)
+    compile_ahead(design, data)
 
     def objective(point: np.ndarray) -> Trial[tuple[Model, Evidence]]:
         values, given, changes, (density, slope, bend) = on_host(
