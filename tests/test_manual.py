@@ -50,9 +50,12 @@ def test_docstring_examples_give_what_they_show():
         importlib.import_module(found.name)
         for found in pkgutil.walk_packages(jb.__path__, "jbayes.")
     )
-    failed, attempted = np.sum(
-        [doctest.testmod(module, extraglobs=names)[:2] for module in modules], axis=0
-    )
+    runner = doctest.DocTestRunner(verbose=False)
+    for module in modules:
+        for test in doctest.DocTestFinder().find(module, extraglobs=names):
+            # The examples' own functions are traced again when their kernels are lowered for CUDA.
+            runner.run(test, clear_globs=False)
+    failed, attempted = runner.summarize(verbose=False)[:2]
     assert attempted > 20
     assert failed == 0
 

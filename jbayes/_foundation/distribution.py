@@ -11,6 +11,7 @@ from jbayes._foundation.display import describe, plots
 from jbayes._foundation.display.dataset import as_dataset, attributes
 from jbayes._foundation.display.places import Places, lay_out
 from jbayes._foundation.display.text import Text
+from jbayes._foundation.mesh import fetch_part
 from jbayes._foundation.trees import Array, Module, replace
 
 
@@ -80,7 +81,7 @@ class Distribution(Module):
             if field.ndim == 0:
                 return field
             whole = field if field.shape == self.shape else np.broadcast_to(field, self.shape)
-            return np.asarray(whole[index])
+            return fetch_part(whole, index)
 
         return replace(self, _places=None, **{k: part(getattr(self, k)) for k in self._per_element})
 

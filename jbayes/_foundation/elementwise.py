@@ -11,6 +11,7 @@ import numpy as np
 
 from jbayes._foundation import residence
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array, is_traced
 
 
@@ -28,7 +29,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
         if is_traced(arrays) or size > residence.WORTH_COMPILING:
             return compiled(*arrays)
         with np.errstate(all="ignore"):
-            return function(*np.broadcast_arrays(*map(np.asarray, arrays)))
+            return function(*np.broadcast_arrays(*map(fetch, arrays)))
 
     return call
 

@@ -4,10 +4,11 @@ The caller names devices as JAX programs do: with `jax.set_mesh`, or by passing 
 Inside a call no mesh is set and every axis is automatic, so that only `shards` knows of them.
 """
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
@@ -19,9 +20,13 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array, in_trace, is_traced
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _CHOSEN: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("mesh", default=None)
+_SET: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("set", default=None)
+# Whether a traced call is known to have no sharded argument. JAX's caches take this into account.
+_UNSHARDED = jax.make_user_context(default_value=False)
 # How many entries of each array the processes compare, and how closely.
 _COMPARED, _ALIKE = 4096, 1e-6
 
@@ -30,11 +35,11 @@ def _automatic(mesh: Mesh) -> Mesh:
     return Mesh(mesh.devices, mesh.axis_names)
 
 
-def _mesh_of(leaf: Any) -> Any:
+def _mesh_of(leaf: Any, least: int = 2) -> Any:
     if not isinstance(leaf, jax.Array):
         return None
     mesh = getattr((jax.typeof(leaf) if is_traced(leaf) else leaf).sharding, "mesh", None)
-    return mesh if mesh is not None and mesh.size > 1 else None
+    return mesh if mesh is not None and mesh.size >= least else None
 
 
 def is_spread(array: Any) -> bool:
@@ -48,7 +53,8 @@ def mesh_for(*arrays: Any) -> Any:
     if in_trace():
         # A trace is cached by the types of its arrays, so nothing else may decide.
         context = jax.sharding.get_abstract_mesh()
-        return None if found is None or found.manual_axes or context.manual_axes else found
+        is_own = found is None or found.manual_axes or context.manual_axes or _UNSHARDED.value
+        return None if is_own else found
     found = found or _CHOSEN.get()
     return found and _automatic(found)
 
@@ -56,9 +62,17 @@ def mesh_for(*arrays: Any) -> Any:
 def fetch(array: Any) -> Array:
     """All of an array on the host, whichever processes hold it. They must all ask."""
     if isinstance(array, jax.Array) and not array.is_fully_addressable:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.set_mesh(None):
             return multihost_utils.process_allgather(array, tiled=True)
     return np.asarray(array)
+
+
+def fetch_part(array: Any, index: Any) -> Array:
+    """`fetch(array[index])`, however the array is sharded."""
+    if not isinstance(array, jax.Array):
+        return np.asarray(array[index])
+    with jax.enable_x64(True), jax.set_mesh(None):
+        return fetch(admit(array)[index])
 
 
 def first_place(flags: Array) -> tuple[int, ...]:
@@ -83,8 +97,10 @@ def local(tree: T) -> T:
 
 def admit(leaf: Any) -> Any:
     """One of the caller's arrays: on automatic axes if it is sharded, and otherwise local."""
-    if is_traced(leaf) or not is_spread(leaf):
+    if is_traced(leaf) or not _mesh_of(leaf, least=1):
         return leaf
+    if not is_spread(leaf):  # JAX holds a mesh of one device to all the rules of explicit axes
+        return leaf.addressable_data(0)
     if leaf.is_fully_replicated:
         return local(leaf)
     return jax.device_put(leaf, leaf.sharding.update(mesh=_automatic(leaf.sharding.mesh)))
@@ -127,35 +143,66 @@ def _traced(function: Callable[..., T], values: list[Any], mesh: AbstractMesh) -
         changed = dict(zip(places, given, strict=True))
         return function(*(changed.get(k, value) for k, value in enumerate(values)))
 
-    with jax.sharding.use_abstract_mesh(mesh):
+    # Under `vmap` the mesh may be in use for the batch, which no argument shows.
+    arrays = (leaf for leaf in jax.tree.leaves(values) if isinstance(leaf, jax.Array))
+    unsharded = not any(any(jax.typeof(array).sharding.spec) for array in arrays)
+    with jax.sharding.use_abstract_mesh(mesh), _UNSHARDED(unsharded):
         automatic = jax.sharding.auto_axes(call, out_sharding=PartitionSpec())
         return automatic(*(values[k] for k in places))
 
 
-def on_callers_devices(function: Callable[..., T], args: Sequence[Any], kwargs: Any) -> T:
+@contextlib.contextmanager
+def _put_aside(mesh: Mesh, *, is_set: bool) -> Iterator[None]:
+    """Note a mesh and unset it. One of a single device only chooses that device."""
+    device = mesh.devices.item() if mesh.size == 1 else jax.default_device.value
+    chosen = _CHOSEN.set(mesh if mesh.size > 1 else None)
+    was_set = _SET.set(mesh if is_set else None)
+    try:
+        with jax.set_mesh(None), jax.default_device(device):
+            yield
+    finally:
+        _CHOSEN.reset(chosen)
+        _SET.reset(was_set)
+
+
+def callers_mesh() -> contextlib.AbstractContextManager[Any]:
+    """The mesh that the caller had set, for running the caller's own code inside a call."""
+    mesh = _SET.get()
+    return jax.set_mesh(mesh) if mesh and not in_trace() else contextlib.nullcontext()
+
+
+def on_callers_devices(function: Callable[P, T]) -> Callable[P, T]:
     """Run a public call with the caller's mesh noted and put aside, and return arrays on it."""
-    if jax.device_count() == 1:
-        return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        context = jax.sharding.get_abstract_mesh()
+        if context.empty and jax.device_count() == 1 and not in_trace():
+            return function(*args, **kwargs)
+        return _with_meshes(function, args, kwargs, context)
+
+    return run
+
+
+def _with_meshes(function: Callable[..., T], args: Sequence[Any], kwargs: Any, context: Any) -> T:
     values = [*args, *kwargs.values()]
 
     def call(*values: Any) -> T:
         return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
 
-    held = (_mesh_of(leaf) for leaf in jax.tree.leaves([v for v in values if _is_tree(v)]))
-    mesh, context = next(filter(None, held), None), jax.sharding.get_abstract_mesh()
+    leaves = jax.tree.leaves([v for v in values if _is_tree(v)])
+    leaves = list(filter(is_traced, leaves)) if in_trace() else leaves  # `admit` sees to the rest
+    meshes = filter(None, (_mesh_of(leaf, least=1) for leaf in leaves))
+    mesh = max(meshes, key=lambda mesh: mesh.size, default=None)
     if in_trace():
-        mesh = context if context.size > 1 or mesh is None else mesh.abstract_mesh
+        mesh = context if not context.empty or mesh is None else mesh.abstract_mesh
         return _traced(call, values, mesh) if mesh.explicit_axes else call(*values)
-    mesh = jax.sharding.get_mesh() if context.size > 1 else mesh
+    mesh = mesh if context.empty else jax.sharding.get_mesh()
     if mesh is None:
         return call(*values)
-    token = _CHOSEN.set(mesh)
-    try:
-        with jax.set_mesh(None):
-            result = call(*(jax.tree.map(admit, v) if _is_tree(v) else v for v in values))
-            return jax.tree.map(functools.partial(_hand_back, mesh), result)
-    finally:
-        _CHOSEN.reset(token)
+    with _put_aside(mesh, is_set=not context.empty):
+        result = call(*(jax.tree.map(admit, v) if _is_tree(v) else v for v in values))
+        return jax.tree.map(functools.partial(_hand_back, mesh), result)
 
 
 def _hand_back(mesh: Mesh, leaf: Array) -> Array:

@@ -59,10 +59,9 @@ def as_numeric(value: Any, name: str) -> Array:
     seconds. JAX arrays on an accelerator, or on several devices, stay there.
     """
     if isinstance(value, jax.Array) and not jnp.iscomplexobj(value):
-        if is_traced(value) or is_spread(value):
+        stays = is_traced(value) or is_spread(value)
+        if stays or any(device.platform != "cpu" for device in value.devices()):
             return admit(value)
-        if any(device.platform != "cpu" for device in value.devices()):
-            return value
     elif isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
     elif getattr(getattr(value, "dtype", None), "tz", None) is not None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.errors import PrecisionError
-from jbayes._foundation.mesh import fetch, on_callers_devices
+from jbayes._foundation.mesh import callers_mesh, fetch, on_callers_devices
 from jbayes._foundation.trees import in_trace
 
 P = ParamSpec("P")
@@ -36,10 +36,10 @@ def caller_has_x64() -> bool:
 
 
 def as_caller(items: Iterable[T]) -> Iterator[T]:
-    """Iterate from inside the boundary, while the user's generator keeps the user's setting."""
+    """Iterate from inside the boundary, while the user's generator keeps the user's settings."""
     enabled, iterator = _CALLER_X64.get(), iter(items)
     while True:
-        with jax.enable_x64(enabled):
+        with jax.enable_x64(enabled), callers_mesh():
             item: Any = next(iterator, _EXHAUSTED)
         if item is _EXHAUSTED:
             return
@@ -70,6 +70,7 @@ def for_caller(tree: T) -> T:
 
 def in_float64(function: Callable[P, T]) -> Callable[P, T]:
     """Run a public call with x64 on, and hand back arrays that the caller can safely use."""
+    placed = on_callers_devices(function)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -78,7 +79,7 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
         token = _CALLER_X64.set(jax.enable_x64.value)
         try:
             with jax.enable_x64(True):
-                result = on_callers_devices(function, args, kwargs)
+                result = placed(*args, **kwargs)
         finally:
             _CALLER_X64.reset(token)
         return for_caller(result)

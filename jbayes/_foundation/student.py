@@ -80,7 +80,7 @@ class StudentT(Symmetric):
         square, df = for_caller((square, self.df))
         xp = namespace(square, df)
         df = df[(None,) * (square.ndim - df.ndim)]
-        finite = square * df / xp.where(df > 2, df - 2, 1)
+        finite = square * (df / xp.where(df > 2, df - 2, 1)).astype(square.dtype)
         return xp.where((df > 2) | (square == 0), finite, xp.copysign(xp.inf, square))
 
     def _upper_tail(self, z: Array) -> Array:

@@ -199,7 +199,7 @@ def _moments(
         if not route.single:
             return again(None, noise, arrays, route=slow)
         wide = again(folded, noise, arrays, route=route._replace(single=False))
-        return tuple(single.narrowed(values, "float32") for values in wide)
+        return tuple(map(single.rounded, wide))
 
     return unless(found[2], found[:2], slower) if found[2:] else found
 
@@ -222,6 +222,8 @@ def field_moments(
     at = functools.partial(_moments, field, folded, noise, slow=slow, triangular=triangular)
     results = route.run(at, sites, 2)
     routes.require_finite_mean(results[0], sites, route, "where")
+    if route.single:
+        single.require_range(results[1])
     return tuple(routes.masked(result, sites) for result in results)
 
 

@@ -72,7 +72,8 @@ class Route(NamedTuple):
         """
         bound = functools.partial(kernel, route=self)
         results = map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
-        return tuple(narrowed(result, sites.dtype) for result in results)
+        # Beside a variance that is in range, a mean too small to hold is as good as zero.
+        return tuple(narrowed(r, sites.dtype, may_vanish=r is not results[-1]) for r in results)
 
 
 def _separates(basis: Basis, sites: Sites, most_cellwise: int) -> bool:

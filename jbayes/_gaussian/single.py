@@ -85,16 +85,28 @@ def holds(weights: Array) -> bool:
     return not is_traced(weights) and bool(_TINY**0.5 < abs(weights).max() < _HUGE**0.5)
 
 
-def narrowed(values: Array, dtype: str) -> Array:
+def rounded(values: Array) -> Array:
+    """Part of a result in float32. Nothing becomes zero, so `require_range` can judge the whole."""
+    vanishes = (abs(values) < _TINY) & (values != 0)
+    return jnp.where(vanishes, jnp.sign(values) * _TINY, values).astype(np.float32)
+
+
+def require_range(sizes: Array, *, may_vanish: bool = False) -> None:
+    """Refuse a result whose largest size float32 cannot hold accurately."""
+    if is_traced(sizes):
+        return
+    largest = float(namespace(sizes).nanmax(sizes, initial=0))
+    if largest > _HUGE or (0 < largest < _TINY / TOLERANCE and not may_vanish):
+        raise PrecisionError(
+            f"The prediction is too {'large' if largest > 1 else 'small'}, and lies beyond the "
+            "range of float32; rescale y, or leave dtype out."
+        )
+
+
+def narrowed(values: Array, dtype: str, *, may_vanish: bool) -> Array:
     """`values` in the dtype asked for, if it can hold them."""
     if values.dtype == dtype:
         return values
-    if not is_traced(values) and values.size:
-        xp = namespace(values)
-        largest = xp.where(xp.isfinite(values), abs(values), 0).max()
-        if largest > _HUGE or 0 < largest < _TINY / TOLERANCE:
-            raise PrecisionError(
-                f"The prediction has values of size {largest:.0e}, beyond the range of float32; "
-                "rescale y, or leave dtype out."
-            )
+    xp = namespace(values)
+    require_range(xp.where(xp.isfinite(values), abs(values), 0), may_vanish=may_vanish)
     return values.astype(dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.numbers import as_count, as_positive
 
 # With neither a shape nor a spacing: about this many cells, and at most this many along an axis.
@@ -47,7 +48,7 @@ def covering_axes(
     """An axis for each column. See `Grid.covering`."""
     if not len(points):
         raise InputError("X has no rows; pass at least one point.")
-    low, high = (np.asarray(end, dtype=float) for end in (points.min(axis=0), points.max(axis=0)))
+    low, high = (fetch(end).astype(float) for end in (points.min(axis=0), points.max(axis=0)))
     beyond = (high - low) * as_positive(margin, "margin", rank=0, or_zero=True)
     usual = min(max(round(_CELLS ** (1 / columns.width)), 2), _LONGEST)
     counts, steps = _for_each(shape, columns, "shape"), _for_each(spacing, columns, "spacing")

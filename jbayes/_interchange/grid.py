@@ -12,6 +12,7 @@ from jbayes._foundation.device import require_room_for_results
 from jbayes._foundation.display.places import Legend, Places, places
 from jbayes._foundation.display.text import show
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import first_place, on_callers_devices
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
@@ -76,6 +77,7 @@ class Grid(Module):
         return cls(**axes)
 
     @classmethod
+    @on_callers_devices
     def covering(cls, X: Any, shape: Any = None, *, spacing: Any = None, margin: Any = 0) -> "Grid":
         """An evenly spaced grid over the range of each column of X, with its names and dates.
 
@@ -109,6 +111,7 @@ class Grid(Module):
                 "value for each cell, with the axes in the grid's order."
             )
 
+    @on_callers_devices
     def with_columns(self, /, **rasters: Any) -> "Grid":
         """The grid with further input columns, given cell by cell.
 
@@ -127,6 +130,7 @@ class Grid(Module):
             raster_names=(*self.raster_names, *added),
         )
 
+    @on_callers_devices
     def where(self, mask: Any) -> "Grid":
         """The grid restricted to the cells where `mask` is true. Results elsewhere are NaN."""
         mask = as_numeric(on(self, mask, "mask"), "mask")
@@ -205,10 +209,8 @@ def _filled(raster: Array, mask: Array | None, name: str) -> Array:
     xp = namespace(raster, mask)
     if mask is not None and raster.size:
         raster = xp.where(mask, raster, raster.ravel()[xp.argmax(mask)])
-    if not is_traced(raster) and (mask is None or mask.any()) and not np.isfinite(raster).all():
-        cell = tuple(
-            np.argwhere(~np.isfinite(raster) & (True if mask is None else mask))[0].tolist()
-        )
+    if not is_traced(raster) and (mask is None or mask.any()) and not xp.isfinite(raster).all():
+        cell = first_place(~xp.isfinite(raster) & (True if mask is None else mask))
         raise InputError(
             f"{name} is {raster[cell]} in cell {cell}; fill it in, or leave such cells out with "
             "grid.where(mask)."

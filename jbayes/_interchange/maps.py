@@ -3,14 +3,14 @@
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import fetch
+from jbayes._foundation.mesh import fetch, fetch_part
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import replace
 from jbayes._interchange.grid import Grid
@@ -39,12 +39,23 @@ def _require_targets(grid: Grid, targets: Mapping[str, Any]) -> None:
             raise InputError(f"{name} holds {target.dtype}, which would round; use a float array.")
 
 
-def _tile_shape(shape: tuple[int, ...], target: Any) -> list[int]:
-    """Whole lines where they fit, and whole chunks of an array that is stored in chunks."""
-    stored = getattr(target, "shards", None) or getattr(target, "chunks", None)
-    tile = list(stored[: len(shape)] if stored else [1] * len(shape))
-    room = _TILE // math.prod(target.shape[len(shape) :])
-    for axis in reversed(range(len(shape))):
+def _whole_chunks(shape: tuple[int, ...], targets: Sequence[Any], room: int) -> list[int]:
+    """The least box that splits no stored chunk: of every target, as far as there is room."""
+    box = [1] * len(shape)
+    for target in targets:
+        if stored := getattr(target, "shards", None) or getattr(target, "chunks", None):
+            both = list(map(min, map(math.lcm, box, stored), shape))
+            box = both if math.prod(box) == 1 or math.prod(both) <= room else box
+    return box
+
+
+def _tile_shape(shape: tuple[int, ...], targets: Sequence[Any]) -> list[int]:
+    """Whole chunks of arrays that are stored in chunks, and whole lines where they fit."""
+    room = _TILE // math.prod(targets[0].shape[len(shape) :])
+    tile, axes = _whole_chunks(shape, targets, room), range(len(shape))
+    # A tile that cut across the lines of a file would touch all of its pages.
+    strides = getattr(targets[0], "strides", None) or [0] * len(shape)
+    for axis in sorted(reversed(axes), key=lambda axis: abs(strides[axis])):
         while tile[axis] < shape[axis] and 2 * math.prod(tile) <= room:
             tile[axis] *= 2
         tile[axis] = max(min(tile[axis], shape[axis]), 1)
@@ -54,9 +65,9 @@ def _tile_shape(shape: tuple[int, ...], target: Any) -> list[int]:
 def _part(grid: Grid, place: Place) -> Grid:
     return replace(
         grid,
-        axes=tuple(axis[run] for axis, run in zip(grid.axes, place, strict=True)),
-        rasters=tuple(raster[place] for raster in grid.rasters),
-        mask=None if grid.mask is None else grid.mask[place],
+        axes=tuple(map(fetch_part, grid.axes, place)),
+        rasters=tuple(fetch_part(raster, place) for raster in grid.rasters),
+        mask=None if grid.mask is None else fetch_part(grid.mask, place),
     )
 
 
@@ -76,21 +87,21 @@ def _ask(question: Callable[[Grid], Any], part: Grid, targets: Mapping[str, Any]
     return tiles
 
 
-def _release(target: Any) -> None:
-    """Drop a memmap's written pages from this process, which would otherwise keep them all."""
+def _release(array: Any) -> None:
+    """Drop a memmap's pages from this process, which would otherwise keep all that it touched."""
+    mode = "c"
+    while isinstance(array, np.ndarray):
+        mode, array = getattr(array, "mode", mode), array.base
     # A copy-on-write map holds its changes nowhere else.
-    if isinstance(target, np.memmap) and target.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
-        mapping: Any = target
-        while isinstance(mapping, np.ndarray):
-            mapping = mapping.base
-        if isinstance(mapping, mmap.mmap):
-            mapping.madvise(mmap.MADV_DONTNEED)
+    if isinstance(array, mmap.mmap) and mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        array.madvise(mmap.MADV_DONTNEED)
 
 
-def _write(targets: Mapping[str, Any], place: Place, tiles: list[Any]) -> None:
+def _write(targets: Mapping[str, Any], place: Place, tiles: list[Any], grid: Grid) -> None:
     for target, values in zip(targets.values(), tiles, strict=True):
         target[place] = values
-        _release(target)
+    for array in (*targets.values(), *grid.rasters):
+        _release(array)
 
 
 def write_map(
@@ -124,7 +135,7 @@ def write_map(
     given = zip(_QUANTITIES, (mean, variance, std), strict=True)
     targets = {name: target for name, target in given if target is not None}
     _require_targets(grid, targets)
-    tile = _tile_shape(grid.shape, next(iter(targets.values())))
+    tile = _tile_shape(grid.shape, list(targets.values()))
     corners = list(itertools.product(*map(range, itertools.repeat(0), grid.shape, tile)))
     writing: Future[None] | None = None
     with ThreadPoolExecutor(1) as writer:
@@ -136,7 +147,7 @@ def write_map(
                 raise InputError(f"In the tile that starts at cell {corner}: {error}") from None
             if writing:
                 writing.result()
-            writing = writer.submit(_write, targets, place, tiles)
+            writing = writer.submit(_write, targets, place, tiles, grid)
             del tiles
     if writing:
         writing.result()

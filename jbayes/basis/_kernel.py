@@ -11,6 +11,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns, as_selection
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.numbers import as_float
 from jbayes._foundation.table import read_points
 from jbayes._foundation.trees import Array, replace
 from jbayes.basis._base import Basis
@@ -46,7 +47,8 @@ class Kernel(Basis):
     missed: Array = eqx.field(repr=False)
 
     def __init__(self, points: Any, *, columns: Any = None) -> None:
-        points, found = read_points(points, "points")
+        given = as_float(points, "points") if isinstance(points, jax.Array) else points
+        points, found = read_points(given, "points")
         if len(points) == 0:
             raise InputError("points is empty; give at least one inducing point.")
         self.points, self.indices, self.missed = points.astype(float), (), np.zeros(())

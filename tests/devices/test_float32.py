@@ -54,8 +54,8 @@ def post(rows):
 def test_variances_are_right_to_1e_4_however_much_cancels(name, rows, monkeypatch):
     (basis, prior, noise, share, trusted), (X, y) = MODELS[name], rows
     post = jb.fit(X * [1, share], y, basis, prior=prior, noise_variance=noise)
-    redone, narrowed = [], single.narrowed
-    monkeypatch.setattr(single, "narrowed", lambda *a: redone.append(True) or narrowed(*a))
+    redone, rounded = [], single.rounded
+    monkeypatch.setattr(single, "rounded", lambda a: redone.append(True) or rounded(a))
     wide, narrow = (post.latent(jb.Grid(*AXES), dtype=dtype) for dtype in (float, np.float32))
     assert narrow.mean.dtype == narrow.variance.dtype == np.float32
     assert_allclose(narrow.variance, wide.variance, rtol=1e-4)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.rows import Rows
 from jbayes._models.auto.residuals import Sample
@@ -40,8 +41,8 @@ def in_one_order(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | Non
     Points at every row can fit repeated rows exactly. The evidence then rises until rounding stops
     it, and the order of the sums would decide where.
     """
-    weight, X, y = (np.asarray(part, dtype=float) for part in rows.listed())
-    table = np.c_[X, y, np.zeros(len(y)) if std_error is None else np.asarray(std_error)]
+    weight, X, y = (fetch(part).astype(float) for part in rows.listed())
+    table = np.c_[X, y, np.zeros(len(y)) if std_error is None else fetch(std_error)]
     # NaN equals nothing, so each missing observation stays a row, and is counted.
     table, places = np.unique(table[weight > 0], axis=0, return_inverse=True)
     merged = Rows(np.bincount(places.ravel(), weight[weight > 0]), table[:, :-2], table[:, -2])

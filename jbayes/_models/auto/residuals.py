@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.rows import Rows
 from jbayes._models.diagnose import require_observations
@@ -34,7 +35,7 @@ class Sample(NamedTuple):
         rng, length = np.random.default_rng(0), len(rows.y)
         total, corners, places, draws = 0.0, [], np.zeros(0, int), np.zeros(0)
         for start in range(0, length, _BLOCK):
-            weight, y = (np.asarray(a[start : start + _BLOCK]) for a in (rows.weight, rows.y))
+            weight, y = (fetch(a[start : start + _BLOCK]) for a in (rows.weight, rows.y))
             observed = start + np.flatnonzero(~np.isnan(y) & (weight > 0))
             if len(observed):
                 block = Rows(*map(np.asarray, rows.take(observed)))
@@ -52,7 +53,7 @@ class Sample(NamedTuple):
         error = 0.0
         if std_error is not None:
             # A row with a wild error must not set the scale of anything.
-            squares = np.asarray(std_error)[places].astype(float) ** 2
+            squares = fetch(std_error[places]).astype(float) ** 2
             error, usual = np.quantile(squares, [0.25, 0.75])
             shares = 1 / np.maximum(squares / (4 * usual), 1) if usual else np.ones(len(y))
             total, weight = total * np.average(shares, weights=weight), weight * shares
