@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jbayes._foundation.display import describe, plots
 from jbayes._foundation.display.dataset import as_dataset, attributes
 from jbayes._foundation.display.places import Places, lay_out
 from jbayes._foundation.display.text import Text
-from jbayes._foundation.mesh import fetch_part
+from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import fetch_part, spans_processes
 from jbayes._foundation.trees import Array, Module, replace
 
 
@@ -74,6 +76,14 @@ class Distribution(Module):
     def _at(self, places: Places | None) -> Self:
         return replace(self, _places=places)
 
+    def _require_at_hand(self) -> None:
+        # To gather it here would hang the usual program, in which one process draws and writes.
+        if any(map(spans_processes, jax.tree.leaves(self))):
+            raise InputError(
+                "This result is spread over several processes. To have all of it in each, ask for "
+                "it inside `with jax.enable_x64(False):`."
+            )
+
     def _part(self, index: tuple[Any, ...]) -> Self:
         """The elements at a NumPy index. No others are read, in case they are on disk."""
 
@@ -109,10 +119,12 @@ class Distribution(Module):
             show: The panels of a map: any of "mean", "std", "variance" and `{title: array}`.
             style: Passed on to matplotlib, such as `color`, `label` or `cmap`.
         """
+        self._require_at_hand()
         return plots.plot(self, ax, mass, at, over, show, **style)
 
     def summary(self) -> Text:
         """The mean, standard deviation and 95% interval of each element, or a field's range."""
+        self._require_at_hand()
         return describe.summarise(self)
 
     def __repr__(self) -> str:
@@ -125,6 +137,7 @@ class Distribution(Module):
             mass: Adds "lower" and "upper", the ends of the interval that holds this probability.
             variables: Further arrays of the same shape, such as `chance=prediction.sf(0)`.
         """
+        self._require_at_hand()
         layout = lay_out(self._places, self.shape)
         found = {
             "mean": (self.mean, attributes(layout, "mean")),

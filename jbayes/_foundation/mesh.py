@@ -47,6 +47,13 @@ def is_spread(array: Any) -> bool:
     return _mesh_of(array) is not None
 
 
+def spans_processes(array: Any) -> bool:
+    """Whether part of an array is held only by other processes."""
+    if not isinstance(array, jax.Array) or is_traced(array):
+        return False
+    return not (array.is_fully_addressable or array.is_fully_replicated)
+
+
 def mesh_for(*arrays: Any) -> Any:
     """The devices that hold any of the arrays, or else those that the caller chose, if several."""
     found = next(filter(None, map(_mesh_of, arrays)), None)
@@ -61,7 +68,7 @@ def mesh_for(*arrays: Any) -> Any:
 
 def fetch(array: Any) -> Array:
     """All of an array on the host, whichever processes hold it. They must all ask."""
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+    if spans_processes(array):
         with jax.enable_x64(True), jax.set_mesh(None):
             return multihost_utils.process_allgather(array, tiled=True)
     return np.asarray(array)
@@ -186,13 +193,13 @@ def on_callers_devices(function: Callable[P, T]) -> Callable[P, T]:
 
 def _with_meshes(function: Callable[..., T], args: Sequence[Any], kwargs: Any, context: Any) -> T:
     values = [*args, *kwargs.values()]
+    held = [a for a in jax.tree.leaves(list(filter(_is_tree, values))) if _mesh_of(a, least=1)]
 
     def call(*values: Any) -> T:
-        return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+        given = [jax.tree.map(admit, v) if held and _is_tree(v) else v for v in values]
+        return function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
 
-    leaves = jax.tree.leaves([v for v in values if _is_tree(v)])
-    leaves = list(filter(is_traced, leaves)) if in_trace() else leaves  # `admit` sees to the rest
-    meshes = filter(None, (_mesh_of(leaf, least=1) for leaf in leaves))
+    meshes = [_mesh_of(array, least=1) for array in held if is_traced(array) or not in_trace()]
     mesh = max(meshes, key=lambda mesh: mesh.size, default=None)
     if in_trace():
         mesh = context if not context.empty or mesh is None else mesh.abstract_mesh
@@ -201,8 +208,7 @@ def _with_meshes(function: Callable[..., T], args: Sequence[Any], kwargs: Any, c
     if mesh is None:
         return call(*values)
     with _put_aside(mesh, is_set=not context.empty):
-        result = call(*(jax.tree.map(admit, v) if _is_tree(v) else v for v in values))
-        return jax.tree.map(functools.partial(_hand_back, mesh), result)
+        return jax.tree.map(functools.partial(_hand_back, mesh), call(*values))
 
 
 def _hand_back(mesh: Mesh, leaf: Array) -> Array:

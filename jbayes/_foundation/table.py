@@ -103,6 +103,11 @@ def _as_matrix(points: Array, name: str, like: Columns | None) -> Array:
     return points
 
 
+def columns_of(matrix: Array) -> list[Array]:
+    """`list(matrix.T)`, which JAX refuses for an array that spans processes."""
+    return [matrix[:, index] for index in range(matrix.shape[1])]
+
+
 def _require_width(width: int, like: Columns | None, name: str) -> None:
     if like and like.width != width:
         raise InputError(
@@ -118,7 +123,7 @@ def _by_column(
     names = column_names(table)
     if names is None:
         cells = table if hasattr(table, "reshape") else np.array(table, dtype=object)
-        raw = list(_as_matrix(cells, name, like).T)
+        raw = columns_of(_as_matrix(cells, name, like))
     else:
         if like and like.names:
             require_names(names, like.names, name)

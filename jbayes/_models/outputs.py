@@ -10,6 +10,7 @@ import jax
 from jbayes._foundation.mesh import local, mesh_for
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.shards import map_shards
+from jbayes._foundation.table import columns_of
 from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.rows import Rows
 from jbayes._interchange.observations import Observations
@@ -17,14 +18,15 @@ from jbayes._interchange.observations import Observations
 
 def outputs(data: Observations) -> list[Rows]:
     """The rows of each output."""
-    return [Rows(data.weight, data.X, y) for y in ([data.y] if data.y.ndim == 1 else data.y.T)]
+    each = [data.y] if data.y.ndim == 1 else columns_of(data.y)
+    return [Rows(data.weight, data.X, y) for y in each]
 
 
 def output_errors(data: Observations) -> list[Array | None]:
     """The known errors of each output."""
     if data.std_error is None or data.y.ndim == 1:
         return [data.std_error] * (1 if data.y.ndim == 1 else data.y.shape[1])
-    return list(data.std_error.T)
+    return columns_of(data.std_error)
 
 
 def _each(

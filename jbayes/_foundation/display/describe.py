@@ -10,6 +10,7 @@ from jbayes._foundation.display.places import Layout, lay_out
 from jbayes._foundation.display.selection import Selection
 from jbayes._foundation.display.text import MOST_INLINE, Text, numbers, show, table
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import spans_processes
 from jbayes._foundation.trees import is_traced
 
 _MOST_ROWS = 20
@@ -29,6 +30,8 @@ def one_line(distribution: Any) -> str:
         return f"{name}(…)"  # JAX's tree utilities put other things in place of arrays
     shape, leaves = distribution.shape, jax.tree.leaves(distribution)
     if is_traced(leaves) or not all(hasattr(leaf, "__array__") for leaf in leaves):
+        return f"{name}(shape={shape})"
+    if any(map(spans_processes, leaves)):
         return f"{name}(shape={shape})"
     if 0 < math.prod(shape) <= MOST_INLINE and len(shape) < 2:
         shown = (f"{key}={numbers(getattr(distribution, key))}" for key in distribution._shown)
