@@ -15,7 +15,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
-from jbayes._foundation import residence
+from jbayes._foundation import device, residence
+from jbayes._foundation.blocks import map_blocks
+from jbayes._foundation.precision import in_float64
 from jbayes.gwas import _packing
 
 ROWS = 9001
@@ -68,6 +70,41 @@ def grouped(rng):
 def test_the_guard_sees_a_fetch(accelerator):
     with accelerator(), pytest.raises(AssertionError, match="was fetched"):
         jax.device_get(jnp.zeros(ROWS))
+
+
+@pytest.mark.parametrize("shape", [(150, 70), (3, 129), (64, 64), (5, 7)])
+def test_ragged_tiles_are_assembled_on_the_device(accelerator, rng, shape):
+    def kernel(arrays):
+        down, across, raster = arrays
+        return (jnp.stack([down[:, None] + raster, across[None, :] * raster]),)
+
+    arrays = [*map(rng.random, shape), rng.random(shape)]
+    run = in_float64(lambda *a: map_blocks(kernel, a, block=(64, 64), outputs=1, lead=(2,)))
+    with accelerator(limit=1):
+        (found,) = run(*map(jnp.asarray, arrays))
+    assert_allclose(found, [arrays[0][:, None] + arrays[2], arrays[1][None, :] * arrays[2]])
+
+
+def test_a_map_of_many_tiles_stays_on_the_device(accelerator, rng, monkeypatch):
+    monkeypatch.setattr(device, "_allowance", lambda _: 1e6)
+    X, axes = rng.uniform(size=(50, 3)), (np.linspace(0, 1, 101), np.linspace(0, 1, 90))
+    post = jb.fit(X, rng.normal(size=50), LINE, noise_variance=1.0)
+
+    def job(height):
+        field = post.predict(jb.Grid(*axes).with_columns(height=height).where(height < 0.9))
+        return field.mean, field.variance
+
+    agree(accelerator, job, rng.uniform(size=(101, 90)))
+
+
+@pytest.mark.parametrize("is_set", [True, False])
+def test_rows_may_be_sharded_over_a_mesh_of_one_device(accelerator, grouped, is_set):
+    mesh = jax.make_mesh((1,), ("devices",), devices=jax.devices()[:1])
+    x, y = jax.device_put(grouped[:2], jax.NamedSharding(mesh, jax.P("devices")))
+    with accelerator(limit=np.inf), jax.set_mesh(mesh if is_set else None):
+        residuals = y - jb.fit(x, y, LINE, noise_variance=1.0).predict_mean(x)
+    x, y, seen = *grouped[:2], ~np.isnan(grouped[1])
+    assert_allclose(residuals, y - np.polyval(np.polyfit(x[seen], y[seen], 1), x), atol=1e-10)
 
 
 def test_conjugate_models(accelerator, rng):

@@ -184,7 +184,8 @@ def on_callers_devices(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         context = jax.sharding.get_abstract_mesh()
-        if context.empty and jax.device_count() == 1 and not in_trace():
+        is_plain = context.empty and jax.device_count() == 1 and not in_trace()
+        if is_plain and not any(_mesh_of(value, least=1) for value in (*args, *kwargs.values())):
             return function(*args, **kwargs)
         return _with_meshes(function, args, kwargs, context)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.device import on_cpu
+from jbayes._foundation.mesh import admit, local
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.trees import Array, is_traced
 
@@ -28,7 +29,7 @@ def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **opti
     """`read(value, name)`; but of an array that `stays`, only the least and greatest are read."""
     if not (jax.enable_x64.value and stays(value)):
         return read(value, name, **options)
-    array = value.astype(float)
+    array = admit(value).astype(float)
     # A compiled minimum may skip NaN.
     read(np.nan if jnp.isnan(array).any() else [array.min(), array.max()], name, **options)
     return array
@@ -36,4 +37,4 @@ def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **opti
 
 def fetch_small(tree: T) -> T:
     """A pytree with its arrays on the host, but for those that stay."""
-    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_get(leaf), tree)
+    return jax.tree.map(lambda leaf: leaf if stays(leaf) else jax.device_get(leaf), local(tree))

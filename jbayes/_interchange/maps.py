@@ -55,7 +55,7 @@ def _tile_shape(shape: tuple[int, ...], targets: Sequence[Any]) -> list[int]:
     tile, axes = _whole_chunks(shape, targets, room), range(len(shape))
     # A tile that cut across the lines of a file would touch all of its pages.
     strides = getattr(targets[0], "strides", None) or [0] * len(shape)
-    for axis in sorted(reversed(axes), key=lambda axis: abs(strides[axis])):
+    for axis in sorted(axes, key=lambda axis: (abs(strides[axis]), -axis)):
         while tile[axis] < shape[axis] and 2 * math.prod(tile) <= room:
             tile[axis] *= 2
         tile[axis] = max(min(tile[axis], shape[axis]), 1)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.components import Normals
+from jbayes._foundation.mesh import fetch_part, local
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.progress import progress_bar
@@ -78,14 +79,14 @@ class Predictor:
             points = Sites((_points(sites, place[which == number]),))
             for row, belief in enumerate(self._beliefs(number)):
                 noise = belief.model.noise if noisy else np.zeros(())
-                moments[:, row, which == number] = moments_at(belief, points, noise)
+                moments[:, row, which == number] = local(moments_at(belief, points, noise))
         return Normals(moments[0], moments[1] + np.asarray(added).flat[cells])
 
 
 def _points(sites: Sites, places: np.ndarray) -> np.ndarray:
     """The points at some flat positions, without listing a whole grid."""
     if sites.layout is None:
-        return np.asarray(sites.arrays[0])[places]
+        return fetch_part(sites.arrays[0], places)
     columns = map(sites.column, range(len(sites.layout)))
     return np.stack(take(sites.shape, places, *columns), axis=1)
 

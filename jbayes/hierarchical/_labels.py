@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.residence import stays
 from jbayes._foundation.trees import Array, namespace
 
@@ -22,7 +23,7 @@ def _is_missing(label: Any) -> bool:
 
 def read_labels(groups: Any) -> np.ndarray:
     """Labels as an array with at most one axis, none of them missing."""
-    labels = np.asarray(groups)
+    labels = fetch(groups)
     if labels.ndim > 1:
         raise InputError(
             f"groups has shape {labels.shape}, but must have one label for each row. To group by "

@@ -8,6 +8,7 @@ import jax
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import SingularError
+from jbayes._foundation.mesh import local
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import Array, namespace, replace
 from jbayes._gaussian.belief import Belief
@@ -55,7 +56,7 @@ def plan(
 
     pilot = pooled(rows)
     if not spec or unknowns((spec.basis, spec.priors)):
-        fitted = mean_at(pilot.model.basis, pilot.mean, Sites((rows.X,)))
+        fitted = local(mean_at(pilot.model.basis, pilot.mean, Sites((rows.X,))))
         residuals = rows.y - namespace(rows.y).asarray(fitted)
         # Data too thin for this is judged later, by the model itself.
         with contextlib.suppress(SingularError):

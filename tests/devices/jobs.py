@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jbayes as jb
-from jbayes.basis import Constant, Gaussian, Linear, Sine
+from jbayes.basis import Categorical, Constant, Gaussian, Linear, Sine
 
 _rng = np.random.default_rng(0)
 X = _rng.uniform(size=(4100, 2))
@@ -29,7 +29,13 @@ def on_rows(rows):
     at_rows = post.predict(rows(X))
     line = jb.summarize(rows(X), rows(Y), Constant() + Linear(), exact=True).fit()
     bumps = Constant() + Gaussian(np.linspace(0, 1, 5), jb.Learn(0.2))
+    labelled, both = rows(np.c_[X[:, 0], WEIGHT]), rows(np.c_[Y, -Y])
+    steps = jb.fit(labelled, both, Categorical(column=1), noise_variance=1.0)
+    groups = jb.hierarchical.Normal(rows(Y), rows(WEIGHT.astype(int)))
     return {
+        "two outputs by level": steps.weights.mean,
+        "groups": groups.labels,
+        "default model": jb.fit(rows(X[:1200, 1]), rows(Y[:1200])).predict_mean(AXES[1]),
         "evidence": post.log_evidence,
         "covariance": post.weights.covariance,
         "mean at rows": at_rows.mean,
@@ -62,13 +68,29 @@ def traced(rows):
     def evidence(noise, X, y):
         return jb.fit(X, y, SURFACE, prior=HELD["prior"], noise_variance=noise).log_evidence
 
-    return {"gradient": jax.jit(jax.grad(evidence, 2), static_argnums=0)(0.01, rows(X), rows(Y))}
+    def line(y):
+        return jb.fit(X[:1100], y, Constant() + Linear(), noise_variance=0.01)
+
+    post = jax.jit(line)(rows(Y[:1100]))
+    return {
+        "gradient": jax.jit(jax.grad(evidence, 2), static_argnums=0)(0.01, rows(X), rows(Y)),
+        "batch of fits": jax.jit(jax.vmap(line))(rows(Y[:1100] * X[:4, :1])).log_evidence,
+        "closed over": jax.jit(lambda x: post.predict_mean(x))(X[:3]),
+    }
+
+
+def under_mesh(rows):
+    """What a program does between calls, with arrays that `rows` lays out."""
+    post = jb.fit(((rows(X), rows(Y)) for _ in range(2)), basis=SURFACE, **HELD)
+    grid = jb.Grid.covering(rows(X), (40, 52)).where(rows(X[:2080, 0].reshape(40, 52) < 0.7))
+    jb.write_map(post.latent, grid, std=(std := np.empty(grid.shape)))
+    return {"written map": std}
 
 
 def _complaint(job):
     try:
         job()
-    except jb.InputError as error:
+    except (jb.InputError, jb.PrecisionError) as error:
         return str(error)
     return ""
 
@@ -86,7 +108,12 @@ def _with_x64(mesh, rows):
     post = jb.fit(rows(X), rows(Y), SURFACE, **HELD)
     with jax.set_mesh(mesh):
         field = post.predict(jb.Grid(*AXES))
-        return traced(rows) | {
+        huge = jb.fit(X, Y, SURFACE, **HELD | {"noise_variance": 1e50})
+        found = traced(rows) | under_mesh(lambda array: jax.reshard(rows(array), jax.P("card")))
+        return found | {
+            "too large": _complaint(lambda: huge.predict(jb.Grid(*AXES), dtype=np.float32)),
+            "shown": repr(post.predict(rows(X))),
+            "summary": _complaint(field.summary),
             "cells on a device": field.variance.addressable_data(0).size,
             "caller's arithmetic": (field.std * jnp.ones(field.std.shape)).sum()
             + post.log_evidence,
@@ -120,7 +147,8 @@ def main(path, process=None):
         found["own rows"] = _complaint(lambda: jb.fit(X, Y + jax.process_index(), SURFACE, **HELD))
     with jax.enable_x64(True):
         found |= _with_x64(mesh, rows)
-        found["gradient"] = jax.reshard(found["gradient"], jax.NamedSharding(mesh, jax.P()))
+        for name in ("gradient", "batch of fits"):
+            found[name] = jax.reshard(found[name], jax.NamedSharding(mesh, jax.P()))
         np.savez(path, **found)
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from oracles import mesh
 
 import jbayes as jb
-from jbayes._gaussian import single
-from jbayes.basis import BSpline, Constant, Custom, Gaussian, Sine
+from jbayes._gaussian import single, tiling
+from jbayes.basis import BSpline, Constant, Custom, Gaussian, Linear, Sine
 
 WAVES = np.random.default_rng(1).normal(size=(600, 3))
 AXES = np.linspace(-0.05, 1.05, 100), np.linspace(0, 1.02, 120)
@@ -86,6 +86,23 @@ def test_variances_beyond_its_range_are_refused(rows, scale):
     post = jb.fit(rows[0], scale * rows[1], SINES, prior=prior, noise_variance=scale**2)
     with pytest.raises(jb.PrecisionError, match="beyond the range of float32"):
         post.predict(jb.Grid(*AXES), dtype=np.float32)
+
+
+def test_values_may_fade_to_nothing_in_part_of_a_result(rows, monkeypatch):
+    monkeypatch.setattr(tiling, "_grid_limits", lambda: (1 << 12, 64, 64))
+    post = jb.fit(*rows, BUMPS, prior=PLAIN, noise_variance=0.1)
+    grid = jb.Grid(np.linspace(0, 5, 128), np.linspace(0, 1, 64))
+    wide, narrow = (post.latent(grid, dtype=dtype).variance for dtype in (float, np.float32))
+    assert 0 < wide[64:].max() < 1e-38
+    assert_allclose(narrow, wide, rtol=1e-4, atol=2e-38)
+    assert_allclose(post.predict([[3.5, 0.5]], dtype=np.float32).variance, 0.1, rtol=1e-6)
+
+
+def test_student_t_variances_are_float32_too(rows):
+    post = jb.fit(*rows, Constant() + Linear())
+    wide, narrow = (post.predict(rows[0][:5], dtype=dtype) for dtype in (float, np.float32))
+    assert narrow.variance.dtype == narrow.interval()[0].dtype == np.float32
+    assert_allclose(narrow.variance, wide.variance, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, int, "double precision"])

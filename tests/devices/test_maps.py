@@ -1,5 +1,7 @@
 """Maps written tile by tile equal those computed at once."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -46,13 +48,20 @@ def test_memmaps_hold_the_whole_answer(post, grid, tmp_path, mode):
 
 def test_each_zarr_chunk_is_written_once(post, grid, tmp_path, monkeypatch):
     zarr = pytest.importorskip("zarr")
-    mean = zarr.create_array(tmp_path / "m", shape=(37, 50, 2), chunks=(10, 15, 2), dtype="f4")
+    std = zarr.create_array(tmp_path / "m", shape=(37, 50, 2), chunks=(10, 15, 2), dtype="f4")
     places, write = [], maps._write
     monkeypatch.setattr(maps, "_write", lambda *a: places.append(a[1]) or write(*a))
-    jb.write_map(post.predict_mean, grid, mean=mean)
-    assert_allclose(zarr.open_array(tmp_path / "m")[...], post.predict_mean(grid), atol=1e-6)
+    jb.write_map(post.latent, grid, mean=np.empty((37, 50, 2)), std=std)
+    assert_allclose(zarr.open_array(tmp_path / "m")[...], post.latent(grid).std, atol=1e-6)
     assert len(places) > 2
     assert all(a.start % 10 == 0 and b.start % 15 == 0 for a, b in places)
+
+
+def test_tiles_follow_the_order_of_a_file_and_the_chunks_of_every_target():
+    assert maps._tile_shape((100, 200), [np.empty((100, 200))]) == [4, 200]
+    assert maps._tile_shape((100, 200), [np.empty((100, 200), order="F")]) == [100, 8]
+    stored = [SimpleNamespace(shape=(100, 200), chunks=c) for c in ((4, 10), (6, 15))]
+    assert maps._tile_shape((100, 200), stored) == [12, 60]
 
 
 @pytest.mark.parametrize(

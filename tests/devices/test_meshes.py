@@ -30,7 +30,7 @@ def run(command, devices):
 @pytest.fixture(scope="module")
 def alone():
     with jax.default_device(jax.devices("cpu")[0]):
-        found = jobs.on_rows(np.asarray) | jobs.on_mesh()
+        found = jobs.on_rows(np.asarray) | jobs.on_mesh() | jobs.under_mesh(np.asarray)
         with jax.enable_x64(True):
             post = jb.fit(jobs.X, jobs.Y, jobs.SURFACE, **jobs.HELD)
             total = post.predict(jb.Grid(*jobs.AXES)).std.sum() + post.log_evidence
@@ -45,12 +45,15 @@ def check(path, alone):
     assert found["cells on a device"] == 41 * 52 // 4
     assert found["compiled again"] == 0
     assert "inf in row 3000" in str(found["bad row"])
+    assert "beyond the range of float32" in str(found["too large"])
+    assert str(found["shown"]).startswith("Normal(")
     return found
 
 
 def test_four_devices_equal_one(alone, tmp_path):
     run([sys.executable, HERE / "jobs.py", tmp_path / "all.npz"], devices=4)
-    assert check(tmp_path / "all.npz", alone)["own rows"] == ""
+    found = check(tmp_path / "all.npz", alone)
+    assert found["own rows"] == found["summary"] == ""
 
 
 def test_two_processes_equal_one_and_refuse_rows_that_differ(alone, tmp_path):
@@ -60,4 +63,6 @@ def test_two_processes_equal_one_and_refuse_rows_that_differ(alone, tmp_path):
     paths = [tmp_path / f"{process}.npz" for process in range(2)]
     run([*ISOLATE, sys.executable, HERE / "isolated.py", *paths], devices=2)
     for path in paths:
-        assert "make_array_from_process_local_data" in str(check(path, alone)["own rows"])
+        found = check(path, alone)
+        assert "make_array_from_process_local_data" in str(found["own rows"])
+        assert "enable_x64(False)" in str(found["summary"])

@@ -6,6 +6,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError, ResolutionWarning
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array, in_trace, replace
@@ -44,7 +45,7 @@ _DEAR = 1100
 
 def _findings(belief: Belief, draft: Draft, sample: Sample) -> Findings:
     model, noise = belief.model, float(belief.model.noise) + sample.error_variance
-    residuals = sample.y - np.asarray(mean_at(model.basis, belief.mean, Sites((sample.X,))))
+    residuals = sample.y - fetch(mean_at(model.basis, belief.mean, Sites((sample.X,))))
     unexplained = float(np.average(residuals**2, weights=sample.weight))
     latent = max(noise, unexplained) * float(belief.effective_size) / sample.total
     return Findings(sample, residuals, unexplained, noise, latent, _NEGLIGIBLE * draft.spread)
@@ -181,7 +182,7 @@ def _stay_dense(fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | N
 
 def _checked(belief: LatticeBelief, sample: Sample) -> LatticeBelief:
     def residuals() -> np.ndarray:
-        return sample.y - np.asarray(solver(belief).mean(belief, Sites((sample.X,))))
+        return sample.y - fetch(solver(belief).mean(belief, Sites((sample.X,))))
 
     check_clusters(belief.terms.lattice, sample.X, residuals)
     return belief

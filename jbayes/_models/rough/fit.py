@@ -9,6 +9,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.host import host, on_host
 from jbayes._foundation.kernel import kernel
+from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
@@ -63,7 +64,7 @@ def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Mo
     place, lattice, _, dense = Terms.of(spec)
     with host():
         alone = from_rows(Rows(*data[:3]), dense._replace(noise=np.array(spread)), columns)
-        left = data.y - np.asarray(mean_at(alone.model.basis, alone.mean, Sites((data.X,))))
+        left = data.y - fetch(mean_at(alone.model.basis, alone.mean, Sites((data.X,))))
     prior, noise = _first_guess(lattice, data, left)
     others = slice(len(spec.priors) - 1)
     terms, priors = list(alone.model.basis.terms[others]), list(alone.model.priors[others])

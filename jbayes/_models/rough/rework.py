@@ -26,7 +26,7 @@ _ZERO = np.zeros(())
 
 def _at_rows(belief: LatticeBelief, X: Array) -> tuple[Array, ...]:
     """The mean, the variance of φᵀw, and the noise that the fit gave a row there."""
-    mean, own, between = jax.device_get(predict.parts_at(belief, Sites((X,))))
+    mean, own, between = map(fetch, predict.parts_at(belief, Sites((X,))))
     return mean, own, between + coefficients_of(belief.model).noise[0]
 
 
