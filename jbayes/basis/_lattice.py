@@ -63,7 +63,7 @@ class Lattice(Basis):
 
     Example:
         >>> jb.basis.Lattice([0, 0], [5, 3], nodes=[501, 301]).size
-        161017
+        161037
     """
 
     default_prior: ClassVar[str] = "Markov"
