@@ -18,14 +18,16 @@ from jbayes._inference.parameters import fill
 from jbayes._interchange.observations import read_for
 from jbayes._models import diagnose
 from jbayes._models.auto import fit_auto
+from jbayes._models.auto.draft import as_sized
 from jbayes._models.outputs import output_errors, outputs
 from jbayes._models.posterior import Posterior
 from jbayes._models.specify import as_basis, specify
 from jbayes._sampling import defaults
 from jbayes._sampling.mixing import Output, draw_weights
-from jbayes._sampling.prepare import as_sized, prepare
+from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
 from jbayes.basis import Auto, Basis, Constant
+from jbayes.basis._auto import has_auto
 
 
 class _Sampled(NamedTuple):
@@ -107,10 +109,11 @@ def sample(
     data, found = read_for(basis, X, y, sample_weight, std_error), []
     basis, columns = basis.bind(data.columns), data.columns
     for rows, errors in zip(outputs(data), output_errors(data), strict=True):
-        rows, sized = fetch_small(rows), basis
-        if any(isinstance(term, Auto) for term in basis.terms):
-            sized = as_sized(basis, fit_auto(rows, basis, prior, noise_variance, columns, errors))
-        spec = specify(sized, prior, noise_variance, has_errors=errors is not None)
+        rows, sized = fetch_small(rows), (basis, prior)
+        if has_auto(basis):
+            pilot = fit_auto(rows, basis, prior, noise_variance, columns, errors)
+            sized = as_sized(basis, prior, pilot.model)
+        spec = specify(*sized, noise_variance, has_errors=errors is not None)
         found.append(_sample_output(seed.spawn(1)[0], shape, rows, spec, columns, errors))
     (diverging, named, each), several = zip(*found, strict=True), data.y.ndim == 2
     at_mode = Posterior(tuple(one.mode for one in each), columns, several, isinstance(prior, list))

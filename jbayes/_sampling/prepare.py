@@ -21,8 +21,7 @@ from jbayes._models.centring import allowed_centring, centre, middle
 from jbayes._models.passes import from_rows
 from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, one_pass, rereading
-from jbayes.basis import Auto, Constant
-from jbayes.basis._base import Basis, side_by_side
+from jbayes.basis import Constant
 
 # The units of the default hyperpriors are judged from about this many rows.
 _ENOUGH_ROWS = 4096
@@ -81,10 +80,3 @@ def prepare(
             summary = gather(rows, summary.basis, offset, root=True, errors=errors)
         target, spread = one_pass(summary, spec, mode.model, exact=exact)
     return target, np.asarray(spread), jax.device_get(mode._replace(summary=None))
-
-
-def as_sized(basis: Basis, pilot: Belief) -> Basis:
-    """`basis`, with each `Auto` replaced by what a fit chose for it."""
-    chosen = jax.device_get(pilot.model.basis).terms
-    pairs = zip(basis.terms, chosen, strict=True)
-    return side_by_side([found if isinstance(term, Auto) else term for term, found in pairs])

@@ -64,6 +64,11 @@ class Auto(Basis):
         _unsized()
 
 
+def has_auto(basis: Basis) -> bool:
+    """Whether some term is yet to be sized."""
+    return any(isinstance(term, Auto) for term in basis.terms)
+
+
 def _unsized() -> NoReturn:
     raise InputError(
         "Auto has no features until jb.fit has sized it, and can only be a whole term of a sum. "

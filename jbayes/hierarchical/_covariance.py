@@ -12,7 +12,15 @@ from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._sampling.defaults import HEADROOM, HalfStudent
 from jbayes.hierarchical._blocks import Blocks, triangle
 from jbayes.hierarchical._problem import Values
-from jbayes.hierarchical._unknowns import Correlation, Root, Unknown, anywhere, is_plain, positive
+from jbayes.hierarchical._unknowns import (
+    Correlation,
+    Root,
+    Unknown,
+    anywhere,
+    is_plain,
+    positive,
+    require_unbounded,
+)
 
 _ENOUGH_GROUPS = 2000
 
@@ -75,6 +83,7 @@ def read_scale(value: Any, order: int) -> Any:
 def read_correlation(value: Any, order: int) -> Any:
     """None to learn it, a NumPyro distribution, or else its Cholesky factor."""
     if value is None or isinstance(value, Learn):
+        require_unbounded(value, "correlation")
         return None
     if hasattr(value, "log_prob"):
         if tuple(value.shape()) != (order, order) and (value.shape() or order != 2):

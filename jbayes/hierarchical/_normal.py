@@ -20,7 +20,7 @@ from jbayes.hierarchical._means import SeparateNoise, SharedNoise
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Values
 from jbayes.hierarchical._results import as_distribution, one_draw
-from jbayes.hierarchical._unknowns import anywhere, is_open, positive
+from jbayes.hierarchical._unknowns import anywhere, is_open, positive, require_unbounded
 
 _SCAN = 48
 _TYPICAL_DF = 10.0
@@ -115,6 +115,7 @@ class Normal(Model):
         if name != "mean":
             return as_hyperparameter(value, name, or_zero=name == "scale")
         if value is None or isinstance(value, Learn):
+            require_unbounded(value, "mean")
             return None
         if not hasattr(value, "log_prob"):
             return as_finite(value, "mean", rank=0)

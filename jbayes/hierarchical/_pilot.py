@@ -18,10 +18,10 @@ from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import unknowns, values_of
 from jbayes._models import pruning
 from jbayes._models.auto import fit_auto
+from jbayes._models.auto.draft import as_sized
 from jbayes._models.centring import centre
 from jbayes._models.passes import from_rows
 from jbayes._models.specify import specify
-from jbayes._sampling.prepare import as_sized
 from jbayes.basis import Auto, Basis
 from jbayes.basis._sites import Sites
 
@@ -61,7 +61,7 @@ def plan(
         # Data too thin for this is judged later, by the model itself.
         with contextlib.suppress(SingularError):
             pilot = pooled(rows._replace(y=rows.y - deviations(residuals)))
-    return _holding_basis(specify(as_sized(basis, pilot), prior, None), pilot)
+    return _holding_basis(specify(*as_sized(basis, prior, pilot.model), None), pilot)
 
 
 def _holding_basis(spec: Model, pilot: Belief) -> Plan:

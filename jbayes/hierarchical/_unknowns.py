@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import Learn, widened
 from jbayes._foundation.trees import Array, Module, replace
 from jbayes._inference.parameters import Space, clip, log_hyperprior
@@ -161,13 +162,22 @@ def anywhere(hyperprior: Any, start: Any, unit: Any, information: float) -> Anyw
 
 
 def is_open(given: Any) -> bool:
-    """Whether only the data can decide a hyperparameter."""
+    """Whether a hyperparameter is learned with no hyperprior."""
     return isinstance(given, Learn) and given.hyperprior is None
 
 
 def is_plain(given: Any) -> bool:
-    """Whether a hyperparameter is open, and has no bounds either."""
+    """Whether a hyperparameter is left to the data, and has no bounds either."""
     return is_open(given) and not given.low.any() and bool(np.isinf(given.high).all())
+
+
+def require_unbounded(given: Learn | None, name: str) -> None:
+    """Refuse bounds on a hyperparameter whose search has no use for them."""
+    if given is not None and not (given.open_below and np.isinf(given.high).all()):
+        raise InputError(
+            f"{name} cannot take the bounds of jb.Learn; give it a hyperprior with that support, "
+            "such as numpyro.distributions.Uniform(low, high)."
+        )
 
 
 def positive(

@@ -258,3 +258,11 @@ def test_the_evidence_is_differentiable(x64):
 def test_bad_input_is_named(call, message):
     with pytest.raises((jb.InputError, jb.SingularError), match=message):
         call()
+
+
+def test_bounds_that_the_search_cannot_keep_are_refused():
+    y, groups, bounded = [1.0, 2, 4, 8], list("aabb"), jb.Learn(0.5, bounds=(0, 1))
+    with pytest.raises(jb.InputError, match="mean cannot take the bounds"):
+        jb.hierarchical.Normal(y, groups, mean=bounded)
+    with pytest.raises(jb.InputError, match="correlation cannot take the bounds"):
+        jb.hierarchical.Regression(np.arange(4.0), y, groups=groups, correlation=bounded)

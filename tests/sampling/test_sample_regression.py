@@ -105,6 +105,15 @@ def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations
     assert abs((curve.mean - np.sin(5 * x)) / curve.std).max() < 3
 
 
+def test_the_default_model_over_many_columns_keeps_its_trend(rng):
+    X = rng.uniform(size=(30, 4))
+    y = 5 * X[:, 0] + 0.1 * rng.normal(size=30)
+    draws = jb.sample(0, X, y, prior=jb.prior.Matern(lengthscale=0.5), chains=2)
+    assert [type(term).__name__ for term in draws.basis.terms] == ["Constant", "Linear", "Kernel"]
+    slopes = draws["weights"].mean(axis=(0, 1))[1:5] / X.std(axis=0)
+    np.testing.assert_allclose(slopes, [5, 0, 0, 0], atol=0.5)
+
+
 def test_a_kernel_basis_and_known_errors_match_the_exact_process(rng):
     x, errors, at = np.linspace(0, 1, 12), rng.uniform(0.05, 0.3, 12), np.array([0.33, 1.2])
     y, prior = np.sin(5 * x) + rng.normal(0, errors), dist.LogNormal(-1.5, 0.5)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
@@ -39,10 +40,8 @@ def under(value: Any, hyperprior: Any) -> Any:
 
 def _spread(sample: Sample, basis: Basis, priors: tuple[Prior, ...]) -> float:
     """The mean square of what flat terms leave of y. It is above zero even if they fit exactly."""
-    mean, has_constant = (
-        np.average(sample.y, weights=sample.weight),
-        constant_term(basis) is not None,
-    )
+    mean = np.average(sample.y, weights=sample.weight)
+    has_constant = constant_term(basis) is not None
     left, rounding = sample.y - has_constant * mean, (EPSILON * mean) ** 2
     pairs = zip(basis.terms, priors * len(basis.terms), strict=False)
     flat = [t for t, prior in pairs if isinstance(prior, Flat) and not isinstance(t, Auto)]
@@ -143,3 +142,18 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
         draft.terms.append(term)
         draft.priors.append(chosen)
     return draft
+
+
+def as_sized(basis: Basis, prior: Any, fitted: Model) -> tuple[Basis, Any]:
+    """A user's basis and prior, with each `Auto` term replaced by the terms that a fit chose."""
+    chosen, terms = iter(jax.device_get(fitted.basis).terms), []
+    priors: list[Prior] = []
+    given = assign_priors(basis.terms, prior) * len(basis.terms)
+    for term, own in zip(basis.terms, given, strict=False):
+        if takes_kernel(term):  # which comes after its trend
+            terms.append(next(chosen))
+            priors.append(Isotropic())
+        found = next(chosen)
+        terms.append(found if isinstance(term, Auto) else term)
+        priors.append(own)
+    return side_by_side(terms), priors if takes_kernel(basis) else prior
