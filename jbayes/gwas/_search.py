@@ -41,6 +41,11 @@ class Problem(NamedTuple):
     scores: np.ndarray  # at the null
 
 
+def _has_copy(columns: np.ndarray, column: np.ndarray) -> bool:
+    """Whether any of some standardised columns is the given one, or its negative."""
+    return bool((abs(columns @ column) > (1 - TIE) * (column @ column)).any())
+
+
 class Search:
     """One run. `order` ranks the SNPs for entry; without it the strongest goes first.
 
@@ -154,12 +159,15 @@ class Search:
             if not able.size:
                 break
             best = able[self._ranking(candidates.group[able], strength[able])[0]]
+            waiting &= candidates.group != candidates.group[best]
+            held = self.point.active.column, candidates.column[[entry[0] for entry in entries]]
+            if any(_has_copy(columns, candidates.column[best]) for columns in held):
+                continue  # the climb will move its twin, where admitting it would split one effect
             sign = np.sign(score[best])
             # The covariates move too, so that the step leaves their scores at zero.
             direction = sign * self._null.adjust(candidates.column[best])
             size = likelihood.step(mean, direction, abs(score[best]) - candidates.rate[best])
             predictor = predictor + size * direction
-            waiting &= candidates.group != candidates.group[best]
             entries.append((best, sign, size))
             self._tick()
         if not entries:

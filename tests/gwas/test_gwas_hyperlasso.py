@@ -134,6 +134,16 @@ def test_optimality_conditions(linked, prior, codings, level, binary, seed):
     assert len(set(fit.selected % 250)) == len(fit.selected)  # one SNP of each duplicate pair
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_duplicate_snps_change_nothing_under_the_lasso(seed):
+    rng, calls = np.random.default_rng(seed), jb.gwas.simulate(11, 1000, 400).read(ALL)[:150, :250]
+    y = calls[:, [1, 4, 90]] @ [2, -2, 2] + rng.logistic(size=150)
+    options = {"prior": Laplace(), "codings": ["additive"], "type1_error": 0.2, "calibrate": False}
+    once, twice = (hyperlasso(c, y, **options) for c in (calls, np.hstack([calls, 2 - calls])))
+    assert twice.selected.tolist() == once.selected.tolist()
+    assert_allclose(twice.effects, once.effects, atol=1e-6)
+
+
 def test_no_snp_that_passes_is_overlooked_in_a_long_scan(rng):
     genotypes = jb.gwas.simulate(1, 1000, 20_000)
     y = genotypes.read(np.arange(100, 20_000, 400)) @ rng.normal(size=50) + rng.normal(size=1000)
