@@ -38,6 +38,8 @@ def as_a_user(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, capsys):
+    for package in ("arviz", "polars", "zarr") if page.name == "ecosystem.md" else ():
+        pytest.importorskip(package)
     names = {"__name__": "snippet"}
     for snippet in SNIPPET.findall(page.read_text("utf-8")):
         exec(compile(snippet, str(page), "exec"), names)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 _FOR_SPEED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # On a GPU, cuBLAS's own choice of float64 product is as good, and saves half the compilation.
 _FOR_SPEED |= {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+# XLA would hand cuBLAS a slice in place, and one at an odd offset is refused as misaligned.
+_FOR_SPEED |= {"xla_gpu_enable_dynamic_slice_fusion": False}
 # On small arrays the wait is for the compiler, and optimised code would gain microseconds.
 _FOR_LATENCY: dict[str, Any] = {"xla_backend_optimization_level": 0}
 # JAX 0.10's older code generator is quicker, and its newer one can hang on shuffled indices.

@@ -1,6 +1,6 @@
 """Running one kernel on every device of a mesh, each on its own part of the data.
 
-A kernel here is a `functools.partial` of a module-level function. Its positional arguments are
+A job here is a `functools.partial` of a module-level function. Its positional arguments are
 copied to every device and its keywords are static, so a second call compiles nothing.
 """
 
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import is_spread, local, mesh_for, require_alike
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array, in_trace, namespace
@@ -67,7 +68,7 @@ class _Plan(NamedTuple):
     out_axis: int | None  # along which results are joined; None stacks them
 
 
-@jax.jit(static_argnames="plan")
+@kernel("plan")
 def _on_each(shared: tuple[Any, ...], parts: tuple[Any, ...], *, plan: _Plan) -> Any:
     def one(shared: tuple[Any, ...], parts: tuple[Any, ...]) -> Any:
         found = plan.function(*shared, parts, **dict(plan.options))
@@ -84,31 +85,31 @@ def _on_each(shared: tuple[Any, ...], parts: tuple[Any, ...], *, plan: _Plan) ->
 
 
 def _prepared(
-    kernel: Callable[..., T], mesh: Any, axes: Sequence[int | None], out_axis: int | None
+    job: Callable[..., T], mesh: Any, axes: Sequence[int | None], out_axis: int | None
 ) -> Callable[[tuple[Any, ...]], T]:
-    bound = functools.partial(kernel)
+    bound = functools.partial(job)
     plan = _Plan(bound.func, tuple(bound.keywords.items()), mesh, tuple(axes), out_axis)
     return functools.partial(_on_each, place(bound.args, None, mesh), plan=plan)
 
 
-def _check(kernel: Callable[..., Any], parts: Sequence[Any], mesh: Any) -> None:
+def _check(job: Callable[..., Any], parts: Sequence[Any], mesh: Any) -> None:
     if not in_trace():
-        require_alike((functools.partial(kernel).args, parts), mesh)
+        require_alike((functools.partial(job).args, parts), mesh)
 
 
 def map_shards(
-    kernel: Callable[[tuple[Any, ...]], T],
+    job: Callable[[tuple[Any, ...]], T],
     parts: Sequence[Any],
     mesh: Any,
     *,
     axes: Sequence[int | None],
     out_axis: int,
 ) -> T:
-    """`kernel(parts)`, where it treats the items along the `axes` of the parts independently."""
-    _check(kernel, parts, mesh)
+    """`job(parts)`, where it treats the items along the `axes` of the parts independently."""
+    _check(job, parts, mesh)
     pairs = list(zip(parts, axes, strict=True))
     length = next(jax.tree.leaves(p)[0].shape[axis] for p, axis in pairs if axis is not None)
-    found = _prepared(kernel, mesh, axes, out_axis)(tuple(place(*pair, mesh) for pair in pairs))
+    found = _prepared(job, mesh, axes, out_axis)(tuple(place(*pair, mesh) for pair in pairs))
     if length % mesh.size == 0:
         return found
     return jax.tree.map(lambda a: jax.lax.slice_in_dim(a, 0, length, axis=out_axis), found)
@@ -119,19 +120,19 @@ def _join(pair: tuple[T, T], *, pool: Callable[[T], T]) -> T:
 
 
 def reduce_shards(
-    kernel: Callable[[tuple[Array, ...]], T],
+    job: Callable[[tuple[Array, ...]], T],
     pool: Callable[[T], T],
     arrays: Sequence[Array],
     mesh: Any,
     *,
     block: int,
 ) -> T:
-    """Pool `kernel(arrays)` over the devices, which communicate once, at the end.
+    """Pool `job(arrays)` over the devices, which communicate once, at the end.
 
     The first array holds weights. Rows on the host go out `block` to a device at a time.
     """
-    _check(kernel, arrays, mesh)
-    read = _prepared(kernel, mesh, [0] * len(arrays), None)
+    _check(job, arrays, mesh)
+    read = _prepared(job, mesh, [0] * len(arrays), None)
     join = _prepared(functools.partial(_join, pool=pool), mesh, (0, 0), None)
     rows, blocks = len(arrays[0]), iter([tuple(arrays)])
     if not in_trace() and not any(map(is_spread, arrays)):

@@ -169,4 +169,5 @@ def test_the_memory_of_a_gradient_does_not_grow_with_the_design(x64):
         program = jax.jit(jax.grad(evidence)).lower(0.1, jax.ShapeDtypeStruct((rows,), float))
         return program.compile().memory_analysis().temp_size_in_bytes
 
-    assert temporary(1_000_000) < 8 * 1_000_000 * 10
+    # An accelerator's chunks are large, so the bound is on growth: ten numbers to a row.
+    assert temporary(8_000_000) - temporary(4_000_000) < 8 * 4_000_000 * 10
