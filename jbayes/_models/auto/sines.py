@@ -54,6 +54,10 @@ _TRUNCATION = 1e-3
 _UNRESOLVED = 0.25
 # With less than this share of the noise cut off, and this much room, hyperparameters are sound.
 _FAINT, _FAIR_MARGIN = 0.05, 0.75
+# The share that a plan made only for the search aims at.
+_SCOUTED = 0.03
+# From this many operations a step, n²M, a search takes longer than another compilation does.
+_WORTH_SCOUTING = 1.5e9
 
 
 @kernel()
@@ -104,6 +108,7 @@ class Plan(NamedTuple):
     sizes: tuple[int, ...]
     most: int  # the limit on the number of functions
     strained: int = 0  # how many plans that limit has kept short of their need
+    scouted: bool = False  # whether a plan has been kept small, only to find the hyperparameters
 
     @classmethod
     def first(cls, region: Region, most: int) -> "Plan":
@@ -158,6 +163,21 @@ class Plan(NamedTuple):
             else new._replace(strained=self.strained + 1)
         )
 
+    def _scout(self, better: "Plan", need: _Need, rows: int) -> "Plan":
+        """`better`; or, if searching it is dear, a far smaller plan whose search can be trusted.
+
+        A long lengthscale needs a wide box, and so many more functions than there are rows.
+        """
+        size = math.prod(better.sizes)
+        if self.scouted or size <= 2 * rows or rows**2 * size < _WORTH_SCOUTING:
+            return better
+        wanted = need.top * (self.region.extent + 2 * better.margin) / np.pi
+        sizes = _round_sizes(wanted, self.most)
+        is_small = 2 * math.prod(sizes) < size
+        return (
+            self._replace(margin=better.margin, sizes=sizes, scouted=True) if is_small else better
+        )
+
     def _pattern(self, findings: Findings) -> np.ndarray | None:
         """The size, by axis, of detail that the fit took for noise, if its residuals show any."""
         sample, extent = findings.sample, self.region.extent
@@ -207,4 +227,8 @@ class Plan(NamedTuple):
             and (self.margin > _FAIR_MARGIN * need.reach).all()
         )
         better = None if self._meets(need) else self._revised(need)
+        if better and not trusted and detail is None:
+            faint = np.count_nonzero(remainders[:-1] >= _SCOUTED * findings.noise)
+            least = need._replace(top=_CUTOFFS[faint] / lengthscale)
+            better = self._scout(better, least, len(findings.sample.y))
         return Review(better, restart, complaint if unresolved else None, bool(trusted))
