@@ -12,7 +12,7 @@ from jbayes._foundation.trees import Array
 from jbayes._gaussian.evidence import Problem, absorbs_offset, cholesky, log_evidence, whitening
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary
-from jbayes._gaussian.triangles import invert
+from jbayes._gaussian.triangles import invert, squared
 from jbayes.basis._base import spans, unit_weights
 from jbayes.basis._sites import column_sums
 
@@ -99,7 +99,7 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
         model=model._replace(noise=noise) if student else model,
         mean=mean,
         root=root,
-        covariance=root.T @ root,
+        covariance=root.T @ root if model.is_rotated else squared(root),
         df=problem.freedom if student else None,
         log_evidence=evidence,
         effective_size=jnp.where(flat, 1, 1 - spread).sum(),

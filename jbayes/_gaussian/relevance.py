@@ -68,12 +68,12 @@ def select(
         wanted = jnp.clip(wanted, limits[0] * noise, limits[1] * noise)
         old, new = (fit / (value + length) - jnp.log1p(length / value) for value in (ridge, wanted))
         gain = jnp.where(movable & (length > least), 0.5 * (new - old), 0)
-        j = jnp.argmax(gain)
-        return j, gain[j], noise, jnp.stack([wanted, length, undo])[:, j]
+        j = jnp.argmax(gain)  # its row is taken now, so that the next step can work in place
+        return j, gain[j], noise, jnp.stack([wanted, length])[:, j], swept[j] * undo[j]
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        swept, ridge, count, j, _, _, (wanted, length, undo) = state
-        column, old, new = swept[j] * undo, 1 / (length + ridge[j]), 1 / (length + wanted)
+        swept, ridge, count, j, _, _, (wanted, length), column = state
+        old, new = 1 / (length + ridge[j]), 1 / (length + wanted)
         edge = jnp.where(new > 0, column * new, column).at[j].set(jnp.where(new > 0, -new, length))
         swept = (swept + jnp.outer((old - new) * column, column)).at[j].set(edge).at[:, j].set(edge)
         ridge = ridge.at[j].set(wanted)
@@ -84,5 +84,5 @@ def select(
 
     swept = _sweep(gram, start.ridge)
     first = (swept, start.ridge, jnp.zeros((), int), *best_change(swept, start.ridge))
-    _, ridge, _, _, gain, noise, _ = jax.lax.while_loop(promising, step, first)
+    _, ridge, _, _, gain, noise, *_ = jax.lax.while_loop(promising, step, first)
     return Choice(ridge, noise, gain)

@@ -16,12 +16,12 @@ _PANEL = 256
 _MOST_PANELS = 8
 # Matrix units work on tiles, and waste the part of one that hangs over an edge.
 _ALIGNMENT = 32
-_DIRECT_INVERSE = 320
+_DIRECT_INVERSE, _DIRECT_SQUARE = 320, 900
 
 
 def panels(size: int) -> list[slice]:
     """Runs of rows that cover a lower triangle with little of the upper one."""
-    count = min(max(size // _PANEL, 1), _MOST_PANELS)
+    count = min(max((size + _PANEL // 8) // _PANEL, 1), _MOST_PANELS)
     starts = np.arange(count) * size // (count * _ALIGNMENT) * _ALIGNMENT
     return [slice(*ends) for ends in itertools.pairwise([*starts.tolist(), size])]
 
@@ -34,7 +34,9 @@ def lower_blocks(size: int) -> list[tuple[slice, slice]]:
 
 def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
-    runs = panels(len(root)) if triangular else [slice(None)]
+    if not triangular:
+        return column_sums((root @ vectors) ** 2)
+    runs = panels(len(root))
 
     def part(rows: slice, count: int) -> Array:
         # With the new product first, a GPU adds the sum so far as it multiplies.
@@ -57,6 +59,18 @@ def invert(lower: Array, *, exact: bool) -> Array:
     top, bottom = invert(lower[:half, :half], exact=False), invert(lower[half:, half:], exact=False)
     corner = -bottom @ (lower[half:, :half] @ top)
     return jnp.block([[top, jnp.zeros((half, size - half))], [corner, bottom]])
+
+
+def squared(lower: Array) -> Array:
+    """lowerᵀ · lower. Halving skips the zeros and the symmetry: two thirds of the work."""
+    half = len(lower) // 2
+    if len(lower) <= _DIRECT_SQUARE:
+        return lower.T @ lower
+    side, bottom = lower[half:, :half], lower[half:, half:]
+    corner = bottom.T @ side
+    return jnp.block(
+        [[squared(lower[:half, :half]) + side.T @ side, corner.T], [corner, squared(bottom)]]
+    )
 
 
 def compress(*roots: Array) -> Array:

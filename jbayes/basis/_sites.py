@@ -191,7 +191,7 @@ def column_sums(matrix: Array) -> Array:
 
     As a product it fuses with what computes `matrix`; XLA's CPU reduction is three times slower.
     """
-    return jnp.ones(len(matrix), matrix.dtype) @ matrix
+    return namespace(matrix).ones(len(matrix), matrix.dtype) @ matrix
 
 
 def _is_local(bands: Sequence[Band]) -> bool:
