@@ -27,7 +27,7 @@ from jbayes._foundation.windows import bucket, padded, tile, weighted_rows
 S = TypeVar("S")
 T = TypeVar("T")
 
-_MOST_THREADS = 8
+MOST_THREADS = 8
 
 # From a grid's axes and rasters, or from points, to arrays over them.
 Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
@@ -82,7 +82,7 @@ def reduce_blocks(
         return shards.reduce_shards(kernel, pool, arrays, mesh, block=block)
     if in_trace():
         return kernel(tuple(arrays))
-    size, threads = bucket(rows, block), (1 if on_cpu() else 2) if heavy else _MOST_THREADS
+    size, threads = bucket(rows, block), (1 if on_cpu() else 2) if heavy else MOST_THREADS
 
     def reduce(start: int) -> T:
         return kernel(weighted_rows(arrays, start, size))
@@ -117,7 +117,7 @@ def _on_host(
             result[where] = np.asarray(part)[tuple(map(slice, result[where].shape))]
 
     store(first, tiles)
-    collections.deque(in_threads(store, rest, "predicting", _MOST_THREADS), maxlen=0)
+    collections.deque(in_threads(store, rest, "predicting", MOST_THREADS), maxlen=0)
     return results
 
 

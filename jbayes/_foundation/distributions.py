@@ -1,18 +1,23 @@
 """Normal and Student-t distributions, one for each element of an array."""
 
 import abc
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
-from jax.scipy import special
+import numpy as np
+import scipy  # which loads `scipy.special` on first use
 
+from jbayes._foundation import residence
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.distribution import Distribution
+from jbayes._foundation.elementwise import on_all_cores
 from jbayes._foundation.numbers import as_float, require
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.residence import as_data
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, in_trace, namespace
 
 
 class Symmetric(Distribution):
@@ -22,6 +27,7 @@ class Symmetric(Distribution):
     _scale_squared: Array
 
     _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
+    _slow_tails: ClassVar[bool] = False  # whether on a CPU they take XLA longer than SciPy
 
     @abc.abstractmethod
     def _upper_tail(self, z: Array) -> Array:
@@ -39,20 +45,31 @@ class Symmetric(Distribution):
     def shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
+    def _ask(self, formula: Callable[..., Array], value: Any, *, tails: bool) -> Array:
+        """`formula(self, value)`: by NumPy for what is on the host, unless compiling would pay."""
+        value = as_data(value, "value")
+        fields = [value, *(getattr(self, name) for name in self._per_element)]
+        if namespace(*fields) is np and not in_trace():
+            few = np.broadcast(value, self.mean).size <= residence.WORTH_COMPILING
+            if few or (tails and self._slow_tails and on_cpu()):
+                with np.errstate(all="ignore"):
+                    return np.asarray(formula(self, value))
+        return _compiled(formula, self._at(None), value)
+
     @in_float64
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
-        return _tail(self._at(None), as_data(value, "value"), upper=False)
+        return self._ask(_cdf, value, tails=True)
 
     @in_float64
     def sf(self, value: Any) -> Array:
         """The probability of exceeding `value`, accurate far into the tail."""
-        return _tail(self._at(None), as_data(value, "value"), upper=True)
+        return self._ask(_sf, value, tails=True)
 
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_prob(self._at(None), as_data(value, "value"))
+        return self._ask(_log_prob, value, tails=False)
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
@@ -79,30 +96,42 @@ def as_probability(value: Any, name: str) -> Array:
     return p
 
 
-def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array]:
-    """The deviation from the mean, the scale made safe to divide by, and where it was zero."""
-    value, mean, square = jnp.broadcast_arrays(
-        value, distribution.mean.astype(float), distribution._scale_squared.astype(float)
-    )
-    return value - mean, jnp.sqrt(jnp.where(square == 0, 1, square)), square == 0
+def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array | None]:
+    """The deviation from the mean, the scale made safe to divide by, and where it may be zero."""
+    xp = namespace(value)
+    mean, square = (xp.asarray(a, float) for a in (distribution.mean, distribution._scale_squared))
+    if xp is np and square.all():
+        return value - mean, np.sqrt(square), None
+    value, mean, square = xp.broadcast_arrays(value, mean, square)
+    return value - mean, xp.sqrt(xp.where(square == 0, 1, square)), square == 0
 
 
-@jax.jit(static_argnames="upper")
 def _tail(distribution: Symmetric, value: Array, *, upper: bool) -> Array:
     deviation, scale, certain = _standardise(distribution, value)
-    step = deviation < 0 if upper else deviation >= 0
     tail = distribution._upper_tail((deviation if upper else -deviation) / scale)
-    return jnp.where(certain, step.astype(float), tail)
+    if certain is None:
+        return tail
+    step = deviation < 0 if upper else deviation >= 0
+    return namespace(value).where(certain, step.astype(float), tail)
 
 
-@jax.jit
+_cdf, _sf = (functools.partial(_tail, upper=upper) for upper in (False, True))
+
+
 def _log_prob(distribution: Symmetric, value: Array) -> Array:
-    deviation, scale, certain = _standardise(distribution, value)
-    spike = jnp.where(deviation == 0, jnp.inf, -jnp.inf)
-    return jnp.where(certain, spike, distribution._log_density(deviation / scale) - jnp.log(scale))
+    (deviation, scale, certain), xp = _standardise(distribution, value), namespace(value)
+    smooth = distribution._log_density(deviation / scale) - xp.log(scale)
+    if certain is None:
+        return smooth
+    return xp.where(certain, xp.where(deviation == 0, np.inf, -np.inf), smooth)
 
 
-_normal_quantile = jax.jit(special.ndtri)
+@jax.jit(static_argnums=0)
+def _compiled(formula: Callable[..., Array], distribution: Symmetric, value: Array) -> Array:
+    return formula(distribution, value)
+
+
+_normal_quantile = jax.jit(jax.scipy.special.ndtri)
 
 
 class Normal(Symmetric):
@@ -113,10 +142,12 @@ class Normal(Symmetric):
         return for_caller(self._scale_squared)
 
     def _upper_tail(self, z: Array) -> Array:
-        return 0.5 * special.erfc(z / math.sqrt(2))
+        if namespace(z) is np:
+            return on_all_cores(scipy.special.ndtr, -z)
+        return 0.5 * jax.scipy.special.erfc(z / math.sqrt(2))
 
     def _log_density(self, z: Array) -> Array:
         return -0.5 * (z * z + math.log(2 * math.pi))
 
     def _lower_quantile(self, p: Array) -> Array:
-        return _normal_quantile(p)
+        return np.asarray(scipy.special.ndtri(p)) if namespace(p) is np else _normal_quantile(p)

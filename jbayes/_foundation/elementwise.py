@@ -10,9 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation import residence
+from jbayes._foundation.blocks import MOST_THREADS, in_threads
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array, is_traced
+
+_BLOCK = 1 << 14
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,19 +28,36 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arrays: Array) -> Any:
-        size = math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
-        if is_traced(arrays) or size > residence.WORTH_COMPILING:
+        shapes = set(map(np.shape, arrays))
+        size = math.prod(next(iter(shapes)) if len(shapes) == 1 else np.broadcast_shapes(*shapes))
+        if is_traced(*arrays) or size > residence.WORTH_COMPILING:
             return compiled(*arrays)
+        at_hand = map(fetch, arrays)
         with np.errstate(all="ignore"):
-            return function(*np.broadcast_arrays(*map(fetch, arrays)))
+            return function(*(at_hand if len(shapes) == 1 else np.broadcast_arrays(*at_hand)))
 
     return call
+
+
+def on_all_cores(ufunc: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """One of SciPy's special functions, which by themselves use a single core."""
+    both = np.broadcast(*arrays)
+    if both.size <= 2 * _BLOCK:
+        return ufunc(*arrays)
+    flat, result = [np.broadcast_to(a, both.shape).reshape(-1) for a in arrays], np.empty(both.size)
+
+    def store(start: int) -> None:
+        ufunc(*(a[start : start + _BLOCK] for a in flat), out=result[start : start + _BLOCK])
+
+    list(in_threads(store, range(0, both.size, _BLOCK), "probabilities", MOST_THREADS))
+    return result.reshape(both.shape)
 
 
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape to which named arguments broadcast."""
     try:
-        return np.broadcast_shapes(*shapes.values())
+        distinct = set(shapes.values())
+        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
         raise InputError(

@@ -8,7 +8,7 @@ import functools
 import math
 
 import numpy as np
-from scipy import special
+import scipy  # which loads `scipy.special` on first use
 
 from jbayes._foundation.trees import Array, namespace
 
@@ -32,7 +32,7 @@ def stirling_error(x: Array) -> Array:
 def log_rising(x: Array, count: Array) -> Array:
     """log Γ(x + count) - log Γ(x) - count · log x, which tends to zero as x grows."""
     if _is_moderate(x + count):
-        return special.gammaln(x + count) - special.gammaln(x) - count * np.log(x)
+        return scipy.special.gammaln(x + count) - scipy.special.gammaln(x) - count * np.log(x)
     leading = (x + count - 0.5) * namespace(x, count).log1p(count / x) - count
     return leading + stirling_error(x + count) - stirling_error(x)
 
@@ -50,7 +50,7 @@ def log_beta_kernel(rate: Array, complement: Array, a: Array, b: Array) -> Array
     """log of rateᵃ · complementᵇ / B(a, b), where the two add to 1 and neither is zero."""
     total = a + b
     if _is_moderate(total, rate):
-        logs = special.gammaln(total) - special.gammaln(a) - special.gammaln(b)
+        logs = scipy.special.gammaln(total) - scipy.special.gammaln(a) - scipy.special.gammaln(b)
         return logs + a * np.log(rate) + b * np.log(complement)
     errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
     misfit = deviance(a, total * rate) + deviance(b, total * complement)
@@ -75,8 +75,10 @@ def log_beta_binomial(successes: Array, trials: Array, a: Array, b: Array) -> Ar
     xp, failures = namespace(a), trials - successes
     after = a + successes, b + failures
     if _is_moderate(a + b + trials, successes):
-        ways = np.log1p(trials) + special.betaln(successes + 1, failures + 1)
-        return np.where(trials > 0, special.betaln(*after) - special.betaln(a, b) - ways, 0)
+        ways = np.log1p(trials) + scipy.special.betaln(successes + 1, failures + 1)
+        return np.where(
+            trials > 0, scipy.special.betaln(*after) - scipy.special.betaln(a, b) - ways, 0
+        )
     rate, complement = (count / (a + b + trials) for count in after)
     likelihood = log_beta_kernel(rate, complement, successes + 1, failures + 1)
     likelihood -= xp.log(rate * complement * (trials + 1))

@@ -5,25 +5,28 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy  # which loads `scipy.special` on first use
 from jax.scipy import special
 
 from jbayes._foundation.distributions import Symmetric
+from jbayes._foundation.elementwise import on_all_cores
+from jbayes._foundation.gamma import log_rising
+from jbayes._foundation.mesh import fetch, is_spread
 from jbayes._foundation.precision import for_caller
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.residence import stays
+from jbayes._foundation.trees import Array, is_traced, namespace
 
 # Above this, series in 1/df are exact to rounding, while the beta function loses digits.
 _LARGE = 1e4
 _NEWTON_STEPS = 12
-
-
-def _log_normaliser(df: Array) -> Array:
-    exact = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - 0.5 * jnp.log(math.pi * df)
-    series = -0.5 * math.log(2 * math.pi) - 1 / (4 * df) + 1 / (24 * df**3)
-    return jnp.where(df > _LARGE, series, exact)
+# SciPy's quantiles overflow far below this probability.
+_RAREST = 1e-30
 
 
 def _log_density(t: Array, df: Array) -> Array:
-    return _log_normaliser(df) - (df + 1) / 2 * jnp.log1p(t * t / df)
+    normaliser = log_rising(df / 2, 0.5) - 0.5 * math.log(2 * math.pi)
+    return normaliser - (df + 1) / 2 * namespace(t, df).log1p(t * t / df)
 
 
 def _beyond(t: Array, df: Array) -> Array:
@@ -65,6 +68,7 @@ class StudentT(Symmetric):
 
     _per_element: ClassVar[tuple[str, ...]] = (*Symmetric._per_element, "df")
     _shown: ClassVar[tuple[str, ...]] = ("mean", "scale", "df")
+    _slow_tails: ClassVar[bool] = True
 
     @property
     def scale(self) -> Array:
@@ -84,11 +88,17 @@ class StudentT(Symmetric):
         return xp.where((df > 2) | (square == 0), finite, xp.copysign(xp.inf, square))
 
     def _upper_tail(self, z: Array) -> Array:
+        if namespace(z) is np:
+            return on_all_cores(scipy.special.stdtr, self.df, -z)
         beyond = _beyond(*jnp.broadcast_arrays(z, self.df))
         return jnp.where(z > 0, beyond, 1 - beyond)
 
     def _log_density(self, z: Array) -> Array:
-        return _log_density(*jnp.broadcast_arrays(z, self.df))
+        return _log_density(
+            z, self.df if namespace(z) is np else jnp.broadcast_to(self.df, z.shape)
+        )
 
     def _lower_quantile(self, p: Array) -> Array:
-        return _quantile(p, self.df)
+        if is_traced(p, self.df) or stays(self.df) or is_spread(self.df) or (p < _RAREST).any():
+            return _quantile(p, self.df)
+        return np.asarray(on_all_cores(scipy.special.stdtrit, fetch(self.df), p))
