@@ -1,5 +1,6 @@
 """`jb.fit` as a scikit-learn regressor."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,17 @@ except ImportError:
 __all__ = ["BasisRegressor"]
 
 
+def _is_sound(array: Any, *row_shape: int) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would change nothing."""
+    if type(array) is not np.ndarray or array.dtype != float or array.ndim != 1 + len(row_shape):
+        return False
+    fits = array.shape[1:] == row_shape and array.size > 0
+    return fits and math.isfinite(np.einsum(array, range(array.ndim), ()))
+
+
 def _as_numbers(values: Any, name: str, **options: Any) -> np.ndarray:
+    if _is_sound(values):
+        return values
     return validation.check_array(values, ensure_2d=False, input_name=name, **options)
 
 
@@ -78,6 +89,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _inputs(self, X: Any, *, reset: bool, least: int = 1) -> Any:
         """X, checked as scikit-learn would, but keeping names, dates and labels."""
+        if not (reset or hasattr(self, "feature_names_in_")) and _is_sound(X, self.n_features_in_):
+            return X
         validation.validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         names = getattr(self, "feature_names_in_", None)
         if names is None or list(getattr(X, "columns", ())) != list(names) or len(X) < least:
@@ -159,7 +172,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         That standard deviation includes the noise, as `BayesianRidge`'s does. For the function's
         own, ask `posterior_.latent`.
         """
-        validation.check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            validation.check_is_fitted(self)
         X = self._inputs(X, reset=False)
         if not return_std:
             return np.array(self.posterior_.predict_mean(X))

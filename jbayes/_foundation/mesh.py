@@ -49,7 +49,7 @@ def is_spread(array: Any) -> bool:
 
 def spans_processes(array: Any) -> bool:
     """Whether part of an array is held only by other processes."""
-    if not isinstance(array, jax.Array) or is_traced(array):
+    if not isinstance(array, jax.Array) or jax.process_count() == 1 or is_traced(array):
         return False
     return not (array.is_fully_addressable or array.is_fully_replicated)
 

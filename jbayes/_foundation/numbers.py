@@ -1,6 +1,7 @@
 """Checked conversion of the numbers that describe a model."""
 
 import datetime
+import math
 import operator
 from typing import Any
 
@@ -58,6 +59,8 @@ def as_numeric(value: Any, name: str) -> Array:
     Masked and missing entries become NaN. Dates become seconds since 1970 (UTC), and durations
     seconds. JAX arrays on an accelerator, or on several devices, stay there.
     """
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value.view()
     if isinstance(value, jax.Array) and not jnp.iscomplexobj(value):
         stays = is_traced(value) or is_spread(value)
         if stays or any(device.platform != "cpu" for device in value.devices()):
@@ -67,7 +70,8 @@ def as_numeric(value: Any, name: str) -> Array:
     elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
         value = value.to_numpy(dtype=value.dtype.base)  # zoned pandas times, as UTC
     try:
-        array = np.asarray(value)
+        # NumPy would first look for two other protocols, which Polars is slow to deny.
+        array = np.asarray(value.__array__() if type(value).__name__ == "Series" else value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
     except ValueError as error:
@@ -107,6 +111,9 @@ def all_finite(array: Array) -> bool:
     if isinstance(array, jax.Array):  # on a CPU, JAX 0.10's minimum and maximum can skip NaN
         with jax.ensure_compile_time_eval():
             return bool(_finite_on_device(array))
+    # A sum is finite only if every term is, and this one takes half the time of any other pass.
+    if math.isfinite(np.einsum(array, range(array.ndim), ())):
+        return True
     return bool(-np.inf < array.min(initial=0) <= array.max(initial=0) < np.inf)
 
 

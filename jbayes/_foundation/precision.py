@@ -47,9 +47,11 @@ def as_caller(items: Iterable[T]) -> Iterator[T]:
 
 
 def _to_host(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) or not isinstance(leaf, jax.Array):
+        return leaf
     if isinstance(leaf, jax.core.Tracer):
         raise PrecisionError(_NEEDS_X64)
-    return fetch(leaf) if isinstance(leaf, jax.Array) else leaf
+    return fetch(leaf)
 
 
 class OnHost(np.ndarray):
@@ -65,7 +67,9 @@ def _to_device(leaf: Any) -> Any:
 
 def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
-    return jax.tree.map(_to_device if jax.enable_x64.value else _to_host, tree)
+    convert = _to_device if jax.enable_x64.value else _to_host
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    return structure.unflatten(map(convert, leaves))
 
 
 def in_float64(function: Callable[P, T]) -> Callable[P, T]:

@@ -81,6 +81,17 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
         labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
     if labels.dtype.kind in "mM":
         labels = as_numeric(labels, name)
+    if type(labels) is np.ndarray and labels.dtype.kind in "iuf":
+        distinct = tuple(np.unique(labels).tolist())
+        own = distinct if levels is None else levels
+        if all(isinstance(k, int | float) and k == k for k in own) and set(own).issuperset(
+            distinct
+        ):
+            return labels.astype(float), own
+    return _encode_each(labels, levels, name)
+
+
+def _encode_each(labels: np.ndarray, levels: Levels | None, name: str) -> tuple[Array, Levels]:
     cells = labels.ravel().tolist()
     seen = dict.fromkeys(cells)
     for label in seen:
@@ -136,18 +147,24 @@ def _by_column(
         label = f"{name}[{columns.key(index)!r}]" if names else name
         if index in levels:
             values, levels[index] = encode(values, levels[index], label)
-        raw[index] = as_numeric(values, label).astype(float)
+        raw[index] = as_numeric(values, label).astype(float, copy=False)
     if len({part.shape for part in raw}) != 1 or raw[0].ndim != 1:
         raise InputError(f"{name} needs columns of one length, each with a name of its own.")
-    return namespace(*raw).stack(raw, axis=1), columns._replace(
-        levels=tuple(sorted(levels.items()))
-    )
+    xp = namespace(*raw)
+    # NumPy copies whole columns five times as fast as it interleaves them.
+    points = np.array(raw).T if xp is np else xp.stack(raw, axis=1)
+    return points, columns._replace(levels=tuple(sorted(levels.items())))
 
 
 def read_points(
     table: Any, name: str, like: Columns | None = None, categories: Categories = ()
 ) -> tuple[Array, Columns]:
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
+    if like and not like.levels and type(table) is np.ndarray:  # here every microsecond shows
+        points = _as_matrix(as_numeric(table, name), name, like)
+        _require_width(points.shape[1], like, name)
+        require_finite(points, name, Columns(like.width))
+        return points, like
     table, categories = as_frame(table), like.levels if like else categories
     if categories or column_names(table) is not None:
         points, columns = _by_column(table, name, like, categories)

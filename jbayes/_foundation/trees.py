@@ -45,12 +45,20 @@ def in_trace() -> bool:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf belongs to a `jit`, `vmap` or `grad` in progress."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    for tree in trees:
+        if type(tree) is not np.ndarray:  # which is by far the commonest, and is asked about often
+            for leaf in jax.tree.leaves(tree):
+                if isinstance(leaf, jax.core.Tracer):
+                    return True
+    return False
 
 
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def assemble(kind: type[T], **fields: Any) -> T:

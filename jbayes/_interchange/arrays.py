@@ -25,9 +25,11 @@ def _positions(wanted: np.ndarray, given: np.ndarray) -> np.ndarray:
 def _matched(array: Any, dimension: str, axis: Array, name: str) -> Any:
     if dimension not in array.coords or is_traced(axis) or not array.sizes[dimension]:
         return array
-    axis, given = np.asarray(axis), as_float(array[dimension], f"{name}'s {dimension!r}")
+    axis, given = np.asarray(axis), as_float(array[dimension].values, f"{name}'s {dimension!r}")
     if np.array_equal(axis, given):
         return array
+    if np.array_equal(axis, given[::-1]):  # as latitudes often are; a slice needs no copy
+        return array.isel({dimension: slice(None, None, -1)})
     positions = _positions(axis, given)
     if (positions < 0).any():
         raise InputError(
@@ -53,4 +55,6 @@ def aligned(array: Any, names: Sequence[str], axes: Sequence[Array], name: str) 
         )
     for dimension, axis in zip(names, axes, strict=True):
         array = array if dimension in lacking else _matched(array, dimension, axis, name)
-    return array.drop_vars(lacking, errors="ignore").expand_dims(lacking).transpose(*names, ...)
+    if lacking:
+        array = array.drop_vars(lacking, errors="ignore").expand_dims(lacking)
+    return array if array.dims[: len(names)] == tuple(names) else array.transpose(*names, ...)

@@ -11,6 +11,7 @@ from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.numbers import as_count, as_positive
+from jbayes._foundation.table import columns_of
 
 # With neither a shape nor a spacing: about this many cells, and at most this many along an axis.
 _CELLS, _LONGEST = 40_000, 500
@@ -48,7 +49,8 @@ def covering_axes(
     """An axis for each column. See `Grid.covering`."""
     if not len(points):
         raise InputError("X has no rows; pass at least one point.")
-    low, high = (fetch(end).astype(float) for end in (points.min(axis=0), points.max(axis=0)))
+    ends = [(fetch(column.min()), fetch(column.max())) for column in columns_of(points)]
+    low, high = np.array(ends, float).T
     beyond = (high - low) * as_positive(margin, "margin", rank=0, or_zero=True)
     usual = min(max(round(_CELLS ** (1 / columns.width)), 2), _LONGEST)
     counts, steps = _for_each(shape, columns, "shape"), _for_each(spacing, columns, "spacing")

@@ -96,7 +96,7 @@ def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     """Refuse data that cannot inform the model."""
     if in_trace():
         return
-    count, low, high = float(summary.count), np.asarray(summary.low), np.asarray(summary.high)
+    count, low, high = map(np.asarray, (summary.count, summary.low, summary.high))
     require_observations(count)
     flat = spec.directions()[0]
     for prior, term, _ in spec.parts:
@@ -120,7 +120,7 @@ def check_determined(
     belief: Belief, spec: Model, columns: Columns, with_root: Callable[[], Summary]
 ) -> None:
     """Refuse flat features that the data cannot tell apart, and name them."""
-    if is_traced(belief.determined) or belief.determined:
+    if is_traced(belief.determined) or np.asarray(belief.determined):
         return
     problem, flat = pose(with_root(), spec), np.flatnonzero(spec.directions()[0])
     lengths = np.sqrt(natural_magnitude(spec, problem.magnitude))[flat]

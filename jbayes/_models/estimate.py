@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-import jax
+import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.precision import TOLERANCE
@@ -59,7 +59,7 @@ def estimate(
     else:
         belief, graded = run(summary, spec, settled, effort=Effort(False, restarts))
         error, graded = (
-            (belief.error, graded) if is_traced(graded) else jax.device_get((belief.error, graded))
+            (belief.error, graded) if is_traced(graded) else map(np.asarray, (belief.error, graded))
         )
         accurate = error <= tolerance
         if summary.root is None and regather is None:

@@ -8,7 +8,7 @@ from jbayes._foundation.display.text import Text, numbers, table
 from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, Module, namespace
+from jbayes._foundation.trees import Array, Module, assemble, namespace
 from jbayes._inference.parameters import unknowns
 from jbayes._interchange.grid import read_where
 from jbayes._interchange.observations import read_for
@@ -16,11 +16,13 @@ from jbayes._models import naming
 from jbayes._models.outputs import outputs
 from jbayes._models.passes import from_rows
 from jbayes._models.posterior import Posterior
+from jbayes._models.solvers import solver
 from jbayes._models.specify import as_basis, specify
 from jbayes.basis import Basis
 from jbayes.prior import Flat
 
 _MOST_ROWS = 20
+_FLAT = Flat()
 
 
 class MaximumLikelihood(Module):
@@ -43,11 +45,17 @@ class MaximumLikelihood(Module):
         """Whether the weights are determined. Outside `jit` and `vmap`, failure raises."""
         return self._posterior.converged
 
+    @in_float64
     def predict(self, where: Any) -> Normal:
         """The distribution of a new observation, whose variance is the same everywhere."""
-        mean = self._posterior.predict_mean(where)
-        at = self._posterior._places(where, read_where(where, self._posterior._columns, 0))
-        return Normal(mean, namespace(mean).broadcast_to(self.noise_variance, mean.shape))._at(at)
+        post = self._posterior
+        sites = read_where(where, post._columns, post._count)
+        mean = post._each(lambda belief: solver(belief).mean(belief, sites))
+        noise = post._each(lambda belief: belief.mean_square)
+        square = namespace(mean, noise).broadcast_to(noise, mean.shape)
+        return assemble(
+            Normal, mean=mean, _scale_squared=square, _places=post._places(where, sites)
+        )
 
     def summary(self) -> Text:
         """The first few weights and the noise, as text."""
@@ -78,7 +86,7 @@ def maximum_likelihood(
     basis = as_basis(basis)
     data = read_for(basis, X, y, sample_weight)
     # Any noise gives these weights. The least one makes the accuracy guard protect the RSS.
-    spec = specify(basis.bind(data.columns), Flat(), np.float64(1e-100))
+    spec = specify(basis.bind(data.columns), _FLAT, np.float64(1e-100))
     if unknowns(spec):
         raise InputError("maximum_likelihood learns nothing inside a basis; fix it, or use jb.fit.")
     beliefs = tuple(from_rows(rows, spec, data.columns) for rows in outputs(data))

@@ -85,6 +85,12 @@ class Posterior(Module):
             lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._beliefs[0]))
         )
 
+    def _df(self) -> Array | None:
+        """The degrees of freedom of each output, left where they are."""
+        if self._has_outputs:
+            return self._read(lambda belief: belief.df)
+        return self._beliefs[0].df
+
     def _places(self, where: Any, sites: Sites, quantity: str = "") -> Places:
         return places_of(where, sites, Legend(self._columns, (), (), self._has_outputs, quantity))
 
@@ -92,7 +98,7 @@ class Posterior(Module):
         self, function: Callable[[Fit], tuple[Array, ...]], at: Places | None = None
     ) -> Any:
         mean, square = self._each(function)
-        return _distribution(mean, square, self._read(lambda belief: belief.df), at)
+        return _distribution(mean, square, self._df(), at)
 
     @in_float64
     def predict(self, where: Any, *, std_error: Any = None, dtype: Any = float) -> Distribution:
@@ -159,7 +165,7 @@ class Posterior(Module):
         X = queries.few_points(points, self._columns, self._count)
         joint, df = (
             self._each(lambda b: solver(b).covariance(b, X)),
-            self._read(lambda b: b.df),
+            self._df(),
         )
         return joint if df is None else StudentT(joint, joint, df).variance
 
@@ -259,7 +265,7 @@ class Posterior(Module):
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
         (mean, square, joint), df = (
             self._each(lambda b: solver(b).weights(b)),
-            self._read(lambda belief: belief.df),
+            self._df(),
         )
         found = (
             NormalWeights(mean, square, joint)

@@ -1,7 +1,7 @@
 """The distribution of the weights, in the user's basis and units."""
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
@@ -67,8 +67,16 @@ def one_term(belief: Belief, index: int) -> Field:
     return field._replace(unresolved=field.unresolved._replace(parts=parts))
 
 
-@jax.jit
+def _weights(field: Field) -> tuple[Array, Array, Array]:
+    field = as_written(field)
+    return field.mean.copy(), field.covariance.diagonal().copy(), field.covariance.copy()
+
+
+_recentred = jax.jit(_weights)
+
+
 def uncentred(belief: Belief) -> tuple[Array, Array, Array]:
     """The mean, squared scales and scale matrix of the weights of the basis as it was written."""
-    field = as_written(Field.of(belief))
-    return field.mean, jnp.diag(field.covariance), field.covariance
+    field = Field.of(belief)
+    is_ready = isinstance(field.mean, np.ndarray) and centre(field.basis, None) is field.basis
+    return (_weights if is_ready else _recentred)(field)

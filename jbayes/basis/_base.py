@@ -7,18 +7,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import current
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.table import Categories, read_points
-from jbayes._foundation.trees import Array, Module, replace
+from jbayes._foundation.trees import Array, Module, namespace, replace
 from jbayes.basis._bands import Band, Products, khatri_rao
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().
@@ -148,7 +147,7 @@ class Basis(Module):
         return Product(self.factors + other.factors) if isinstance(other, Basis) else NotImplemented
 
 
-@jax.jit
+@kernel()
 def design_matrix(basis: Basis, X: Array) -> Array:
     """Φ for a bound basis."""
     return basis.features(X.astype(float)).T
@@ -222,7 +221,8 @@ class Sum(Basis):
         return [found for part in self.parts for found in part.categories(position)]
 
     def features(self, X: Array) -> Array:
-        return jnp.concatenate([part.features(X) for part in self.parts])
+        parts = [part.features(X) for part in self.parts]
+        return namespace(*parts).concatenate(parts)
 
     def monomials(self) -> Sequence[Monomial] | None:
         lists = [part.monomials() for part in self.parts]

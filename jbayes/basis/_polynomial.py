@@ -11,7 +11,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns, as_selection
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count, as_positive
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.basis._base import Basis, Monomial, OneColumn
 
 
@@ -33,7 +33,7 @@ class Constant(Basis):
         return True
 
     def features(self, X: Array) -> Array:
-        return jnp.ones((1, len(X)))
+        return namespace(X).ones((1, len(X)))
 
     def monomials(self) -> Sequence[Monomial]:
         return [()]
@@ -92,7 +92,7 @@ class Linear(Basis):
         return [(index,) for index in self.indices]
 
     def centred(self, origin: Array) -> Basis:
-        return replace(self, origin=origin)
+        return self if origin is self.origin else replace(self, origin=origin)
 
     def recentring(self, other: Any) -> tuple[Array, Array] | None:
         shift = _shift(self.origin, other.origin)
@@ -128,7 +128,7 @@ class Polynomial(OneColumn):
         return [(self.index,) * power for power in range(1, self.degree + 1)]
 
     def centred(self, origin: Array) -> Basis:
-        return replace(self, origin=origin)
+        return self if origin is self.origin else replace(self, origin=origin)
 
     def recentring(self, other: Any) -> tuple[Array, Array] | None:
         shift = _shift(self.origin, other.origin)
