@@ -1,7 +1,6 @@
 """Measures a case's contenders in this process, for calls too brief to be worth one each."""
 
 import contextlib
-import gc
 import statistics
 import time
 from typing import Any
@@ -10,18 +9,17 @@ from bench import worker
 from bench.case import Case, Job
 
 # Contenders take turns, so that a change in the machine's speed reaches them all.
-_TURNS, _SECONDS_A_TURN = 4, 0.03
+_TURNS, _SECONDS_A_TURN = 4, 0.01
 # One whose run takes longer than this has only two turns.
 _SLOW = 0.2
-# Idle BLAS threads spin for about this long, which would slow the next contender.
-_SETTLE = 0.02
+# After a run this long, idle BLAS threads may spin for that long, and slow the next contender.
+_THREADED, _SETTLE = 2e-4, 0.02
 
 
 def _turn(job: Job) -> float:
     import jax
 
     times: list[float] = []
-    time.sleep(_SETTLE)
     while sum(times) < _SECONDS_A_TURN:
         start = time.perf_counter()
         result = job.run()
@@ -34,6 +32,7 @@ def _turn(job: Job) -> float:
             jax.block_until_ready(pending)
             seconds = time.perf_counter() - start
         times.append(seconds)
+    time.sleep(_SETTLE * (times[-1] > _THREADED))
     return statistics.median(times)
 
 
@@ -45,17 +44,17 @@ def measure(case: Case, ours: str, *, peers: bool) -> dict[str, dict[str, Any]]:
     suits small matrices better.
     """
     import jax
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
     jobs = {ours: case.ours(), **{name: make() for name, make in case.peers.items() if peers}}
     jax.clear_caches()
-    gc.collect()
     found = {name: worker.first_run(job) for name, job in jobs.items()}
     turns: dict[str, list[float]] = {name: [] for name in jobs}
+    pools = ThreadpoolController()
     for turn in range(_TURNS):
         for name, job in jobs.items():
             if turn < 2 or min(turns[name]) < _SLOW:
                 alone = name != ours and turn % 2
-                with threadpool_limits(1) if alone else contextlib.nullcontext():
+                with pools.limit(limits=1) if alone else contextlib.nullcontext():
                     turns[name].append(_turn(job))
     return {name: {**found[name], "warm": min(turns[name])} for name in jobs}

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 
 from jbayes._foundation.blocks import reduce_blocks
 from jbayes._foundation.chunks import reduce_chunks, reduce_in_lanes
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array
 from jbayes._foundation.windows import bucket
-from jbayes._gaussian import tiling
+from jbayes._gaussian import linear, tiling
 from jbayes._gaussian.pairs import (
     Pair,
     folds_on_grids,
@@ -24,8 +25,9 @@ from jbayes._gaussian.pairs import (
 )
 from jbayes._gaussian.rows import Errors, Mesh, Rows
 from jbayes._gaussian.summary import Summary, Totals
-from jbayes._gaussian.triangles import compress, lower_blocks
+from jbayes._gaussian.triangles import compress, lower_blocks, weighted_product
 from jbayes.basis._base import Basis, Sum, shape_of
+from jbayes.basis._polynomial import is_linear
 from jbayes.basis._sites import Factor, Form, Sites, accumulate
 
 # Up to this many multiply-adds, n·M², structure saves less time than it takes to compile.
@@ -73,8 +75,9 @@ def _add(blocks: list[Basis], sums: _Sums, sites: Sites, weight: Array, y: Array
         if not _is_triangle(pair):
             return [add(pieces[0], pair.factors(sites), weight)]
         features = sites.factor(pair.first).band.dense()
+        product = linear.product if on_cpu() and is_linear(pair.first) else weighted_product
         return [
-            piece + (features[rows] * weight[None, :]) @ features[columns].T
+            piece + product(features[rows], weight, features[columns])
             for piece, (rows, columns) in zip(pieces, lower_blocks(len(features)), strict=True)
         ]
 

@@ -1,8 +1,9 @@
-"""Predictions under a basis that is only a constant and the columns of X, made by NumPy.
+"""Short cuts on a CPU for a basis that is only a constant and the columns of X.
 
-There is nothing to fuse, so compiled code could only add a copy of the points and a call.
+NumPy makes its predictions: with nothing to fuse, a kernel would only add a copy and a call.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +14,20 @@ from jbayes._foundation.device import on_cpu
 from jbayes._foundation.shards import worth_sharing
 from jbayes._foundation.trees import Array, in_trace
 from jbayes._gaussian.routes import masked, require_finite_features
-from jbayes._gaussian.triangles import squared_norms
+from jbayes._gaussian.triangles import squared_norms, weighted_product
 from jbayes.basis._base import Basis, spans
-from jbayes.basis._polynomial import Constant, Linear
+from jbayes.basis._polynomial import is_linear
 from jbayes.basis._sites import Sites
 
-# A chunk has about this many entries, which stay in cache, and at least so many rows.
-_ENTRIES, _LEAST_ROWS = 1 << 16, 512
+# A chunk has about this many entries, and at least so many rows. Fewer would suit the cache, but
+# each product makes BLAS's threads meet, which on a busy machine is slow.
+_ENTRIES, _LEAST_ROWS = 1 << 18, 512
 
 
 def suits(basis: Basis, sites: Sites) -> bool:
     """Whether the basis is such, and the sites are float64 points that the host should handle."""
     return (
-        {Constant, Linear}.issuperset(map(type, basis.terms))
+        is_linear(basis)
         and sites.layout is None
         and sites.dtype == "float64"
         and isinstance(sites.arrays[0], np.ndarray)
@@ -78,3 +80,21 @@ def moments(
         return weights @ features, squared_norms(root, features, triangular=False) + noise
 
     return _in_chunks(at, sites, "where")
+
+
+@jax.custom_batching.sequential_vmap
+def _in_turn(left: Array, weight: Array, right: Array) -> Array:
+    return weighted_product(left.T, weight, right.T)
+
+
+@jax.custom_jvp
+def product(left: Array, weight: Array, right: Array) -> Array:
+    """`weighted_product` of columns of X. Under `vmap`, the members of a batch take turns.
+
+    Each then stays in cache, where a weighted copy of them all would take a third of a fit.
+    """
+    return _in_turn(left.T, weight, right.T)
+
+
+# JAX cannot transpose a custom batching rule, so derivatives take the plain product.
+product.defjvp(functools.partial(jax.jvp, weighted_product))

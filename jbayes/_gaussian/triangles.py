@@ -32,6 +32,11 @@ def lower_blocks(size: int) -> list[tuple[slice, slice]]:
     return [(rows, columns) for k, rows in enumerate(runs) for columns in runs[: k + 1]]
 
 
+def weighted_product(left: Array, weight: Array, right: Array) -> Array:
+    """left · diag(weight) · rightᵀ: one block of a Gram matrix."""
+    return (left * weight[None, :]) @ right.T
+
+
 def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
     if not triangular:

@@ -89,7 +89,7 @@ def _beta_binomial(successes: np.ndarray, trials: np.ndarray, mean: float, size:
     return stats.betabinom.logpmf(successes, trials, mean * size, (1 - mean) * size).sum()
 
 
-@timed("hierarchical.Binomial.fit", "SciPy", [_FEW, _MANY], tolerance=1e-3, tenfold=_TENFOLD)
+@timed("hierarchical.Binomial.fit", "SciPy", [_FEW, _MANY], tolerance=1e-3)
 def _rates(groups: int) -> Pair:
     ours, counts = _model("Binomial", groups), _counts(groups)
 
