@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from jbayes import basis, prior
-from jbayes._foundation.distributions import Distribution
+from jbayes._foundation.distribution import Distribution
 from jbayes._foundation.errors import (
     ConvergenceWarning,
     InputError,

@@ -9,9 +9,7 @@ import collections
 import functools
 import itertools
 import math
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -21,43 +19,15 @@ import numpy as np
 from jbayes._foundation import shards
 from jbayes._foundation.device import on_cpu, results_stay
 from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.threads import MOST_THREADS, in_threads
 from jbayes._foundation.trees import Array, in_trace
 from jbayes._foundation.windows import bucket, padded, tile, weighted_rows
 
-S = TypeVar("S")
 T = TypeVar("T")
 
-MOST_THREADS = 8
 
 # From a grid's axes and rasters, or from points, to arrays over them.
 Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
-
-
-def in_threads(
-    function: Callable[[S], T], items: Sequence[S], task: str, threads: int
-) -> Iterator[T]:
-    """`map`, in order, with a bounded number of items in flight."""
-    device = jax.default_device.value
-
-    def run(item: S) -> T:
-        # JAX's contexts belong to one thread.
-        with jax.enable_x64(True), jax.default_device(device):
-            return jax.block_until_ready(function(item))
-
-    def results(pool: ThreadPoolExecutor) -> Iterator[T]:
-        pending: collections.deque[Future[T]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(run, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-    if len(items) <= 1:  # a pool and a bar take longer to make than a small item does
-        yield from map(run, items)
-        return
-    threads = min(threads, os.cpu_count() or 1)
-    with ThreadPoolExecutor(threads) as pool:
-        yield from progress_bar(task, iterable=results(pool), total=len(items), unit="block")
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -117,7 +87,7 @@ def _on_host(
             result[where] = np.asarray(part)[tuple(map(slice, result[where].shape))]
 
     store(first, tiles)
-    collections.deque(in_threads(store, rest, "predicting", MOST_THREADS), maxlen=0)
+    collections.deque(in_threads(store, rest, "predicting"), maxlen=0)
     return results
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.gamma import log_beta_density, log_rising
+from jbayes._foundation.gamma import log_beta_density, log_rising_excess
 from jbayes._foundation.residence import stays
 from jbayes._foundation.roots import find_roots
 
@@ -161,7 +161,7 @@ class Students(Normals):
         return special.stdtr(self.df, z)
 
     def _log_shape(self, z: np.ndarray) -> np.ndarray:
-        return log_rising(self.df / 2, 0.5) - (self.df + 1) / 2 * np.log1p(z * z / self.df)
+        return log_rising_excess(self.df / 2, 0.5) - (self.df + 1) / 2 * np.log1p(z * z / self.df)
 
 
 @dataclasses.dataclass

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation import residence
-from jbayes._foundation.blocks import MOST_THREADS, in_threads
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import fetch
+from jbayes._foundation.threads import MOST_THREADS, in_threads
 from jbayes._foundation.trees import Array, is_traced
 
 _BLOCK = 1 << 14

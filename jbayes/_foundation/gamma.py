@@ -29,7 +29,7 @@ def stirling_error(x: Array) -> Array:
     return series + (x + 0.5) * xp.log1p(8 / x) - 8 - xp.log(ratio)
 
 
-def log_rising(x: Array, count: Array) -> Array:
+def log_rising_excess(x: Array, count: Array) -> Array:
     """log Γ(x + count) - log Γ(x) - count · log x, which tends to zero as x grows."""
     if _is_moderate(x + count):
         return scipy.special.gammaln(x + count) - scipy.special.gammaln(x) - count * np.log(x)

@@ -127,7 +127,7 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
     return array
 
 
-def as_positive(value: Any, name: str, *, rank: int, or_zero: bool = False) -> Array:
+def as_positive(value: Any, name: str, *, rank: int | None = None, or_zero: bool = False) -> Array:
     """`value` as finite float64 numbers above zero, with at most `rank` axes."""
     array = as_finite(value, name, rank=rank)
     if not is_traced(array):

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import MOST_THREADS, in_threads
-from jbayes._foundation.distributions import Distribution, as_probability
+from jbayes._foundation.distribution import Distribution
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import for_caller, in_float64
+from jbayes._foundation.symmetric import as_probability
+from jbayes._foundation.threads import in_threads
 from jbayes._foundation.trees import Array, is_traced
 
 
@@ -93,7 +94,7 @@ def _on_host(
             with np.errstate(all="ignore"):
                 results[:, part] = method(distribution._cells(cells[part]), values[part])
 
-        list(in_threads(store, range(0, len(cells), block), "probabilities", MOST_THREADS))
+        list(in_threads(store, range(0, len(cells), block), "probabilities"))
         return [result.reshape(shape) for result in results]
 
     if not is_traced(distribution, argument):

@@ -9,12 +9,12 @@ import numpy as np
 import scipy  # which loads `scipy.special` on first use
 from jax.scipy import special
 
-from jbayes._foundation.distributions import Symmetric
 from jbayes._foundation.elementwise import on_all_cores
-from jbayes._foundation.gamma import log_rising
+from jbayes._foundation.gamma import log_rising_excess
 from jbayes._foundation.mesh import fetch, is_spread
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.residence import stays
+from jbayes._foundation.symmetric import Symmetric
 from jbayes._foundation.trees import Array, is_traced, namespace
 
 # Above this, series in 1/df are exact to rounding, while the beta function loses digits.
@@ -25,7 +25,7 @@ _RAREST = 1e-30
 
 
 def _log_density(t: Array, df: Array) -> Array:
-    normaliser = log_rising(df / 2, 0.5) - 0.5 * math.log(2 * math.pi)
+    normaliser = log_rising_excess(df / 2, 0.5) - 0.5 * math.log(2 * math.pi)
     return normaliser - (df + 1) / 2 * namespace(t, df).log1p(t * t / df)
 
 

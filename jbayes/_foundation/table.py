@@ -66,6 +66,11 @@ def require_finite(points: Array, name: str, columns: Columns | None = None) -> 
     )
 
 
+def is_missing(label: Any) -> bool:
+    """Whether a label is None, NaN or one of pandas's marks for a gap."""
+    return label is None or type(label).__name__ == "NAType" or label != label
+
+
 def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels]:
     """A categorical column as numbers, and its levels: those given, or else those that it has.
 
@@ -95,7 +100,7 @@ def _encode_each(labels: np.ndarray, levels: Levels | None, name: str) -> tuple[
     cells = labels.ravel().tolist()
     seen = dict.fromkeys(cells)
     for label in seen:
-        absent = label is None or type(label).__name__ == "NAType" or label != label
+        absent = is_missing(label)
         if absent or (levels is not None and label not in levels):
             row = next(k for k, cell in enumerate(cells) if cell is label)
             remedy = "fill in or drop that row" if absent else "list it in Categorical(levels=...)"

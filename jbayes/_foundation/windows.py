@@ -13,9 +13,19 @@ from jbayes._foundation.trees import Array
 _SMALLEST_BLOCK = 64
 
 
+def power_above(count: int) -> int:
+    """The least power of two that is `count` or more."""
+    return 1 << (count - 1).bit_length()
+
+
+def power_below(count: float) -> int:
+    """The greatest power of two that is `count` or less, and at least 1."""
+    return 1 << max(int(count).bit_length() - 1, 0)
+
+
 def bucket(length: int, most: int) -> int:
     """The block length for `length` items: the next power of two, up to `most`."""
-    return min(max(_SMALLEST_BLOCK, 1 << (length - 1).bit_length()), most)
+    return min(max(_SMALLEST_BLOCK, power_above(length)), most)
 
 
 @functools.partial(jax.jit, static_argnames=("size", "fill", "axis"))

@@ -70,6 +70,18 @@ def centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Arr
     return weights
 
 
+def _judge(
+    evidence: Array, inflation: Array, cancellation: Array, flat: np.ndarray, summary: Summary
+) -> tuple[Array, Array, Array]:
+    """A belief's `error`, `evidence_error` and `determined`."""
+    finite, unit = jnp.isfinite(evidence), _SAFETY * EPSILON
+    error = jnp.where(finite, unit * (inflation.sum() + cancellation), jnp.inf)
+    by_row = inflation.sum() / jnp.clip(summary.count, 1, 1e4)
+    evidence_error = jnp.where(finite, unit * (by_row + cancellation), jnp.inf)
+    apart = EPSILON**2 * inflation[np.flatnonzero(flat)].sum() < DEPENDENT**2
+    return jax.lax.stop_gradient(error), evidence_error, finite & apart
+
+
 def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) -> Belief:
     """The posterior, for a model whose hyperparameters are all numbers."""
     log_scale, log_noise = whitening(model)
@@ -83,14 +95,13 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     root = model.rotate(inverse * (jnp.sqrt(noise) * scale)[None, :], back=True)
 
     flat = model.directions()[0]
-    spread, magnitude = column_sums(inverse**2), natural_magnitude(model, problem.magnitude)
+    spread = column_sums(inverse**2)
+    magnitude = natural_magnitude(model, problem.magnitude)
     inflation = magnitude[:-1] * scale**2 * spread
     cancellation = (
         magnitude @ jnp.append(mean, 1) ** 2 / jnp.maximum(misfit, problem.freedom * noise)
     )
-    finite = jnp.isfinite(evidence)
-    determined = finite & (EPSILON**2 * inflation[np.flatnonzero(flat)].sum() < DEPENDENT**2)
-    error = jnp.where(finite, _SAFETY * EPSILON * (inflation.sum() + cancellation), jnp.inf)
+    error, evidence_error, determined = _judge(evidence, inflation, cancellation, flat, summary)
     penalty = jnp.where(flat, 0, whitened) @ whitened
     mean, root = centre_splines(
         summary, model, problem.anchor + model.rotate(mean, back=True), root
@@ -106,12 +117,8 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
         mean_square=misfit / summary.totals.mass,
         low=summary.low,
         high=summary.high,
-        error=jax.lax.stop_gradient(error),
-        evidence_error=jnp.where(
-            finite,
-            _SAFETY * EPSILON * (inflation.sum() / jnp.clip(summary.count, 1, 1e4) + cancellation),
-            jnp.inf,
-        ),
+        error=error,
+        evidence_error=evidence_error,
         determined=determined,
         converged=determined,
         residual_squares=jnp.maximum(misfit - penalty, 0),

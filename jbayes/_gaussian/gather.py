@@ -13,7 +13,7 @@ from jbayes._foundation.device import on_cpu
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array
-from jbayes._foundation.windows import bucket
+from jbayes._foundation.windows import bucket, power_below
 from jbayes._gaussian import linear, tiling
 from jbayes._gaussian.pairs import (
     Pair,
@@ -23,7 +23,7 @@ from jbayes._gaussian.pairs import (
     pairs_of,
     point_blocks,
 )
-from jbayes._gaussian.rows import Errors, Mesh, Rows
+from jbayes._gaussian.rows import Cells, Errors, Rows
 from jbayes._gaussian.summary import Summary, Totals
 from jbayes._gaussian.triangles import compress, lower_blocks, weighted_product
 from jbayes.basis._base import Basis, Sum, shape_of
@@ -98,7 +98,7 @@ def _root(basis: Basis, weight: Array, X: Array, y: Array) -> Array:
 
 def _root_chunk(basis: Basis) -> int:
     # Each QR refactors the triangle so far, so a chunk must be several times as tall.
-    return max(4096, 1 << (2 * basis.size).bit_length())
+    return max(4096, 4 * power_below(basis.size))
 
 
 def _weigh(
@@ -266,7 +266,7 @@ def gather(
 
     With `errors`, each row is weighted down by the share of its variance that is common noise.
     """
-    if isinstance(rows.X, Mesh) and not root and folds_on_grids(basis):
+    if isinstance(rows.X, Cells) and not root and folds_on_grids(basis):
         arrays = rows.weight, rows.X.axes, rows.y
         summary = local(_from_grid(basis, offset, errors, *arrays, order=rows.X.order))
     else:

@@ -42,6 +42,14 @@ class Model(NamedTuple):
         """The model with each prior's hyperparameters passed to a basis that depends on them."""
         return self._with_terms([prior.shape(term) for prior, term, _ in self.parts])
 
+    def with_kernels_of(self, other: "Model") -> "Model":
+        """The model with the lengthscales that shape its basis held at those of `other`."""
+        priors = (
+            prior if prior.shapes(term) is None else replace(prior, lengthscale=held.shapes(term))
+            for (prior, term, _), held in zip(self.parts, other.priors, strict=True)
+        )
+        return self._replace(priors=tuple(priors))
+
     def observing(self, gram: Array, mass: Array) -> "Model":
         """The model with each `Kernel` told how much of its process it misses at the rows."""
         if not any(isinstance(term, Kernel) for term in self.basis.terms):

@@ -15,7 +15,7 @@ from jbayes.basis._sites import Sites
 _WORTH_LOOKING = 1 << 17
 
 
-class Mesh(Module):
+class Cells(Module):
     """Rows that are the cells of a grid, last axis fastest."""
 
     axes: tuple[Array, ...]
@@ -29,16 +29,16 @@ class Rows(NamedTuple):
     """Observations. A row whose y is NaN is missing."""
 
     weight: Array  # (n,)
-    X: Array  # (n, d), or a Mesh
+    X: Array  # (n, d), or Cells
     y: Array  # (n,)
 
     def listed(self) -> "Rows":
         """The rows with X as an array."""
-        return self._replace(X=self.X.sites().points()) if isinstance(self.X, Mesh) else self
+        return self._replace(X=self.X.sites().points()) if isinstance(self.X, Cells) else self
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """Some of the rows, in float64, without listing the rest."""
-        if isinstance(self.X, Mesh):
+        if isinstance(self.X, Cells):
             places = np.unravel_index(chosen, [len(axis) for axis in self.X.axes])
             picked = [axis[place] for axis, place in zip(self.X.axes, places, strict=True)]
             X = namespace(*picked).stack([picked[k] for k in np.argsort(self.X.order)], axis=1)
@@ -55,8 +55,8 @@ class Errors(NamedTuple):
     noise: Array
 
 
-def as_mesh(X: Array) -> Array | Mesh:
-    """X as a `Mesh`, if it is large and lists the cells of a grid in some order of the axes."""
+def as_cells(X: Array) -> Array | Cells:
+    """X as `Cells`, if it is large and lists the cells of a grid in some order of the axes."""
     if not isinstance(X, np.ndarray) or len(X) < _WORTH_LOOKING or X.shape[1] not in (2, 3):
         return X
     if np.count_nonzero(X[1] != X[0]) != 1:
@@ -74,4 +74,4 @@ def as_mesh(X: Array) -> Array | Mesh:
     fits = math.prod(shape) == len(X) and all(
         (X[:, k].reshape(shape) == sites.column(k)).all() for k in order
     )
-    return Mesh(axes, order) if fits else X
+    return Cells(axes, order) if fits else X

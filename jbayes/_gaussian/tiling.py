@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from jbayes._foundation.device import memory_bytes, on_cpu, results_stay
+from jbayes._foundation.windows import power_below
 
 _LANE = 1024  # the fewest rows of a chunk that are worth a total of their own
 
@@ -21,7 +22,7 @@ class Tiling(NamedTuple):
 
 
 def _power_of_two(count: float, least: int, most: int) -> int:
-    return min(max(1 << max(int(count).bit_length() - 1, 0), least), most)
+    return min(max(power_below(count), least), most)
 
 
 def _widest() -> int:

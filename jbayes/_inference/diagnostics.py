@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from jbayes._foundation.windows import power_above
+
 # The most draws to transform at once.
 _BLOCK = 1 << 20
 _WORST_R_HAT = 1.01
@@ -48,7 +50,7 @@ def _r_hat(series: np.ndarray) -> np.ndarray:
 def _ess(series: np.ndarray) -> np.ndarray:
     """Autocorrelations summed by Geyer's initial monotone sequence."""
     (within, total), length = _variances(series), series.shape[2]
-    size, count = 1 << (2 * length - 1).bit_length(), series[0].size
+    size, count = power_above(2 * length), series[0].size
     spectrum = np.fft.rfft(series - series.mean(axis=2, keepdims=True), size)
     power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
     covariance = np.fft.irfft(power, size)[:, : length - length % 2] / length

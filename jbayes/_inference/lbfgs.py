@@ -4,6 +4,7 @@ Optax supplies the direction. The line search is ours: it runs inside the same l
 to a step, so the objective is compiled once and a batch under `vmap` has no inner loop to wait on.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -88,6 +89,56 @@ def _narrow(bracket: _Bracket, base: _Base, value: Array, too_long: Array) -> _B
     return _Bracket(following, short, long, bracket.trials + 1)
 
 
+def _open_bracket(step: Array) -> _Bracket:
+    zero = jnp.zeros(())
+    return _Bracket(step, zero, zero + jnp.inf, jnp.zeros((), jnp.int32))
+
+
+def _advance(
+    objective: Objective, lbfgs: Any, rounding: Array, probe: bool, state: _State
+) -> _State:
+    """Evaluate the next trial, and either move there or narrow the bracket."""
+    base, bracket, first = state.base, state.bracket, state.evaluations == 0
+    shift = bracket.step * base.direction
+    point = base.point + _apply(state.frame, shift)
+    value, gradient, curvature = objective(point)
+    frame = jnp.where(first, _whitening(curvature), state.frame)
+    gradient = _apply(frame.T, gradient)
+    slope = gradient @ base.direction
+    decreased = value <= base.value + 1e-4 * bracket.step * base.slope
+    level = (value <= base.value + rounding) & (slope <= -0.8 * base.slope)
+    too_long = ~((decreased | level) & jnp.isfinite(slope))
+    accepted = first | (~too_long & (slope >= 0.9 * base.slope))
+
+    with jax.numpy_dtype_promotion("standard"):  # optax mixes widths of integers
+        descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
+    direction = -jnp.where(first, gradient, descent)
+    moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
+    length = jnp.abs(_apply(frame, direction)).max()
+    step = jnp.minimum(1, _LONGEST_STEP / length)
+    if probe:
+        step = jnp.where(first & (length > 0), jnp.maximum(step, _PROBE / length), step)
+    base, bracket = _select(
+        accepted,
+        (moved, _open_bracket(step)),
+        (base, _narrow(bracket, base, value, too_long)),
+    )
+    gain = -base.slope / 2
+    idle = jnp.where((gain >= state.least_gain) & (gain < _NEARLY_THERE), state.idle + 1, 0)
+    least_gain = jnp.minimum(gain, state.least_gain)
+    return _State(base, bracket, frame, state.evaluations + 1, least_gain, idle)
+
+
+def _unfinished(tolerance: Array, probe: bool, state: _State) -> Array:
+    hopeful = (state.bracket.trials < _MOST_TRIALS) & (state.evaluations < _MOST_EVALUATIONS)
+    hopeful &= state.idle < _MOST_IDLE
+    # Until a probe has found the ground rising at once, the slope alone proves nothing.
+    bracket = state.bracket
+    probing = probe & (state.evaluations == bracket.trials + 1) & (state.base.slope < 0)
+    probing &= ((bracket.trials == 0) | (bracket.short > 0)) & (bracket.trials < _MOST_TRIALS)
+    return probing | (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
+
+
 def minimise(
     objective: Objective,
     start: Array,
@@ -106,61 +157,15 @@ def minimise(
     """
     import optax
 
-    size = len(start)
-    lbfgs = optax.scale_by_lbfgs(memory_size=10)
+    lbfgs, origin = optax.scale_by_lbfgs(memory_size=10), jnp.zeros(len(start))
     zero, count = jnp.zeros(()), jnp.zeros((), jnp.int32)
-
-    def advance(state: _State) -> _State:
-        base, bracket, first = state.base, state.bracket, state.evaluations == 0
-        shift = bracket.step * base.direction
-        point = base.point + _apply(state.frame, shift)
-        value, gradient, curvature = objective(point)
-        frame = jnp.where(first, _whitening(curvature), state.frame)
-        gradient = _apply(frame.T, gradient)
-        slope = gradient @ base.direction
-        decreased = value <= base.value + 1e-4 * bracket.step * base.slope
-        level = (value <= base.value + rounding) & (slope <= -0.8 * base.slope)
-        too_long = ~((decreased | level) & jnp.isfinite(slope))
-        accepted = first | (~too_long & (slope >= 0.9 * base.slope))
-
-        with jax.numpy_dtype_promotion("standard"):  # optax mixes widths of integers
-            descent, memory = lbfgs.update(gradient, base.memory, base.whitened + shift)
-        direction = -jnp.where(first, gradient, descent)
-        moved = _Base(point, value, direction, gradient @ direction, memory, base.whitened + shift)
-        length = jnp.abs(_apply(frame, direction)).max()
-        step = jnp.minimum(1, _LONGEST_STEP / length)
-        if probe:
-            step = jnp.where(first & (length > 0), jnp.maximum(step, _PROBE / length), step)
-        base, bracket = _select(
-            accepted,
-            (moved, _Bracket(step, zero, zero + jnp.inf, count)),
-            (base, _narrow(bracket, base, value, too_long)),
-        )
-        gain = -base.slope / 2
-        idle = jnp.where((gain >= state.least_gain) & (gain < _NEARLY_THERE), state.idle + 1, 0)
-        least_gain = jnp.minimum(gain, state.least_gain)
-        return _State(base, bracket, frame, state.evaluations + 1, least_gain, idle)
-
-    def unfinished(state: _State) -> Array:
-        hopeful = (state.bracket.trials < _MOST_TRIALS) & (state.evaluations < _MOST_EVALUATIONS)
-        hopeful &= state.idle < _MOST_IDLE
-        # Until a probe has found the ground rising at once, the slope alone proves nothing.
-        bracket = state.bracket
-        probing = probe & (state.evaluations == bracket.trials + 1) & (state.base.slope < 0)
-        probing &= ((bracket.trials == 0) | (bracket.short > 0)) & (bracket.trials < _MOST_TRIALS)
-        return probing | (state.evaluations == 0) | (hopeful & (-state.base.slope > 2 * tolerance))
-
-    origin = jnp.zeros(size)
     base = _Base(start, zero, origin, zero, lbfgs.init(origin), origin)
-    state = _State(
-        base,
-        _Bracket(zero, zero, zero, count),
-        jnp.ones(size) if diagonal else jnp.eye(size),
-        count,
-        zero + jnp.inf,
-        count,
+    frame = jnp.ones(len(start)) if diagonal else jnp.eye(len(start))
+    state = jax.lax.while_loop(
+        functools.partial(_unfinished, tolerance, probe),
+        functools.partial(_advance, objective, lbfgs, rounding, probe),
+        _State(base, _Bracket(zero, zero, zero, count), frame, count, zero + jnp.inf, count),
     )
-    state = jax.lax.while_loop(unfinished, advance, state)
     near = jnp.abs(state.base.slope) <= 2 * jnp.maximum(tolerance, _CLOSE_ENOUGH)
     return Minimum(
         state.base.point, state.base.value, near & jnp.isfinite(state.base.value), state.evaluations

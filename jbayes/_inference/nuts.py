@@ -7,12 +7,11 @@ share; a CPU gives each chain a thread, since no chain then waits for another's 
 """
 
 import functools
-import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +21,11 @@ from jbayes._foundation.device import on_cpu
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import from_every_process, mesh_for, require_alike
 from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.threads import run_together
 from jbayes._foundation.trees import Array
 from jbayes._inference.diagnostics import faults
 from jbayes._inference.metric import estimate_metric, is_nearly_normal, windows
-from jbayes._inference.splitmix import as_key
-
-T = TypeVar("T")
+from jbayes._inference.splitmix import splitmix_key
 
 # The acceptance rates to aim for. A run with a divergence starts again with the next.
 _GOALS = (0.85, 0.97, 0.995)
@@ -100,7 +98,7 @@ def _transitions(
             hmc_util.IntegratorState(state.point, momenta[index], state.energy, state.gradient),
             metric,
             jnp.exp(jnp.where(settings.adapting, state.averaging[0], state.averaging[1])),
-            as_key(keys[index]),
+            splitmix_key(keys[index]),
             max_tree_depth=(settings.depth, _DEEPEST),
         )
         shortfall = settings.goal - tree.sum_accept_probs / tree.num_proposals
@@ -244,23 +242,6 @@ def _all_chains(
     return jax.tree.map(together, blank, *records)
 
 
-def side_by_side(jobs: Sequence[Callable[[], T]], stop: threading.Event | None = None) -> list[T]:
-    """Run jobs in threads, in float64. An error or an interrupt sets `stop`."""
-    device = jax.default_device.value
-
-    def run(job: Callable[[], T]) -> T:
-        with jax.enable_x64(True), jax.default_device(device):
-            return job()
-
-    with ThreadPoolExecutor(min(len(jobs), os.cpu_count() or 1) or 1) as pool:
-        try:
-            return list(pool.map(run, jobs))
-        except BaseException:
-            if stop:
-                stop.set()
-            raise
-
-
 def run_nuts(
     seed: np.random.SeedSequence,
     target: Target,
@@ -291,7 +272,7 @@ def run_nuts(
         progress = _Progress(sum(map(len, members)) * (sum(windows(len(spread))) + draws * stride))
         jobs = [functools.partial(team.sample, progress, goals[0], draws, stride) for team in teams]
         with progress.bar:
-            records = side_by_side(jobs, progress.stop)
+            records = run_together(jobs, progress.stop)
         if apart:
             record = _all_chains(records, members, _blank(np, target, spread, chains, draws), mesh)
         else:

@@ -47,6 +47,6 @@ def _generator() -> Any:
     )
 
 
-def as_key(words: Array) -> Array:
+def splitmix_key(words: Array) -> Array:
     """A JAX key from two 32-bit words."""
     return jax.random.wrap_key_data(words, impl=_generator())

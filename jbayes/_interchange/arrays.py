@@ -40,7 +40,7 @@ def _matched(array: Any, dimension: str, axis: Array, name: str) -> Any:
     return array.isel({dimension: positions})
 
 
-def aligned(array: Any, names: Sequence[str], axes: Sequence[Array], name: str) -> Any:
+def on_axes(array: Any, names: Sequence[str], axes: Sequence[Array], name: str) -> Any:
     """`array` with the named axes first. It is repeated along any that it lacks.
 
     An array that shares no dimension with the axes is left to be matched by position.

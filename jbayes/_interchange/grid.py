@@ -16,7 +16,7 @@ from jbayes._foundation.mesh import first_place, on_callers_devices
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
 from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
-from jbayes._interchange.arrays import aligned
+from jbayes._interchange.arrays import on_axes
 from jbayes._interchange.covering import covering_axes
 from jbayes.basis._sites import Sites
 
@@ -157,7 +157,7 @@ def _extent(axis: Array, caption: Caption) -> str:
 def on(where: Any, values: Any, name: str) -> Any:
     """`values`, in the order of a grid's cells if both have named dimensions."""
     if isinstance(where, Grid) and where.names and is_data_array(values):
-        return aligned(values, where.names, where.axes, name)
+        return on_axes(values, where.names, where.axes, name)
     return values
 
 

@@ -18,7 +18,7 @@ from jbayes._foundation.table import (
     require_names,
 )
 from jbayes._foundation.trees import Array, is_traced, namespace
-from jbayes._gaussian.rows import Mesh, as_mesh
+from jbayes._gaussian.rows import Cells, as_cells
 from jbayes._interchange.grid import Grid, as_where, grid_sites, on
 from jbayes.basis import Basis
 
@@ -26,7 +26,7 @@ from jbayes.basis import Basis
 class Observations(NamedTuple):
     """Rows of training data, in the dtypes and the memory in which they came."""
 
-    X: Array | Mesh  # (n, d)
+    X: Array | Cells  # (n, d)
     y: Array  # (n,) or (n, k); NaN where missing
     weight: Array  # (n,)
     columns: Columns
@@ -96,12 +96,12 @@ def _gridded(array: Any, like: Columns | None) -> tuple[Grid, Any]:
 
 def _grid_rows(
     grid: Grid, like: Columns | None, categories: Categories, grids: bool
-) -> tuple[Array | Mesh, Columns]:
+) -> tuple[Array | Cells, Columns]:
     names = (*grid.names, *grid.raster_names) if grid.names else None
     columns = like or Columns(len(grid.axes) + len(grid.rasters), names)
     sites = grid_sites(grid, columns)
     separable = grids and sites.layout and not grid.rasters and not categories
-    X: Array = Mesh(sites.axes, sites.layout or ()) if separable else sites.points()
+    X: Array = Cells(sites.axes, sites.layout or ()) if separable else sites.points()
     if categories and not like:
         table = dict(zip(names, X.T, strict=True)) if names else X
         X, columns = read_points(table, "X", None, categories)
@@ -123,6 +123,21 @@ def _named_outputs(y: Any, columns: Columns, like: Columns | None) -> tuple[Any,
     return y, like
 
 
+def _read_y(y: Any, shape: tuple[int, ...], mask: Array | None) -> Array:
+    y = _per_row(y, "y", shape, outputs=True)
+    if mask is not None:
+        y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
+    _require_no_infinity(y)
+    return y
+
+
+def _read_weight(sample_weight: Any, shape: tuple[int, ...], mask: Array | None) -> Array:
+    weight = _per_row(sample_weight, "sample_weight", shape, outputs=False)
+    weight = weight if mask is None else namespace(weight, mask).where(mask.ravel(), weight, 0)
+    require_sizes(weight, "sample_weight")
+    return weight
+
+
 def read_observations(
     X: Any,
     y: Any,
@@ -133,7 +148,7 @@ def read_observations(
     categories: Categories = (),
     grids: bool = False,
 ) -> Observations:
-    """Check and convert training data. With `grids`, rows that form one are kept as a `Mesh`."""
+    """Check and convert training data. With `grids`, rows that form one are kept as `Cells`."""
     if isinstance(y, Basis):
         raise InputError("The second argument is y; if X holds it too, pass the basis as basis=.")
     # With one dimension and no coordinate, an array is only a list of numbers.
@@ -146,7 +161,7 @@ def read_observations(
         shape, (X, columns) = grid.shape, _grid_rows(grid, like, categories, grids)
     else:
         X, columns = read_points(X, "X", like, categories)
-        shape, X = (len(X),), as_mesh(X) if grids else X
+        shape, X = (len(X),), as_cells(X) if grids else X
     if 0 in shape:
         raise InputError("X has no rows; pass at least one observation.")
     if y is None:
@@ -157,15 +172,8 @@ def read_observations(
     # A frame on a grid is a raster, whose columns are not outputs.
     if not isinstance(y, np.ndarray) and (len(shape) == 1 or is_data_array(y)):
         y, columns = _named_outputs(as_frame(y), columns, like)
-    y = _per_row(y, "y", shape, outputs=True)
-    if mask is not None:
-        y = namespace(y, mask).where(mask.reshape(-1, *[1] * (y.ndim - 1)), y, np.nan)
-    _require_no_infinity(y)
-    weight = _ones(y)
-    if sample_weight is not None:
-        weight = _per_row(sample_weight, "sample_weight", shape, outputs=False)
-        weight = weight if mask is None else namespace(weight, mask).where(mask.ravel(), weight, 0)
-        require_sizes(weight, "sample_weight")
+    y = _read_y(y, shape, mask)
+    weight = _ones(y) if sample_weight is None else _read_weight(sample_weight, shape, mask)
     errors = None if std_error is None else _read_errors(std_error, y, shape)
     return Observations(X, y, weight, columns, errors, shape, grid)
 

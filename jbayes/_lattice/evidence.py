@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.blocks import in_threads
 from jbayes._foundation.kernel import kernel
+from jbayes._foundation.threads import in_threads
 from jbayes._foundation.trees import Array
 from jbayes._lattice import rows, stencils
 from jbayes._lattice.local import Design

@@ -6,7 +6,7 @@ import numpy as np
 from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Mesh, Rows
+from jbayes._gaussian.rows import Cells, Rows
 from jbayes.basis._base import Basis, constant_term, side_by_side
 from jbayes.basis._polynomial import Linear
 from jbayes.prior import Flat
@@ -32,7 +32,7 @@ def middle(rows: Rows, basis: Basis) -> tuple[Array | None, Array]:
     """A central value of each column and of y. Only a basis with a constant can use them."""
     if constant_term(basis) is None:
         return None, np.zeros(())
-    if len(rows.y) > _SAMPLE or isinstance(rows.X, Mesh):
+    if len(rows.y) > _SAMPLE or isinstance(rows.X, Cells):
         rows = rows.take(np.arange(0, len(rows.y), 1 + 2 * (len(rows.y) // (2 * _SAMPLE))))
     if namespace(*rows) is not np:
         return _means_on_device(*rows)
@@ -62,3 +62,9 @@ def allowed_centring(model: Model) -> Basis:
     return _with_terms(
         model.basis, [t if k else t.centred(None) for t, k in zip(terms, keep, strict=True)]
     )
+
+
+def centred(model: Model, origin: Array | None) -> Model:
+    """The model measured from `origin`, as far as that leaves it unchanged."""
+    moved = model._replace(basis=centre(model.basis, origin))
+    return model._replace(basis=allowed_centring(moved))

@@ -13,6 +13,7 @@ from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.ray import energies
+from jbayes._gaussian.summary import Summary
 from jbayes._models.posterior import Posterior
 from jbayes._models.solvers import Fit
 from jbayes.prior import Normal
@@ -44,15 +45,14 @@ def _flat_terms(belief: Belief) -> list[object]:
     return [(type(p), jax.tree.structure(t)) for p, t, _ in belief.model.parts if p.flat(t).any()]
 
 
-def _comparable(fits: Sequence[Fit]) -> np.ndarray:
-    """Log evidences on a common footing, or an error if there is none."""
-    beliefs = [fit for fit in fits if isinstance(fit, Belief)]
-    if len(beliefs) < len(fits):
-        raise InputError(
-            "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
-            "another. If it has, subtract their log_evidence."
-        )
-    summaries = [belief.summary for belief in beliefs if belief.summary is not None]
+def _leave_the_same(summaries: list[Summary], residuals: np.ndarray) -> bool:
+    """Whether the fits have one mean of y, and their flat features leave one sum of squares."""
+    means = [float(s.offset) + float(s.totals.response) / float(s.count) for s in summaries]
+    slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].count)) + 1e-12 * abs(means[0])
+    return np.ptp(residuals) <= 1e-6 * residuals.max() and np.ptp(means) <= slack
+
+
+def _require_same_rows_and_noise(beliefs: list[Belief], summaries: list[Summary]) -> None:
     if np.ptp([float(summary.count) for summary in summaries]) > 1e-9 * float(summaries[0].count):
         raise InputError(
             "The models were fitted to different rows, so their evidence cannot be compared."
@@ -62,20 +62,24 @@ def _comparable(fits: Sequence[Fit]) -> np.ndarray:
             "One model integrates the noise out under an improper prior and another does not, so "
             "the ratio of their evidence is arbitrary. Give each noise_variance=jb.Learn()."
         )
+
+
+def _comparable(fits: Sequence[Fit]) -> np.ndarray:
+    """Log evidences on a common footing, or an error if there is none."""
+    beliefs = [fit for fit in fits if isinstance(fit, Belief)]
+    if len(beliefs) < len(fits):
+        raise InputError(
+            "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
+            "another. If it has, subtract their log_evidence."
+        )
+    summaries = [belief.summary for belief in beliefs if belief.summary is not None]
+    _require_same_rows_and_noise(beliefs, summaries)
     counts, volumes, residuals = np.array([_flat_fit(belief) for belief in beliefs]).T
     if any(summary.noise is not None for summary in summaries):
         # Each model weights the rows in its own way, so only the same flat terms will do.
         same, volumes = all(_flat_terms(b) == _flat_terms(beliefs[0]) for b in beliefs), 0 * volumes
     else:
-        means = np.array(
-            [float(s.offset) + float(s.totals.response) / float(s.count) for s in summaries]
-        )
-        slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].count)) + 1e-12 * abs(means[0])
-        same = (
-            np.ptp(counts) == 0
-            and np.ptp(residuals) <= 1e-6 * residuals.max()
-            and np.ptp(means) <= slack
-        )
+        same = np.ptp(counts) == 0 and _leave_the_same(summaries, residuals)
     if not same:
         raise InputError(
             "The models differ in their flat features or in y. A flat prior has no scale, so the "

@@ -30,7 +30,8 @@ _MOST_NAMED = 8
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line of the user's code that led here."""
-    ours = tuple(os.path.dirname(path) for path in (os.path.dirname(__file__), equinox.__file__))
+    packages = map(os.path.dirname, (os.path.dirname(__file__), equinox.__file__))
+    ours = tuple(package + os.sep for package in packages)
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1

@@ -1,6 +1,7 @@
 """From statistics to a posterior, by the fastest route that keeps enough digits."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,35 +22,40 @@ SMALL_QR = 48
 _CHEAP_STEPS, POLISHED = 256, 1e-13
 
 
+class Goal(NamedTuple):
+    """How good a fit must be."""
+
+    tolerance: float = TOLERANCE  # the relative error allowed before the root takes over
+    settled: float | None = None  # the gain in log evidence too small to search on for
+    prompt: bool = False  # whether a short compilation comes before a fast search
+
+
+USUAL = Goal()
+
+
 def estimate(
     summary: Summary,
     spec: Model,
     columns: Columns,
     regather: Callable[[], Summary] | None,
-    *,
-    tolerance: float = TOLERANCE,
-    settled: float | None = None,
+    goal: Goal = USUAL,
     restarts: int | None = None,
-    prompt: bool = False,
 ) -> Belief:
     """The posterior: from the Gram matrix, and again from its root if that lost digits.
 
     `regather` rereads the rows for a root, if the summary has none and the rows are at hand.
-    The search stops when it expects to gain less than `settled` in log evidence. `prompt` puts a
-    short compilation before a fast search.
     """
     size, searches = spec.basis.size, bool(unknowns(spec))
-    settled = settled or (POLISHED if size <= _CHEAP_STEPS else 1e-8)
-    run = solve.sized(small=is_small(size, size) and (prompt or not searches))
+    settled = goal.settled or (POLISHED if size <= _CHEAP_STEPS else 1e-8)
+    run = solve.sized(small=is_small(size, size) and (goal.prompt or not searches))
     diagnose.check_data(summary, spec, columns)
-    kept = [summary]
 
     def with_root() -> Summary:
-        if kept[0].root is None and regather:
-            found = regather()
-            kept[0] = kept[0] if is_traced(found) else found
-            return found
-        return kept[0]
+        nonlocal summary
+        found = regather() if summary.root is None and regather else summary
+        # What a traced branch gathers cannot be kept outside it.
+        summary = summary if is_traced(found) else found
+        return found
 
     def exactly() -> Belief:
         return run(with_root(), spec, settled, effort=Effort(True, restarts))[0]
@@ -58,13 +64,12 @@ def estimate(
         belief = exactly()
     else:
         belief, graded = run(summary, spec, settled, effort=Effort(False, restarts))
-        error, graded = (
-            (belief.error, graded) if is_traced(graded) else map(np.asarray, (belief.error, graded))
-        )
-        accurate = error <= tolerance
+        checks = belief.error, graded
+        error, graded = checks if is_traced(checks) else map(np.asarray, checks)
+        accurate = error <= goal.tolerance
         if summary.root is None and regather is None:
             diagnose.require_digits(accurate)
             return belief._replace(converged=belief.converged & accurate, summary=summary)
         belief = unless(accurate & ~graded if size <= SMALL_QR else accurate, belief, exactly)
     diagnose.check_determined(belief, spec, columns, with_root)
-    return belief._replace(summary=kept[0])
+    return belief._replace(summary=summary)

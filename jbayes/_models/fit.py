@@ -23,15 +23,10 @@ from jbayes._models.specify import as_basis, specify
 from jbayes._models.summarize import fit_stream, is_stream
 from jbayes._models.warm import warm
 from jbayes.basis import Auto, Basis, Constant
+from jbayes.basis._auto import has_auto
 
 # From this many outputs of a basis up to this size, one batch beats a loop.
 _MANY_OUTPUTS, _SMALL_BASIS = 16, 128
-
-
-def _specify(basis: Basis, prior: Any, noise_variance: Any, has_errors: bool) -> Model:
-    if is_rough(basis, prior):
-        return specify_rough(basis, prior, noise_variance)
-    return specify(basis, prior, noise_variance, has_errors=has_errors)
 
 
 def _one(spec: Model, rows: Rows, std_error: Array | None, **options: Any) -> Belief:
@@ -53,6 +48,31 @@ def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
             spec, np.min(batch.low, axis=0), np.max(batch.high, axis=0), data.columns
         )
     return batch
+
+
+def _fit_outputs(
+    data: Observations, basis: Basis, prior: Any, noise: Any, start: Any, restarts: int | None
+) -> tuple[list[Fit], bool]:
+    """A fit for each output, or one batch of them all; and whether it is a batch."""
+    count, columns, rough = data.y.size // len(data.y), data.columns, is_rough(basis, prior)
+    if has_auto(basis):
+        spec = None
+    elif rough:
+        spec = specify_rough(basis, prior, noise)
+    else:
+        spec = specify(basis, prior, noise, has_errors=data.std_error is not None)
+        if start is None and count >= _MANY_OUTPUTS and basis.size <= _SMALL_BASIS:
+            return [_as_batch(data, spec, restarts)], True
+
+    def alone(rows: Rows, errors: Array | None, first: Fit | None) -> Fit:
+        if spec is None:
+            return fit_best(
+                rows, basis, prior, noise, columns, errors, start=first, restarts=restarts
+            )
+        solve, begun = fit_rough if rough else from_rows, warm(spec, first) if first else spec
+        return solve(rows, begun, columns, errors, restarts=restarts)
+
+    return list(map(alone, outputs(data), output_errors(data), starts_of(start, count))), False
 
 
 @in_float64
@@ -99,42 +119,24 @@ def fit(
         >>> post.weights.mean.round(6).tolist()
         [1.0, 2.0]
     """
-    basis, listed = (
-        as_basis(Constant() + Auto() if basis is None else basis),
-        isinstance(prior, list | tuple),
-    )
+    basis = as_basis(Constant() + Auto() if basis is None else basis)
     restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
     if is_stream(X, y, std_error, sample_weight):
         return fit_stream(
             X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
         )
     data = read_for(basis, X, y, sample_weight, std_error)
-    basis, columns, several = basis.bind(data.columns), data.columns, data.y.ndim == 2
-    sized, count = any(isinstance(term, Auto) for term in basis.terms), data.y.size // len(data.y)
-    spec = None if sized else _specify(basis, prior, noise_variance, std_error is not None)
-    small = spec and basis.size <= _SMALL_BASIS and not is_rough(basis, prior)
-    batched = bool(small and start is None and count >= _MANY_OUTPUTS)
-    beliefs: list[Fit]
-    if spec and batched:
-        beliefs = [_as_batch(data, spec, restarts)]
-    else:
-        solve = fit_rough if is_rough(basis, prior) else from_rows
-        beliefs = [
-            solve(rows, warm(spec, first) if first else spec, columns, errors, restarts=restarts)
-            if spec
-            else fit_best(
-                rows, basis, prior, noise_variance, columns, errors, start=first, restarts=restarts
-            )
-            for rows, errors, first in zip(
-                outputs(data), output_errors(data), starts_of(start, count), strict=True
-            )
-        ]
+    beliefs, batched = _fit_outputs(
+        data, basis.bind(data.columns), prior, noise_variance, start, restarts
+    )
     for belief in beliefs:
         diagnose.check_converged(belief)
-    shape = {
-        "_has_outputs": several,
-        "_listed_priors": listed,
-        "_batched": batched,
-        "_sized": sized,
-    }
-    return assemble(Posterior, _beliefs=tuple(beliefs), _columns=columns, **shape)
+    return assemble(
+        Posterior,
+        _beliefs=tuple(beliefs),
+        _columns=data.columns,
+        _has_outputs=data.y.ndim == 2,
+        _listed_priors=isinstance(prior, list | tuple),
+        _batched=batched,
+        _sized=has_auto(basis),
+    )

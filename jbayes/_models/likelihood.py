@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from jbayes._foundation.display.text import Text, numbers, table
-from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.symmetric import Normal
 from jbayes._foundation.trees import Array, Module, assemble, namespace
 from jbayes._inference.parameters import unknowns
 from jbayes._interchange.grid import read_where

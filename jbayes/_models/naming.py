@@ -17,7 +17,7 @@ def column_captions(term: Basis, columns: Columns) -> list[Caption]:
     return [columns.caption(index) for factor in term.factors for index in factor.reads]
 
 
-def column_names(term: Basis, columns: Columns) -> list[str]:
+def names_read(term: Basis, columns: Columns) -> list[str]:
     return [caption.name for caption in column_captions(term, columns)]
 
 
@@ -32,7 +32,7 @@ def own_names(term: Basis, columns: Columns) -> list[str]:
     """The names of a term's features, if they mean something alone."""
     if isinstance(term, Constant):
         return ["intercept"]
-    labels = column_names(term, columns)
+    labels = names_read(term, columns)
     if isinstance(term, Polynomial):
         return [f"{labels[0]}^{power}" for power in range(1, term.size + 1)]
     if isinstance(term, Categorical):
@@ -63,6 +63,6 @@ def dimensions(name: str, shape: tuple[int, ...], model: Model, columns: Columns
         return {}
     for number, (prior, term, _) in enumerate(model.parts):
         own = parsed[2] in (None, str(number)) and np.shape(getattr(prior, parsed[1], 0)) == shape
-        if own and shape == (len(names := column_names(term, columns)),):
+        if own and shape == (len(names := names_read(term, columns)),):
             return {f"{name}_column": names}
     return {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from jbayes._foundation.mesh import local, mesh_for
 from jbayes._foundation.precision import for_caller
@@ -51,6 +52,12 @@ def over_batch(function: Callable[..., Any], data: Observations, *batched: Any) 
     if (mesh := mesh_for(data.y)) is None:
         return each(parts)
     return local(map_shards(each, parts, mesh, axes=(1, 1, *[0] * len(batched)), out_axis=0))
+
+
+def can_stack(trees: tuple[Any, ...]) -> bool:
+    """Whether pytrees are equal in structure and in the shapes of their arrays."""
+    forms = {(jax.tree.structure(t), *map(np.shape, jax.tree.leaves(t))) for t in trees}
+    return len(forms) == 1
 
 
 def stacked(results: list[Any]) -> Any:

@@ -10,11 +10,12 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.display.places import Legend, Places
-from jbayes._foundation.distributions import Distribution, Normal
+from jbayes._foundation.distribution import Distribution
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.student import StudentT
+from jbayes._foundation.symmetric import Normal
 from jbayes._foundation.trees import Array, Module, assemble, namespace, replace
 from jbayes._interchange import queries
 from jbayes._interchange.archive import FilePath
@@ -163,10 +164,8 @@ class Posterior(Module):
     def covariance(self, points: Any) -> Array:
         """The (n, n) joint covariance of the function at n points."""
         X = queries.few_points(points, self._columns, self._count)
-        joint, df = (
-            self._each(lambda b: solver(b).covariance(b, X)),
-            self._df(),
-        )
+        joint = self._each(lambda b: solver(b).covariance(b, X))
+        df = self._df()
         return joint if df is None else StudentT(joint, joint, df).variance
 
     @in_float64
@@ -205,7 +204,7 @@ class Posterior(Module):
         each = zip(self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True)
         beliefs = tuple(solver(one[0]).update(*one, self._columns) for one in each)
         for old, new in zip(self._beliefs, beliefs, strict=True) if self._sized else ():
-            solver(old).require_room(old, new, self._columns)
+            solver(old).require_in_reach(old, new, self._columns)
         return replace(self, _beliefs=beliefs)
 
     @in_float64
@@ -263,10 +262,8 @@ class Posterior(Module):
         """The distribution of the weights, with their joint `.covariance`."""
         if len({belief.mean.shape for belief in self._beliefs}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
-        (mean, square, joint), df = (
-            self._each(lambda b: solver(b).weights(b)),
-            self._df(),
-        )
+        mean, square, joint = self._each(lambda b: solver(b).weights(b))
+        df = self._df()
         found = (
             NormalWeights(mean, square, joint)
             if df is None
@@ -300,7 +297,13 @@ class Posterior(Module):
 
     @property
     def prior(self) -> Any:
-        """The prior with learned values filled in: a list by term, unless one prior says it all."""
+        """The prior with learned values filled in: a list by term, unless one prior says it all.
+
+        If `Auto` chose different kinds for the outputs, it is a tuple with one for each.
+        """
+        found = tuple(as_given(belief.model, self._listed_priors) for belief in self._beliefs)
+        if not outputs.can_stack(found):
+            return for_caller(found)
         return self._read(lambda belief: as_given(belief.model, self._listed_priors))
 
     def __repr__(self) -> str:

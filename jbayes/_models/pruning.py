@@ -65,10 +65,8 @@ def reselect(problem: Problem, spec: Model, model: Model, tolerance: Array) -> t
     low = high = jnp.zeros_like(ridge)
     for prior, _, place in spec.parts:
         if isinstance(prior, ARD) and prunes(prior):
-            low, high = (
-                low.at[place].set(prior.precision.low),
-                high.at[place].set(prior.precision.high),
-            )
+            low = low.at[place].set(prior.precision.low)
+            high = high.at[place].set(prior.precision.high)
     # The noise can follow only if every prior variance is free to scale with it.
     follows = is_learned(spec.noise) and all(prunes(p) or isinstance(p, Flat) for p in spec.priors)
     # A feature that is all but pruned has no digits left with which to come back.

@@ -11,7 +11,7 @@ from jbayes._foundation.display.text import Text, duration, numbers
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._lattice.belief import LatticeBelief
-from jbayes._models.naming import column_captions, column_names, own_names
+from jbayes._models.naming import column_captions, names_read, own_names
 from jbayes.basis import Basis, Lattice
 from jbayes.basis._base import spans
 from jbayes.prior import ARD, Markov, Normal, Prior
@@ -51,7 +51,7 @@ def _extent(value: object, term: Basis, columns: Columns) -> str:
 
 def _describe_term(term: Basis, columns: Columns) -> str:
     def one(factor: Basis) -> str:
-        reads = column_names(factor, columns)
+        reads = names_read(factor, columns)
         inside = ", ".join(reads) if len(reads) <= 4 else f"{len(reads)} columns"
         learned = [
             f"{k} {_extent(getattr(factor, k), factor, columns)}"
@@ -97,7 +97,7 @@ def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
     """The lengthscale along each column: the shortest, if several processes read it."""
     found: dict[str, float] = {}
     for prior, term, _ in model.parts:
-        lengths, names = getattr(prior, "lengthscale", None), column_names(term, columns)
+        lengths, names = getattr(prior, "lengthscale", None), names_read(term, columns)
         lengths = prior.lengthscale.min(axis=0) if isinstance(prior, Markov) else lengths
         if lengths is not None and np.shape(lengths) in ((), (1,), (len(names),)):
             for name, length in zip(names, np.resize(lengths, len(names)).tolist(), strict=True):

@@ -17,7 +17,7 @@ from jbayes._foundation.learn import current
 from jbayes._foundation.mesh import local
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.shards import place, worth_sharing
-from jbayes._foundation.trees import Array, in_trace, is_traced, replace
+from jbayes._foundation.trees import Array, in_trace, is_traced
 from jbayes._foundation.windows import bucket, padded, weighted_rows
 from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief
@@ -50,6 +50,12 @@ class Data(NamedTuple):
     rows: Rows
     std_error: Array | None
     offset: Array
+
+    def padded(self, size: int) -> "Data":
+        """With rows of no weight added, so that a few lengths serve all data."""
+        (weight, X, y), errors = self.rows, self.std_error
+        rows = Rows(padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size))
+        return Data(rows, None if errors is None else padded(errors, 0, size), self.offset)
 
 
 def needs_rows(spec: Model, has_errors: bool) -> bool:
@@ -150,11 +156,7 @@ def _climb(
 def pilot_model(spec: Model, extent: Array) -> Model:
     """`spec` with whatever shapes the basis held at its start."""
     guess = start.typical(spec, extent, jnp.array(0.4))
-    priors = [
-        replace(prior, lengthscale=held.shapes(term)) if prior.shapes(term) is not None else prior
-        for (prior, term, _), held in zip(spec.parts, guess.priors, strict=True)
-    ]
-    return Model(current(spec.basis), tuple(priors), spec.noise)
+    return spec.with_kernels_of(guess)._replace(basis=current(spec.basis))
 
 
 @kernel()
@@ -183,6 +185,6 @@ def climb(
     assert pilot.summary is not None
     first = _revived(pilot.model, pilot.summary.magnitude)._replace(
         basis=current(spec.basis),
-        noise=pilot.model.noise if start.is_open(spec.noise) else current(spec.noise),
+        noise=pilot.model.noise if start.needs_start(spec.noise) else current(spec.noise),
     )
     return local(_climb(data, spec, first, pilot._replace(summary=None), settled, effort=effort))

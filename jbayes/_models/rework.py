@@ -39,10 +39,8 @@ def require_known_noise(belief: Belief | LatticeBelief, std_error: Array | None)
 
 def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns) -> Belief:
     """The posterior after more rows."""
-    old, spec = (
-        belief.summary,
-        belief.model._replace(noise=None) if belief.df is not None else belief.model,
-    )
+    old = belief.summary
+    spec = belief.model._replace(noise=None) if belief.df is not None else belief.model
     assert old is not None
     require_known_noise(belief, std_error)
     diagnose.check_noise(spec, std_error)
@@ -60,7 +58,7 @@ def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns
     return found._replace(converged=found.converged & belief.converged)
 
 
-def require_room(old: Belief, new: Belief, columns: Columns) -> None:
+def require_in_reach(old: Belief, new: Belief, columns: Columns) -> None:
     """Refuse new rows that lie beyond what the basis that `Auto` chose can model."""
     for number, (prior, term, _) in enumerate(() if in_trace() else old.model.parts):
         later = new.model.basis.terms[number]
@@ -101,10 +99,8 @@ def without_each_row(rows: Rows, mean: Array, own: Array, noise: Array) -> Omitt
     """Take each row out of the mean and the variance, `own`, that φᵀw has there."""
     weight, _, y = rows
     xp = namespace(mean, weight, y, noise)
-    weight, residual = (
-        xp.where(xp.isnan(y), 0, weight.astype(float)),
-        xp.where(xp.isnan(y), 0, y.astype(float) - mean),
-    )
+    weight = xp.where(xp.isnan(y), 0, weight.astype(float))
+    residual = xp.where(xp.isnan(y), 0, y.astype(float) - mean)
     left = 1 - weight * own / noise
     require(
         left > -1e-6, "These are not the rows that were fitted; loo needs those, or some of them."

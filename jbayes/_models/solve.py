@@ -88,6 +88,11 @@ class _Climb(NamedTuple):
     settled: Array
     exact: bool
 
+    @property
+    def size(self) -> int:
+        """The side of the matrix that a step factors."""
+        return len(self.reduced.gram if self.reduced.root is None else self.reduced.root)
+
     def from_point(self, space: Space, point: Array, *, probe: bool = False) -> Minimum:
         return minimise(
             functools.partial(_with_slope, self.problem, self.reduced, space, self.exact),
@@ -100,10 +105,8 @@ class _Climb(NamedTuple):
 
     def with_pruning(self, space: Space, point: Array) -> tuple[Minimum, Model]:
         """Alternate the coordinate search, which prunes, with the gradient search over the rest."""
-        spec, climb = (
-            space.tree,
-            self._replace(settled=jnp.maximum(self.settled, 100 * _PRUNING_GAIN)),
-        )
+        spec = space.tree
+        climb = self._replace(settled=jnp.maximum(self.settled, 100 * _PRUNING_GAIN))
 
         def once(state: tuple[Minimum, Model, Array]) -> tuple[Minimum, Model, Array]:
             model, rested = pruning.reselect(self.problem, spec, state[1], jnp.array(_PRUNING_GAIN))
@@ -127,46 +130,37 @@ class _Climb(NamedTuple):
         return found._replace(converged=found.converged & (left < 0)), model
 
 
+def _starts(climb: _Climb, spec: Model, extent: Array, restarts: int | None) -> tuple[Space, Array]:
+    """The space of the unknowns, and the points in it to search from."""
+    trials = start.count_trials(spec, climb.size)
+    keep = restarts or (trials if climb.size <= _CHEAP_SEARCH else 1)
+    values = start.starting_values(climb.problem, climb.reduced, spec, extent, trials, keep)
+    space = Space(spec, tuple(value.shape[1:] for value in values))
+    return space, jax.vmap(space.pack)(start.restarted(spec, values, restarts or len(values[0])))
+
+
 def _search(
     problem: Problem, spec: Model, extent: Array, settled: Array, effort: Effort
 ) -> tuple[Model, Array]:
     frozen, plain, extent = jax.lax.stop_gradient((problem, spec, extent))
     is_wide = problem.root is not None and 1.5 * len(problem.root) < spec.basis.size
-    reduced = evidence.reduce(
-        frozen if effort.exact or is_wide else frozen._replace(root=None), plain
-    )
-    size = len(reduced.gram if reduced.root is None else reduced.root)
-    trials = start.count_trials(plain, size)
-    keep = effort.restarts or (trials if size <= _CHEAP_SEARCH else 1)
-    values = start.starting_values(frozen, reduced, plain, extent, trials, keep)
-    starts = effort.restarts or len(values[0])
-    space, climb = (
-        Space(plain, tuple(v.shape[1:] for v in values)),
-        _Climb(frozen, reduced, settled, effort.exact),
-    )
-    points = jax.vmap(space.pack)(start.restarted(plain, values, starts))
+    source = frozen if effort.exact or is_wide else frozen._replace(root=None)
+    climb = _Climb(frozen, evidence.reduce(source, plain), settled, effort.exact)
+    space, points = _starts(climb, plain, extent, effort.restarts)
     if any(map(pruning.prunes, spec.priors)):
-        found, models = jax.lax.map(
-            functools.partial(climb.with_pruning, space), points[: effort.restarts or 1]
-        )
+        prune = functools.partial(climb.with_pruning, space)
+        found, models = jax.lax.map(prune, points[: effort.restarts or 1])
         minimum, model = jax.tree.map(lambda a: a[jnp.nanargmin(found.value)], (found, models))
         spec = pruning.with_selection(spec, model)
     else:
         # A start that no scan chose may lie on a plateau.
-        probe = size <= _CHEAP_PROBE and not all(map(start.is_open, unknowns(spec)))
-        minimum = best_of(
-            functools.partial(climb.from_point, space, probe=probe),
-            points,
-            together=bool(effort.restarts),
-        )
-    point = stationary(
-        functools.partial(_log_posterior, space.shapes, effort.exact),
-        minimum.point,
-        (problem, spec),
-    )
-    return pruning.without_selection(
-        fill(spec, Space(spec, space.shapes).unpack(point))
-    ), minimum.converged
+        probe = climb.size <= _CHEAP_PROBE and not all(map(start.needs_start, unknowns(spec)))
+        search = functools.partial(climb.from_point, space, probe=probe)
+        minimum = best_of(search, points, together=bool(effort.restarts))
+    objective = functools.partial(_log_posterior, space.shapes, effort.exact)
+    point = stationary(objective, minimum.point, (problem, spec))
+    learned = fill(spec, Space(spec, space.shapes).unpack(point))
+    return pruning.without_selection(learned), minimum.converged
 
 
 def _in_boxes(summary: Summary, spec: Model) -> Array:
@@ -186,12 +180,10 @@ def solve(summary: Summary, spec: Model, settled: Array, *, effort: Effort) -> t
     problem = evidence.pose(summary, spec)
     model, converged, determined, graded = spec, _in_boxes(summary, spec), True, jnp.array(False)
     if unknowns(spec):
-        model, settled = _search(problem, spec, summary.high - summary.low, settled, effort)
-        converged, determined, lengths = (
-            converged & settled,
-            problem.freedom > 0,
-            problem.magnitude[:-1],
-        )
+        model, found = _search(problem, spec, summary.high - summary.low, settled, effort)
+        converged = converged & found
+        determined = problem.freedom > 0
+        lengths = problem.magnitude[:-1]
         graded = lengths.max() > _GRADED * jnp.where(lengths > 0, lengths, jnp.inf).min()
     belief = condition(summary, problem, model, exact=effort.exact)
     determined = belief.determined & determined

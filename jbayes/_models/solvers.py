@@ -31,7 +31,7 @@ class Solver(NamedTuple):
     covariance: Callable[..., Array]  # X
     draw: Callable[..., Any]  # key, count; the result has `at(sites)`
     update: Callable[..., Any]  # rows, std_error, columns
-    require_room: Callable[..., None]  # the updated fit, columns; for a basis that Auto chose
+    require_in_reach: Callable[..., None]  # the updated fit, columns; for a basis that Auto chose
     leave_one_out: Callable[..., tuple[Any, ...]]  # rows, std_error
     weights: Callable[..., tuple[Any, ...]]
     counts: Callable[..., report.Counts]
@@ -46,7 +46,7 @@ _DENSE = Solver(
     covariance=lambda b, X: functionals.covariance(Field.of(b), X),
     draw=functionals.draw_functions,
     update=rework.update,
-    require_room=rework.require_room,
+    require_in_reach=rework.require_in_reach,
     leave_one_out=rework.leave_one_out,
     weights=uncentred,
     counts=report.counts,
@@ -60,7 +60,7 @@ _SPARSE = Solver(
     covariance=lattice_functionals.covariance,
     draw=lattice_functionals.draw,
     update=lattice_rework.update,
-    require_room=lambda *_: None,  # `update` refuses rows outside any lattice
+    require_in_reach=lambda *_: None,  # `update` refuses rows outside any lattice
     leave_one_out=lattice_rework.leave_one_out,
     weights=lattice_rework.weights,
     counts=lambda b: report.Counts(float(b.rows), int(b.missing), float(b.r_squared)),

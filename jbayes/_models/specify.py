@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from jbayes import prior as priors
-from jbayes._foundation.columns import Columns
 from jbayes._foundation.device import require_memory
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import as_hyperparameter, is_learned
@@ -29,11 +28,6 @@ def as_basis(basis: Any) -> Basis:
             "Wrap a function in jb.basis.Custom."
         )
     return basis
-
-
-def bind(basis: Any, columns: Columns) -> Basis:
-    """A user's basis, checked, with its columns looked up."""
-    return as_basis(basis).bind(columns)
 
 
 def require_room(basis: Basis) -> None:

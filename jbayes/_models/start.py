@@ -23,7 +23,7 @@ _ROUNDS = 3
 _GRAM_REACH, _ROOT_REACH = 1e14, 1e30
 
 
-def is_open(value: object) -> bool:
+def needs_start(value: object) -> bool:
     """Whether a hyperparameter is learned and has no start of its own."""
     return isinstance(value, Learn) and value.initial is None
 
@@ -55,8 +55,8 @@ def _amplify(prior: Prior, factor: Array) -> Prior:
     return replace(prior, **{name: getattr(prior, name) * factor**power})
 
 
-def _has_open_amplitude(prior: Prior) -> bool:
-    return prior.amplitude is not None and is_open(getattr(prior, prior.amplitude[0]))
+def _scans_amplitude(prior: Prior) -> bool:
+    return prior.amplitude is not None and needs_start(getattr(prior, prior.amplitude[0]))
 
 
 def _balance(model: Model, energy: Array, shares: Array) -> Model:
@@ -83,7 +83,7 @@ class _Line(NamedTuple):
     @property
     def scans(self) -> tuple[bool, bool]:
         """Whether an amplitude, and whether the noise, is to be found."""
-        return any(map(_has_open_amplitude, self.spec.priors)), is_open(self.spec.noise)
+        return any(map(_scans_amplitude, self.spec.priors)), needs_start(self.spec.noise)
 
     def window(self) -> Array:
         """The range of the logarithm that is scanned: a ratio, an amplitude or a precision."""
@@ -117,7 +117,7 @@ class _Line(NamedTuple):
         priors = tuple(_amplify(prior, ratio * total) for prior in self.model.priors)
         found = values_of(self.spec, Model(self.spec.basis, priors, total * share))
         choices = zip(unknowns(self.spec), found, values_of(self.spec, self.guess), strict=True)
-        values = [clip(node, new) if is_open(node) else old for node, new, old in choices]
+        values = [clip(node, new) if needs_start(node) else old for node, new, old in choices]
         score = -0.5 * (freedom * jnp.log(total) + misfit / total + log_det)
         score += log_hyperprior(self.spec, values)
         valid = share > 0 if noise else (ratio <= self.reach) | (not amplitude)
@@ -130,9 +130,7 @@ def _scan(
     """The best score on the ray through `guess`, and the values that reach it."""
     energy, reach = energies(reduced), _GRAM_REACH if reduced.root is None else _ROOT_REACH
     model = (
-        _balance(guess, energy[:-1], shares)
-        if any(map(_has_open_amplitude, spec.priors))
-        else guess
+        _balance(guess, energy[:-1], shares) if any(map(_scans_amplitude, spec.priors)) else guess
     )
     line = _Line(problem, spec, guess, model, energy[-1] + problem.floor, reach)
     along = ray(reduced, jnp.exp(model.log_variance()[np.flatnonzero(spec.directions()[1])]))
@@ -168,7 +166,9 @@ def normals(count: int, like: list[Array]) -> list[np.ndarray]:
 
 def count_trials(spec: Model, size: int) -> int:
     """How many rays to scan: one if it holds every model, and otherwise the more the cheaper."""
-    terms = [(prior, term) for prior, term, _ in spec.parts if any(map(is_open, unknowns(prior)))]
+    terms = [
+        (prior, term) for prior, term, _ in spec.parts if any(map(needs_start, unknowns(prior)))
+    ]
     if not any(
         prior.has_shape or len(terms) > 1 or (prior.rotates and len(term.reads) > 1)
         for prior, term in terms
@@ -182,7 +182,7 @@ def starting_values(
 ) -> list[Array]:
     """For each `Learn` in `spec`, values from the best `keep` of up to `trials` rays, in order."""
     nodes, middle = unknowns(spec), values_of(spec, typical(spec, extent, jnp.array(0.6)))
-    if not any(map(is_open, nodes)):
+    if not any(map(needs_start, nodes)):
         return [value[None] for value in middle]
     if not spec.directions()[1].any():
         return [clip(spec.noise, (energies(reduced)[-1] + problem.floor) / problem.freedom)[None]]
@@ -192,7 +192,7 @@ def starting_values(
         values = values_of(spec, typical(spec, extent, roughness))
         # Only differences between axes matter here; the ray supplies the common factor.
         values = [
-            clip(node, value * jnp.exp(z - z.mean())) if is_open(node) else value
+            clip(node, value * jnp.exp(z - z.mean())) if needs_start(node) else value
             for node, value, z in zip(nodes, values, jitters, strict=True)
         ]
         return _scan(problem, reduced, spec, fill(spec, values), jnp.exp(4 * shares))

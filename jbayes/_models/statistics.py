@@ -127,10 +127,8 @@ class Statistics(Module):
         start: Any,
         restarts: Any,
     ) -> Posterior:
-        restarts, beliefs = (
-            None if restarts is None else as_count(restarts, "restarts", least=1),
-            [],
-        )
+        restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
+        beliefs = []
         for k, first in enumerate(starts_of(start, len(self._summaries))):
             summary, spec = _model_for(self._summaries[k], prior, noise_variance)
 

@@ -60,10 +60,8 @@ def _by_rays(
     others = {k: v for k, v in axes.items() if k not in (name, _NOISE)}
 
     def surface(values: dict[str, Array]) -> Array:
-        model, factor = (
-            _set(spec, {**values, name: jnp.ones(()), _NOISE: jnp.ones(())}),
-            axes[name][:, None] ** power,
-        )
+        model = _set(spec, {**values, name: jnp.ones(()), _NOISE: jnp.ones(())})
+        factor = axes[name][:, None] ** power
         total = axes[_NOISE][None, :] + factor * model.remainder()
         along = ray(reduced, jnp.exp(model.log_variance()[proper]))
         log_det, misfit = jax.lax.map(
@@ -96,10 +94,8 @@ def _surface(
     proper = [prior for prior in spec.priors if not isinstance(prior, Flat)]
     if len(proper) == 1 and proper[0].amplitude and proper[0].amplitude[0] in names:
         last = (proper[0].amplitude[0], _NOISE)
-        order, found = (
-            [*(k for k in names if k not in last), *last],
-            _by_rays(summary, spec, axes, proper[0].amplitude, exact),
-        )
+        order = [*(k for k in names if k not in last), *last]
+        found = _by_rays(summary, spec, axes, proper[0].amplitude, exact)
     else:
         order, found = list(names), _one_by_one(summary, spec, _combinations(axes), exact)
     found = found.reshape([len(axes[name]) for name in order]).transpose(

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
-from jbayes._foundation.distributions import Normal
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import for_caller
 from jbayes._foundation.student import StudentT
+from jbayes._foundation.symmetric import Normal
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field

@@ -14,10 +14,10 @@ import numpy as np
 
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.threads import run_together
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.triangles import compress
-from jbayes._inference.nuts import side_by_side
 from jbayes._sampling.target import Regression
 from jbayes.basis._base import Basis
 from jbayes.prior import Prior
@@ -71,7 +71,7 @@ def _in_chunks(output: Output, task: str, job: Callable[[Iterator[Any]], T]) -> 
 
     with progress_bar(task, total=output.draws, unit="draw") as bar:
         shares = np.array_split(starts, min(_THREADS, len(starts)))
-        return side_by_side([functools.partial(job, chunks(share)) for share in shares])
+        return run_together([functools.partial(job, chunks(share)) for share in shares])
 
 
 @kernel()

@@ -17,7 +17,8 @@ from jbayes._gaussian.rows import Errors, Rows
 from jbayes._gaussian.summary import Summary
 from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose, revisit
-from jbayes._models.centring import allowed_centring, centre, middle
+from jbayes._models.centring import centred, middle
+from jbayes._models.estimate import Goal
 from jbayes._models.passes import from_rows
 from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, one_pass, rereading
@@ -62,9 +63,8 @@ def prepare(
 ) -> tuple[Regression, np.ndarray, Belief]:
     """The target, a guess at the spread of each of its coordinates, and the fit at its mode."""
     origin, offset = middle(rows, spec.basis)
-    spec = spec._replace(basis=allowed_centring(spec._replace(basis=centre(spec.basis, origin))))
-    spec = _with_hyperpriors(rows, spec, offset, columns)
-    mode = from_rows(rows, spec, columns, std_error, settled=1e-3)
+    spec = _with_hyperpriors(rows, centred(spec, origin), offset, columns)
+    mode = from_rows(rows, spec, columns, std_error, goal=Goal(settled=1e-3))
     if spec.noise is None:
         # With no hyperprior it is flat in the logarithm: the reference prior, as in `fit`.
         spec = spec._replace(noise=Learn())

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jbayes._foundation.blocks import padded
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.residence import fetch_small
 from jbayes._foundation.trees import Array, Module
@@ -16,7 +15,6 @@ from jbayes._gaussian import evidence
 from jbayes._gaussian.belief import Belief, centre_splines, condition
 from jbayes._gaussian.evidence import Problem, Reduced
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Rows
 from jbayes._gaussian.summary import Summary, transition
 from jbayes._inference.parameters import Space, clip, fill, log_hyperprior, unknowns, values_of
 from jbayes._models import revisit
@@ -141,8 +139,7 @@ def _unshaped(spec: Model, mode: Model) -> Basis:
 
 def rereading(data: Data, spec: Model, mode: Belief, *, exact: bool) -> tuple[Rereading, Array]:
     """As `one_pass`. Rows of no weight pad the data to one of a few lengths."""
-    (weight, X, y), errors = fetch_small((data.rows.listed(), data.std_error))
-    size = max(revisit.padded_length(len(y)), len(y))
-    rows = Rows(padded(weight, 0, size, 0), padded(X, 0, size), padded(y, 0, size))
-    data = Data(rows, None if errors is None else padded(errors, 0, size), np.asarray(data.offset))
+    rows, errors = fetch_small((data.rows.listed(), data.std_error))
+    size = max(revisit.padded_length(len(rows.y)), len(rows.y))
+    data = Data(rows, errors, np.asarray(data.offset)).padded(size)
     return _rereading(data, spec, mode._replace(summary=None), exact=exact)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns, as_selection
+from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count, as_finite, require
 from jbayes._foundation.trees import Array, replace
@@ -110,6 +111,9 @@ class Lattice(Basis):
             )
         self.meshes = Meshes(tuple(sizes * (axes // len(sizes))), scales, ratio)
         self.indices = tuple(range(axes))
+
+    def __repr__(self) -> str:
+        return as_call(self, meshes=None, nodes=self.nodes, scales=self.scales, ratio=self.ratio)
 
     @property
     def size(self) -> int:

@@ -98,8 +98,8 @@ class Beta(Skewed):
     _per_element = _shown = ("a", "b")
 
     def __init__(self, a: Any, b: Any) -> None:
-        self.a = as_data(a, "a", as_positive, rank=64)
-        self.b = as_data(b, "b", as_positive, rank=64)
+        self.a = as_data(a, "a", as_positive)
+        self.b = as_data(b, "b", as_positive)
         self.log_evidence = np.broadcast_to(0.0, common_shape(a=self.a.shape, b=self.b.shape))
 
     @property

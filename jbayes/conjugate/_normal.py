@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation import distributions
+from jbayes._foundation import symmetric
 from jbayes._foundation.elementwise import common_shape, elementwise
-from jbayes._foundation.gamma import log_rising
+from jbayes._foundation.gamma import log_rising_excess
 from jbayes._foundation.numbers import as_finite, as_positive, require
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.residence import as_data, stays
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.conjugate._variance import InverseGamma
-
-_ANY_RANK = 64
 
 
 class Sample(NamedTuple):
@@ -30,7 +28,7 @@ class Sample(NamedTuple):
 
 def _read_sample(y: Any, noise_variance: Any) -> Sample:
     y = as_data(y, "y")
-    noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK)
+    noise = as_data(noise_variance, "noise_variance", as_positive)
     require(
         abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
     )
@@ -89,7 +87,7 @@ def _add(mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
     return mean, variance + noise
 
 
-class Normal(distributions.Normal):
+class Normal(symmetric.Normal):
     """A mean that is Normal(mean, variance), observed with noise of known variance.
 
     Arguments broadcast over units. An infinite variance is the flat prior of density 1.
@@ -129,11 +127,11 @@ class Normal(distributions.Normal):
         return replace(self, mean=mean, _scale_squared=square, log_evidence=total)
 
     @in_float64
-    def predict(self, noise_variance: Any) -> distributions.Normal:
+    def predict(self, noise_variance: Any) -> symmetric.Normal:
         """The distribution of a further observation of each unit."""
-        noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK, or_zero=True)
+        noise = as_data(noise_variance, "noise_variance", as_positive, or_zero=True)
         common_shape(units=self.mean.shape, noise_variance=noise.shape)
-        return distributions.Normal(*_add(self.mean, self._scale_squared, noise))
+        return symmetric.Normal(*_add(self.mean, self._scale_squared, noise))
 
     @staticmethod
     @in_float64
@@ -147,7 +145,7 @@ class Normal(distributions.Normal):
 def log_student_evidence(rows: Array, misfit: Array, a: Array, b: Array) -> Array:
     """log ∫ (2πv)^(-rows/2) exp(-misfit / 2v) dv, over v ~ InverseGamma(a, b)."""
     xp, half = namespace(rows, misfit, a, b), rows / 2
-    normaliser = log_rising(a, half) - half * xp.log(2 * math.pi * b / a)
+    normaliser = log_rising_excess(a, half) - half * xp.log(2 * math.pi * b / a)
     return normaliser - (a + half) * xp.log1p(misfit / (2 * b))
 
 
@@ -192,7 +190,7 @@ class NormalInverseGamma(StudentT):
     def __init__(self, mean: Any, count: Any, a: Any, b: Any) -> None:
         given = {"mean": as_data(mean, "mean", as_finite)}
         for name, value in (("count", count), ("a", a), ("b", b)):
-            given[name] = as_data(value, name, as_positive, rank=_ANY_RANK)
+            given[name] = as_data(value, name, as_positive)
         self.log_evidence = np.zeros(common_shape(**{k: v.shape for k, v in given.items()}))
         arrays = namespace(*given.values()).broadcast_arrays(*given.values())
         self.mean, self.count, self.a, self.b = arrays
@@ -221,7 +219,7 @@ class NormalInverseGamma(StudentT):
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, at the given mean and noise variance."""
-        noise = as_data(noise_variance, "noise_variance", as_positive, rank=_ANY_RANK)
+        noise = as_data(noise_variance, "noise_variance", as_positive)
         mean, sample = as_data(mean, "mean"), _read_sample(y, 1.0)
         common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
         return _log_joint_likelihood(mean, noise, *sample[:3])

@@ -90,7 +90,7 @@ class Genotypes:
         if samples is not None:
             require_length(samples, "samples", people, "people")
         form = _format_for(values)
-        return assemble(lambda run: _encode(values, run, form), form, people, variants, samples)
+        return from_codes(lambda run: _encode(values, run, form), form, people, variants, samples)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -116,7 +116,7 @@ class Genotypes:
         columns = _positions(snps, len(self.variants), "snps")
         if not (len(rows) and len(columns)):
             raise InputError("The subset is empty; keep at least one person and one SNP.")
-        return assemble(
+        return from_codes(
             lambda run: self.form.pick(self.words[columns[run]], rows),
             self.form,
             len(rows),
@@ -125,7 +125,7 @@ class Genotypes:
         )
 
 
-def assemble(
+def from_codes(
     encode: Callable[[slice], Array],
     form: Format,
     people: int,

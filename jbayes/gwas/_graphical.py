@@ -13,7 +13,7 @@ from jbayes.gwas._association import Association, Sampling
 from jbayes.gwas._blocks import probability_quantiles, summarize_blocks
 from jbayes.gwas._graphs import summarize_graphs
 from jbayes.gwas._null import fit_null, trend_test
-from jbayes.gwas._options import as_probability, generator
+from jbayes.gwas._options import as_chance, generator
 from jbayes.gwas._regions import Regions, Summary, average, cut, map_order
 from jbayes.gwas._sampler import Chains, Space, run_chains
 from jbayes.gwas._study import read_study
@@ -124,7 +124,7 @@ def graphical(
     weight = float(as_positive(prior_weight, "prior_weight", rank=0))
     shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=4)
     if prior_probability is not None:
-        prior_probability = as_probability(prior_probability, "prior_probability")
+        prior_probability = as_chance(prior_probability, "prior_probability")
     study = read_study(genotypes, y, None, "binary")
     variants, trend_z = study.genotypes.variants, trend_test(study.genotypes, fit_null(study)[0])
     snps = map_order(variants, ~np.isnan(trend_z))
@@ -134,19 +134,12 @@ def graphical(
     windows = score_windows(study.genotypes, snps, study.y, most, weight, seed)
     regions = cut(variants, snps, windows, distance)
     posterior, prior, run = _infer(random, regions, method, prior_probability, shape)
+    by_snp = functools.partial(_by_snp, regions=regions, snps=len(variants))
+    numbers = np.broadcast_to(np.arange(regions.snp.shape[1]), regions.snp.shape)
     return Association(
-        probability=_by_snp(
-            posterior.joined / (posterior.joined + posterior.apart), regions, len(variants)
-        ),
-        log10_bayes_factor=_by_snp(
-            _log10_odds(posterior) - _log10_odds(prior), regions, len(variants)
-        ),
-        region=_by_snp(
-            np.broadcast_to(np.arange(regions.snp.shape[1]), regions.snp.shape),
-            regions,
-            len(variants),
-            -1,
-        ),
+        probability=by_snp(posterior.joined / (posterior.joined + posterior.apart)),
+        log10_bayes_factor=by_snp(_log10_odds(posterior) - _log10_odds(prior)),
+        region=by_snp(numbers, fill=-1),
         region_log10_odds=_region_log10_odds(posterior),
         trend_z=trend_z,
         sampling=run and _check(run, regions, len(variants)),

@@ -18,6 +18,7 @@ import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
+from jbayes._foundation.windows import power_above
 from jbayes.gwas._packing import device_threads, in_parallel, items_in_flight
 from jbayes.gwas._regions import LENGTH, NEVER, Regions, Summary
 
@@ -150,7 +151,7 @@ def _batch_size(regions: Regions, draws: int) -> int:
     if on_cpu() or count <= _REGIONS_IN_CACHE:
         return _REGIONS_IN_CACHE
     tables = 8 * LENGTH * most * (most + 2) * (2 * most + 4)
-    return min(items_in_flight(2 * tables + _BYTES_PER_DRAW * draws), 1 << (count - 1).bit_length())
+    return min(items_in_flight(2 * tables + _BYTES_PER_DRAW * draws), power_above(count))
 
 
 def _over_regions(

@@ -12,7 +12,7 @@ from jbayes._foundation.progress import progress_bar
 from jbayes._models.diagnose import warn
 from jbayes.gwas._modes import Mode, describe, distinct
 from jbayes.gwas._null import Units, fit_null, trend_test
-from jbayes.gwas._options import as_probability, generator
+from jbayes.gwas._options import as_chance, generator
 from jbayes.gwas._priors import NEG, SparsePrior
 from jbayes.gwas._rates import Calibrated, Formula
 from jbayes.gwas._search import Problem, Search
@@ -91,7 +91,7 @@ def hyperlasso(
     """
     if not isinstance(prior, SparsePrior):
         raise InputError(f"prior must be jb.gwas.NEG() or jb.gwas.Laplace(), not {prior!r}.")
-    level, codings = as_probability(type1_error, "type1_error"), read_codings(codings)
+    level, codings = as_chance(type1_error, "type1_error"), read_codings(codings)
     restarts = as_count(restarts, "restarts", least=0)
     study = read_study(genotypes, y, covariates, trait)
     problem, units, trend_z = set_up(study, codings, prior, level, calibrate)

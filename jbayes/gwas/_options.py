@@ -9,7 +9,7 @@ from jbayes._foundation.numbers import as_positive
 from jbayes._inference.draws import as_seed
 
 
-def as_probability(value: Any, name: str) -> float:
+def as_chance(value: Any, name: str) -> float:
     """`value` as a number strictly between 0 and 1."""
     number = float(as_positive(value, name, rank=0))
     if number >= 1:

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import aligned, bucket, in_threads
+from jbayes._foundation.blocks import aligned
 from jbayes._foundation.device import memory_bytes, on_cpu
+from jbayes._foundation.threads import MOST_THREADS, in_threads
 from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.windows import bucket, power_below
 
 # Rows are whole cache lines, so JAX adopts any run of them without a copy.
 _LINE = 16
 # Words in a block, which one thread takes, and in a chunk, which stays in that core's cache.
 _BLOCK, _CHUNK = 1 << 20, 1 << 13
-_THREADS = 8
 # An accelerator has this many blocks in flight: one arriving, one being read and one leaving.
 _IN_FLIGHT = 3
 # A word of calls decodes to 16 float64 numbers, and a kernel holds up to four such arrays.
@@ -87,10 +88,6 @@ CALLS = Format(bits=2, one=1)
 DOSAGES = Format(bits=16, one=1 << 14)
 
 
-def _power_of_two_within(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
-
-
 def pieces(snps: int, people: int) -> list[slice]:
     """Runs of SNPs that are short enough to be decoded on the host."""
     size = max(1, _BLOCK // people)
@@ -99,13 +96,13 @@ def pieces(snps: int, people: int) -> list[slice]:
 
 def items_in_flight(bytes_each: int) -> int:
     """How many items make a block on an accelerator, so that all blocks fill at most half of it."""
-    return _power_of_two_within(int(min(memory_bytes(), 1e11)) // (2 * _IN_FLIGHT * bytes_each))
+    return power_below(int(min(memory_bytes(), 1e11)) // (2 * _IN_FLIGHT * bytes_each))
 
 
 def block_size(snps: int, words: int) -> int:
     """The number of SNPs in each block of a pass."""
     if on_cpu():
-        return bucket(snps, _power_of_two_within(_BLOCK // words))
+        return bucket(snps, power_below(_BLOCK // words))
     return bucket(snps, items_in_flight(_BYTES_PER_WORD * words))
 
 
@@ -116,11 +113,11 @@ def resident(words: np.ndarray) -> Array:
 
 def device_threads() -> int:
     """How many threads should feed blocks to a compiled kernel."""
-    return _THREADS if on_cpu() else _IN_FLIGHT
+    return MOST_THREADS if on_cpu() else _IN_FLIGHT
 
 
 def in_parallel(
-    function: Callable[[Any], Any], items: Any, task: str, threads: int = _THREADS
+    function: Callable[[Any], Any], items: Any, task: str, threads: int = MOST_THREADS
 ) -> list[Any]:
     """`map` on several threads, with a progress bar if it takes long."""
     return list(in_threads(function, items, task, threads))
@@ -129,7 +126,7 @@ def in_parallel(
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _by_chunk(kernel: Callable[..., Array], static: tuple, shared: tuple, rows: tuple) -> Array:
     snps, words = rows[0].shape
-    chunk = min(snps, _power_of_two_within(_CHUNK // words)) if on_cpu() else snps
+    chunk = min(snps, power_below(_CHUNK // words)) if on_cpu() else snps
     chunks = tuple(row.reshape(-1, chunk, *row.shape[1:]) for row in rows)
     found = jax.lax.map(lambda parts: kernel(*static, *shared, *parts), chunks)
     return found.reshape(snps, *found.shape[2:])

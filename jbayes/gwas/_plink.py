@@ -9,7 +9,7 @@ import numpy as np
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.extras import import_extra
-from jbayes.gwas._genotypes import Genotypes, assemble
+from jbayes.gwas._genotypes import Genotypes, from_codes
 from jbayes.gwas._packing import CALLS
 from jbayes.gwas._trait import from_fam
 from jbayes.gwas._variants import Variants, as_text
@@ -45,7 +45,7 @@ def read_plink(prefix: str | os.PathLike[str], *more: str | os.PathLike[str]) ->
         # A missing call is -127, which as a byte exceeds every count.
         return np.minimum(np.concatenate(parts).view(np.uint8), CALLS.missing)
 
-    return assemble(encode, CALLS, len(samples), Variants.join(maps), samples, phenotype)
+    return from_codes(encode, CALLS, len(samples), Variants.join(maps), samples, phenotype)
 
 
 def _paths(prefix: str | os.PathLike[str]) -> list[Path]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jbayes._foundation.numbers import as_count
-from jbayes.gwas._genotypes import Genotypes, assemble
+from jbayes.gwas._genotypes import Genotypes, from_codes
 from jbayes.gwas._options import generator
 from jbayes.gwas._packing import CALLS
 from jbayes.gwas._variants import Variants
@@ -75,4 +75,4 @@ def simulate(key: Any, people: int, snps: int, *, chromosomes: int = 1) -> Genot
         allele="A",
         other_allele="G",
     )
-    return assemble(encode, CALLS, people, variants)
+    return from_codes(encode, CALLS, people, variants)

@@ -17,7 +17,7 @@ from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
 from jbayes.hierarchical._results import as_distribution, one_draw
-from jbayes.hierarchical._unknowns import is_open, positive
+from jbayes.hierarchical._unknowns import is_left_to_data, positive
 
 # Many groups with small counts have at most this many distinct outcomes.
 _FEW = 1024
@@ -117,7 +117,7 @@ class Binomial(Model):
 
     def _check_determined(self) -> None:
         successes, trials = self._counts
-        free = {name for name, value in self._given.items() if is_open(value)}
+        free = {name for name, value in self._given.items() if is_left_to_data(value)}
         extreme = ((successes == 0) | (successes == trials)).all()
         if "mean" in free and successes.sum() in (0, trials.sum()):
             name, cause = "mean", f"{'Every' if successes.any() else 'No'} trial succeeded"

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.device import memory_bytes, require_host_memory
 from jbayes._foundation.errors import SingularError
 from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.windows import bucket
 from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.routes import require_finite_features

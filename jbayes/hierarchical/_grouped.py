@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.errors import InputError, SingularError
 from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.windows import bucket, power_below
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Rows
-from jbayes._models.centring import allowed_centring, centre, middle
+from jbayes._models.centring import centred, middle
 from jbayes.basis import Basis, Constant
 from jbayes.hierarchical import _blocks, _mixed
 from jbayes.hierarchical._covariance import rough_sizes
@@ -42,8 +42,7 @@ class Grouped:
         X, y, codes = (xp.asarray(array)[kept] for array in (X, y, labels.codes))
         self.rows = len(y)
         origin = jax.device_get(middle(Rows(y**0, X, y), spec.basis)[0])
-        spec = spec._replace(basis=centre(spec.basis, origin))
-        spec = spec._replace(basis=allowed_centring(spec))
+        spec = centred(spec, origin)
         self.design, columns, own = lay_out(spec, varying, X, y)
         self.energy = np.asarray((columns[:-1] ** 2).mean(axis=1))
         self.box, self.rounding = np.stack([X.min(axis=0), X.max(axis=0)]), 1e-26 * float(y @ y)
@@ -85,7 +84,7 @@ class Grouped:
     ) -> Array:
         """`_mixed.moments` for any draws and cells, as (3, draws, cells), where `features` lies."""
         draws, most = len(values["root"]), max(_ROOM // self.blocks.carried[..., 0].size // 16, 64)
-        size, step = bucket(len(codes), 1 << most.bit_length()), 1 if draws == 1 else 64
+        size, step = bucket(len(codes), 2 * power_below(most)), 1 if draws == 1 else 64
         xp, mixed = namespace(features), jax.device_put(self.mixed)
         found = [xp.empty((3, draws, 0))]
         for first in range(0, len(codes), size):

@@ -11,14 +11,11 @@ import numpy as np
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.residence import stays
+from jbayes._foundation.table import is_missing
 from jbayes._foundation.trees import Array, namespace
 
 # The position of a group that was not in the training data.
 UNSEEN = -1
-
-
-def _is_missing(label: Any) -> bool:
-    return label is None or type(label).__name__ == "NAType" or label != label
 
 
 def read_labels(groups: Any) -> np.ndarray:
@@ -32,8 +29,8 @@ def read_labels(groups: Any) -> np.ndarray:
     if labels.dtype.kind in "US" and isinstance(groups, list | tuple):
         labels = np.array(groups, dtype=object)  # NumPy would turn numbers and NaN into text
     if labels.dtype.kind == "O":
-        gaps = any(map(_is_missing, set(labels.flat)))
-        missing = np.array([_is_missing(label) for label in labels.flat] if gaps else [])
+        gaps = any(map(is_missing, set(labels.flat)))
+        missing = np.array([is_missing(label) for label in labels.flat] if gaps else [])
     else:
         missing = (labels != labels) | np.ma.getmask(groups)
     if missing.any():

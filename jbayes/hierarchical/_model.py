@@ -14,9 +14,10 @@ from jbayes._foundation.display.places import Legend, Places, labelled
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.threads import run_together
 from jbayes._foundation.trees import Array, is_traced, replace
 from jbayes._inference.draws import as_seed
-from jbayes._inference.nuts import run_nuts, side_by_side
+from jbayes._inference.nuts import run_nuts
 from jbayes._models.diagnose import warn
 from jbayes.hierarchical._labels import Labels, read_labels
 from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, maximise, unknowns
@@ -178,7 +179,7 @@ class Model(abc.ABC):
                         results.setdefault(name, np.empty((len(seeds), draws, *array.shape[1:])))
                     results[name][chain, part] = array
 
-        side_by_side([functools.partial(complete, chain) for chain in range(len(seeds))])
+        run_together([functools.partial(complete, chain) for chain in range(len(seeds))])
         return results
 
     @in_float64

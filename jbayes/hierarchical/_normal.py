@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation import distributions
+from jbayes._foundation import symmetric
 from jbayes._foundation.components import Normals, Students
 from jbayes._foundation.errors import InputError, SingularError
 from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned
@@ -20,7 +20,7 @@ from jbayes.hierarchical._means import SeparateNoise, SharedNoise
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Values
 from jbayes.hierarchical._results import as_distribution, one_draw
-from jbayes.hierarchical._unknowns import anywhere, is_open, positive, require_unbounded
+from jbayes.hierarchical._unknowns import anywhere, is_left_to_data, positive, require_unbounded
 
 _SCAN = 48
 _TYPICAL_DF = 10.0
@@ -155,13 +155,13 @@ class Normal(Model):
     def _check_determined(self, *, sampling: bool) -> None:
         seen, noise, scale = self._seen, self._given.get("noise_variance"), self._given["scale"]
         alone = len(seen.mean) == 1 and self._given["mean"] is None
-        if is_open(noise) and seen.freedom.any() and not seen.squares.any():
+        if is_left_to_data(noise) and seen.freedom.any() and not seen.squares.any():
             cause = "y is constant within every group, so the noise cannot be learned"
             raise SingularError(f"{cause}. Pass std_error= or noise_variance=.")
-        if is_open(noise) and is_learned(scale) and not seen.freedom.any():
+        if is_left_to_data(noise) and is_learned(scale) and not seen.freedom.any():
             cause = "No group has two observations, so the noise cannot be learned"
             raise SingularError(f"{cause}. Pass groups=, std_error= or noise_variance=.")
-        if is_open(scale) and alone and not sampling:
+        if is_left_to_data(scale) and alone and not sampling:
             cause = "One group says nothing about how groups differ"
             raise SingularError(f"{cause}. Add groups, or give scale or mean.")
 
@@ -194,10 +194,8 @@ class Normal(Model):
                 "mean": as_float(mean.loc, "mean"),
                 "doubt": as_float(mean.scale, "mean") ** 2,
             }
-        centre, error = (
-            np.average(self._seen.mean, weights=reliable),
-            self._start.scale / reliable.sum() ** 0.5,
-        )
+        centre = np.average(self._seen.mean, weights=reliable)
+        error = self._start.scale / reliable.sum() ** 0.5
         return spec | {
             "mean": anywhere(mean, centre, error, 1),
             "mode": np.array(float(not sampling)),
@@ -240,7 +238,7 @@ class Normal(Model):
         query, cells = self._query(None, None, noisy=False), np.arange(len(self._labels))
         given = self._condition(one_draw(values), cells)
         return {
-            "population": distributions.Normal(values["mean"], values["doubt"]),
+            "population": symmetric.Normal(values["mean"], values["doubt"]),
             "effects": as_distribution(
                 self._components(one_draw(values), query, cells), query.shape
             ),

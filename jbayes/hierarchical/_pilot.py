@@ -10,7 +10,7 @@ from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import SingularError
 from jbayes._foundation.mesh import local
 from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
@@ -20,9 +20,11 @@ from jbayes._models import pruning
 from jbayes._models.auto import fit_auto
 from jbayes._models.auto.draft import as_sized
 from jbayes._models.centring import centre
+from jbayes._models.estimate import Goal
 from jbayes._models.passes import from_rows
 from jbayes._models.specify import specify
-from jbayes.basis import Auto, Basis
+from jbayes.basis import Basis
+from jbayes.basis._auto import has_auto
 from jbayes.basis._sites import Sites
 
 _revived = jax.jit(pruning.revived)
@@ -44,14 +46,13 @@ def plan(
     deviations: Callable[[Array], Array],
 ) -> Plan:
     """Fit all the rows as one, take the groups' `deviations` from y, and fit them again."""
-    sizes_itself = any(isinstance(term, Auto) for term in basis.terms)
-    spec = None if sizes_itself else specify(basis, prior, None)
+    spec = None if has_auto(basis) else specify(basis, prior, None)
     if spec and not unknowns(basis) and not spec.directions()[1].any():
         return Plan(spec, [], exact=False)
 
     def pooled(rows: Rows) -> Belief:
         if spec:
-            return from_rows(rows, spec, columns, settled=1e-6)
+            return from_rows(rows, spec, columns, goal=Goal(settled=1e-6))
         return fit_auto(rows, basis, prior, None, columns)
 
     pilot = pooled(rows)
@@ -67,9 +68,6 @@ def plan(
 def _holding_basis(spec: Model, pilot: Belief) -> Plan:
     assert pilot.summary is not None
     found = jax.device_get(_revived(pilot.model, pilot.summary.magnitude + 1e-100))
-    priors = tuple(
-        prior if prior.shapes(term) is None else replace(prior, lengthscale=held.shapes(term))
-        for (prior, term, _), held in zip(spec.parts, found.priors, strict=True)
-    )
+    priors = spec.with_kernels_of(found).priors
     spec = Model(centre(found.basis, None), priors, None)
     return Plan(spec, values_of(priors, found.priors), bool(pilot.error > TOLERANCE))

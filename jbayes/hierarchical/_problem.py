@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, Module
+from jbayes._foundation.windows import bucket
 from jbayes._inference.lbfgs import minimise
 from jbayes.hierarchical._unknowns import Unknown
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jbayes._foundation import distributions
+from jbayes._foundation import symmetric
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.components import Normals
 from jbayes._foundation.display.places import Legend, with_groups
@@ -32,7 +32,7 @@ from jbayes.hierarchical._model import Model, Query, require_concrete
 from jbayes.hierarchical._pilot import Plan, plan
 from jbayes.hierarchical._problem import Optimum, Values
 from jbayes.hierarchical._results import one_draw
-from jbayes.hierarchical._unknowns import Root, is_open, positive
+from jbayes.hierarchical._unknowns import Root, is_left_to_data, positive
 
 # A step is cheap while the pooled blocks need fewer multiplications than this.
 _CHEAP = 1 << 13
@@ -132,7 +132,10 @@ class Regression(Model):
 
     def _spec(self, *, sampling: bool) -> Values:
         rows, given, start = self._rows, self._given, self._rows.start
-        free = {"scale": is_open(given["scale"]), "noise": is_open(given["noise_variance"])}
+        free = {
+            "scale": is_left_to_data(given["scale"]),
+            "noise": is_left_to_data(given["noise_variance"]),
+        }
         rows.check_determined(**free, sampling=sampling)
         default = defaults.for_noise(np.array(start.mean_square)) if sampling else None
         noise = positive(given["noise_variance"], start.noise, 1 + start.freedom / 2, default)
@@ -208,7 +211,7 @@ class Regression(Model):
         scale, correlation = _covariance.scale_and_correlation(design.frame @ values["root"])
         return {
             "population": NormalWeights(mean, (root**2).sum(axis=0), root.T @ root),
-            "effects": distributions.Normal(effects + design.shared @ design.anchor, variance),
+            "effects": symmetric.Normal(effects + design.shared @ design.anchor, variance),
             "shrinkage": np.where(scale > 0, own / np.where(scale > 0, scale**2, 1), 1),
             "scale": scale,
             "correlation": correlation,

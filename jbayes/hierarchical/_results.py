@@ -7,18 +7,18 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jbayes._foundation import distributions
+from jbayes._foundation import symmetric
 from jbayes._foundation.components import Betas, Components, Normals, Students, pool_moments
 from jbayes._foundation.counts import BetaBinomial, BetaBinomials
 from jbayes._foundation.display.places import lay_out
 from jbayes._foundation.display.plots import forest
 from jbayes._foundation.display.selection import Selection
 from jbayes._foundation.display.text import Text, table
-from jbayes._foundation.distributions import as_probability
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.student import StudentT
+from jbayes._foundation.symmetric import as_probability
 from jbayes._foundation.trees import Array, Module
 from jbayes._inference import draws
 from jbayes.conjugate import Beta
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from jbayes.hierarchical._model import Model, Query
 
 _FAMILIES = {
-    Normals: distributions.Normal,
+    Normals: symmetric.Normal,
     Students: StudentT,
     Betas: Beta,
     BetaBinomials: BetaBinomial,

@@ -161,14 +161,14 @@ def anywhere(hyperprior: Any, start: Any, unit: Any, information: float) -> Anyw
     return Anywhere(np.asarray(float(information)), hyperprior, np.asarray(start), np.asarray(unit))
 
 
-def is_open(given: Any) -> bool:
+def is_left_to_data(given: Any) -> bool:
     """Whether a hyperparameter is learned with no hyperprior."""
     return isinstance(given, Learn) and given.hyperprior is None
 
 
 def is_plain(given: Any) -> bool:
     """Whether a hyperparameter is left to the data, and has no bounds either."""
-    return is_open(given) and not given.low.any() and bool(np.isinf(given.high).all())
+    return is_left_to_data(given) and not given.low.any() and bool(np.isinf(given.high).all())
 
 
 def require_unbounded(given: Learn | None, name: str) -> None:

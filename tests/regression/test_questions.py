@@ -206,3 +206,13 @@ def test_a_kernel_at_every_row_is_the_exact_process(nu):
     mean, covariance = exact_process(X, Y, PLACES, prior, 0.01, nu)
     assert_allclose(post.latent(PLACES).mean, mean, atol=1e-4)
     assert_allclose(post.latent(PLACES).variance, np.diag(covariance), rtol=1e-4)
+
+
+def test_outputs_with_different_kinds_of_prior_list_them_apart():
+    x = np.linspace(0, 1, 20)
+    priors = jb.prior.Flat(), jb.prior.Isotropic(2.0)
+    fits = [jb.fit(x, x, jb.basis.Linear(), prior=p, noise_variance=0.1) for p in priors]
+    # As when Auto keeps one output dense and moves another to a lattice.
+    both = jb.Posterior(fits[0]._beliefs + fits[1]._beliefs, fits[0]._columns, True, False)
+    assert tuple(map(type, both.prior)) == tuple(map(type, priors))
+    assert both.prior[1].precision == 2

@@ -9,7 +9,7 @@ from oracles import dense_posterior, mesh
 from scipy import optimize
 
 import jbayes as jb
-from jbayes._gaussian.rows import Mesh, as_mesh
+from jbayes._gaussian.rows import Cells, as_cells
 from jbayes.basis import BSpline, Constant, Gaussian, Linear, Polynomial, Sine
 from jbayes.prior import Isotropic, Matern
 
@@ -66,11 +66,11 @@ def test_rows_that_list_a_grid_are_recognised_in_either_order(rng):
         rng.normal(size=150_000),
         Constant() + Sine(-1, 2, 6) * Sine(-1, 2, 7),
     )
-    assert isinstance(as_mesh(X), Mesh)
-    assert isinstance(as_mesh(mesh(a, b)), Mesh)
+    assert isinstance(as_cells(X), Cells)
+    assert isinstance(as_cells(mesh(a, b)), Cells)
     nearly = X.copy()
     nearly[77_777, 1] += 1e-12
-    assert as_mesh(nearly) is nearly
+    assert as_cells(nearly) is nearly
     post = jb.fit(X, y, basis, prior=Isotropic(1.0), noise_variance=jb.Learn(1.0))
     assert_allclose(
         post.weights.mean, dense_posterior(basis(X), y, 1.0, post.noise_variance).mean, atol=1e-8

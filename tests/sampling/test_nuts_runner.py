@@ -97,7 +97,7 @@ print({MODEL}.sample(7)["scale"].mean(), len(used))
 
 
 def test_splitmix_gives_its_reference_sequence(x64):
-    key = splitmix.as_key(np.array([0, 1234567], np.uint32))
+    key = splitmix.splitmix_key(np.array([0, 1234567], np.uint32))
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
     assert jax.random.bits(key, (3,), np.uint64).tolist() == expected
 

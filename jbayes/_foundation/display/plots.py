@@ -54,10 +54,8 @@ def _bands(
         joined = all(other is x for other in one.varying(categorical=False))
         label = {"label": literal(", ".join(one.fixed))} if splits else {}
         one = one.only(x).ascending(x, _MOST_STEPS if joined else _MOST_BARS)
-        at, (mean, low, high) = (
-            along(ax.xaxis, x.caption, one.values(x)),
-            _figures(distribution, one, mass),
-        )
+        at = along(ax.xaxis, x.caption, one.values(x))
+        mean, low, high = _figures(distribution, one, mass)
         if joined and len(at) > 1:
             (line,) = ax.plot(at, mean, **label | style)
             ax.fill_between(at, low, high, color=line.get_color(), alpha=0.25, linewidth=0)

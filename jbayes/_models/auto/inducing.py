@@ -8,6 +8,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array
+from jbayes._foundation.windows import power_above
 from jbayes._gaussian.rows import Rows
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Findings, Region, Review
@@ -66,7 +67,7 @@ class Inducing(NamedTuple):
     ) -> "Inducing":
         rows = _candidates(region, sample)
         # Past the number of rows points repeat, which is harmless and keeps the sizes few.
-        count = min(count, 1 << (len(rows) - 1).bit_length())
+        count = min(count, power_above(len(rows)))
         return cls(region, rows[_spread_out(rows / lengthscale, count)])
 
     def basis(self, columns: Columns) -> Basis:

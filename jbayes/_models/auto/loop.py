@@ -24,6 +24,7 @@ from jbayes._models.auto.moving import Move, markov_aside
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import Look
 from jbayes._models.auto.sizer import Findings, Review
+from jbayes._models.estimate import Goal
 from jbayes._models.passes import from_rows
 from jbayes._models.solvers import Fit, solver
 from jbayes._models.warm import warm
@@ -78,16 +79,14 @@ class _Fitter(NamedTuple):
 
     def fit(self, spec: Model) -> Belief:
         size, rereads = spec.basis.size, any(isinstance(t, Kernel) for t in spec.basis.terms)
-        return from_rows(
-            self.rows,
-            spec,
-            self.columns,
-            self.std_error,
+        goal = Goal(
             tolerance=_BESIDE_TRUNCATION if len(self.rows.y) * size**2 > _SLOW_QR else TOLERANCE,
             # Where steps are dear, a gain in log evidence too small to mean anything is let go.
             settled=0.05 if size > _DEAR else 1e-3 if rereads else 1e-6,
-            restarts=self.restarts,
             prompt=True,
+        )
+        return from_rows(
+            self.rows, spec, self.columns, self.std_error, goal=goal, restarts=self.restarts
         )
 
     def step(self, spec: Model, start: Belief | None, trusted: bool) -> Belief:
@@ -147,14 +146,6 @@ def _enlarge(
     return _Outcome(spec, belief, complaints, rough)
 
 
-def _with_kernels_held(spec: Model, belief: Belief) -> Model:
-    priors = [
-        prior if prior.shapes(term) is None else replace(prior, lengthscale=found.shapes(term))
-        for (prior, term, _), found in zip(spec.parts, belief.model.priors, strict=True)
-    ]
-    return spec._replace(priors=tuple(priors))
-
-
 def _prepare(
     fitter: _Fitter, basis: Basis, prior: Any, noise_variance: Any
 ) -> tuple[_Fitter, Draft, Sample]:
@@ -177,7 +168,7 @@ def _stay_dense(fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | N
     last.warn()
     if not thin:
         return last.belief
-    return fitter.fit(warm(_with_kernels_held(last.spec, last.belief), last.belief))
+    return fitter.fit(warm(last.spec.with_kernels_of(last.belief.model), last.belief))
 
 
 def _checked(belief: LatticeBelief, sample: Sample) -> LatticeBelief:

@@ -21,25 +21,7 @@ from jbayes.basis._base import shape_of
 from jbayes.prior._spectral import Spectral, sines
 
 # Every new size is compiled afresh, so there are few.
-_SIZES = np.r_[
-    4,
-    6,
-    8,
-    10,
-    12,
-    14,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    56,
-    64,
-    80,
-    96,
-    np.outer(2 ** np.arange(5), [128, 192]).ravel()[:-1],
-]
+_SIZES = np.r_[4:16:2, 16, 20, 24:64:8, 64, 80, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048]
 _FIRST_SIZE = {1: 64, 2: 24, 3: 8}
 MOST_FUNCTIONS = 4096
 # Room between the data and the box's edge, in lengthscales: the most, the aim and the least.
@@ -193,32 +175,28 @@ class Plan(NamedTuple):
             return None
         return extent / np.maximum(2 * cycles, 2)
 
-    def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
-        lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
-        cutoffs = np.repeat(_CUTOFFS[:, None], len(self.sizes), 1)
-        remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
-        error, last = (
-            _truncation_errors(prior, remainders, self.region, findings),
-            len(_CUTOFFS) - 1,
-        )
-        enough = bisect.bisect(range(last), False, key=lambda place: error(place) <= _TRUNCATION)
-        present = min(int(np.searchsorted(_CUTOFFS, (self.top * lengthscale).min())), last)
-        top, restart = _CUTOFFS[enough] / lengthscale, None
-        if (detail := self._pattern(findings)) is not None:
-            top = np.maximum(
-                top,
-                np.maximum(
-                    2 * np.pi / detail, np.where(detail < self.region.extent / 2, 1.5, 0) * self.top
-                ),
-            )
-            lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
-        need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
+    def _complaint(self) -> str:
         finest = " × ".join(f"{size:.3g}" for size in np.pi / self.top)
-        complaint = (
+        return (
             f"The data has finer detail than {' × '.join(map(str, self.sizes))} basis functions "
             f"can resolve. Features smaller than about {finest}, in the units of X, "
             "are smoothed away and counted in the variance. Fit a smaller region to keep them."
         )
+
+    def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
+        lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
+        cutoffs = np.repeat(_CUTOFFS[:, None], len(self.sizes), 1)
+        remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
+        error = _truncation_errors(prior, remainders, self.region, findings)
+        last = len(_CUTOFFS) - 1
+        enough = bisect.bisect(range(last), False, key=lambda place: error(place) <= _TRUNCATION)
+        present = min(int(np.searchsorted(_CUTOFFS, (self.top * lengthscale).min())), last)
+        top, restart = _CUTOFFS[enough] / lengthscale, None
+        if (detail := self._pattern(findings)) is not None:
+            further = np.where(detail < self.region.extent / 2, 1.5, 0) * self.top
+            top = np.maximum(top, np.maximum(2 * np.pi / detail, further))
+            lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
+        need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
         visible = detail is not None and findings.unexplained > 100 * findings.negligible
         unresolved = visible or error(present) > _UNRESOLVED
         trusted = (
@@ -231,4 +209,4 @@ class Plan(NamedTuple):
             faint = np.count_nonzero(remainders[:-1] >= _SCOUTED * findings.noise)
             least = need._replace(top=_CUTOFFS[faint] / lengthscale)
             better = self._scout(better, least, len(findings.sample.y))
-        return Review(better, restart, complaint if unresolved else None, bool(trusted))
+        return Review(better, restart, self._complaint() if unresolved else None, bool(trusted))

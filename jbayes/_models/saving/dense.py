@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import bucket
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array
+from jbayes._foundation.windows import bucket
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary, Totals

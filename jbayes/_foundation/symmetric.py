@@ -1,4 +1,4 @@
-"""Normal and Student-t distributions, one for each element of an array."""
+"""Symmetric distributions, and the normal among them, one for each element of an array."""
 
 import abc
 import functools
