@@ -10,6 +10,7 @@ import numpy as np
 
 from jbayes._foundation.blocks import map_blocks
 from jbayes._foundation.chunks import map_chunks
+from jbayes._foundation.device import on_cpu
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import first_place
 from jbayes._foundation.numbers import all_finite
@@ -105,11 +106,13 @@ def choose(
 
 def linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[Form]:
     """weights · φ. Leading axes of `weights` are kept."""
-    lead = weights.shape[:-1]
-    return [
-        Form(weights[..., place].reshape(*lead, *shape_of(term)), sites.features(term))
-        for term, place in spans(blocks)
-    ]
+
+    def form(term: Basis, place: slice) -> Form:
+        # Under a caller's jit, only a barrier keeps XLA from handing cuBLAS a misaligned slice.
+        own = weights[..., place] if on_cpu() else jax.lax.optimization_barrier(weights[..., place])
+        return Form(own.reshape(*weights.shape[:-1], *shape_of(term)), sites.features(term))
+
+    return [form(*placed) for placed in spans(blocks)]
 
 
 def require_finite_features(values: Array, name: str) -> None:
