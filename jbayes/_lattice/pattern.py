@@ -24,7 +24,7 @@ from jbayes.basis._lattice import FEWEST_NODES, Meshes
 # A deep tree takes the fewest operations, and a shallow one compiles soonest.
 _DEEP, _SHALLOW = {1: (24, 3), 2: (14, 1)}, {1: (24, 4), 2: (20, 3)}
 # Below these many nodes, on a CPU and on a GPU, compiling takes longer than computing.
-_FEW_NODES = {True: 10_000, False: 1_000_000}
+_FEW_NODES = {True: 20_000, False: 1_000_000}
 
 
 def window(axes: int, low: int, high: int) -> np.ndarray:

@@ -39,8 +39,10 @@ class HalfNormalRoot(NamedTuple):
         return -0.5 * (value / self.mean + jnp.log(value))
 
 
-class Level(NamedTuple):
-    """A value that is uniform between its bounds."""
+class Centred(NamedTuple):
+    """A value that is normal around zero. With an infinite spread it is uniform."""
+
+    spread: Array
 
     def log_prob(self, value: Array) -> Array:
-        return 0 * value
+        return -0.5 * (value / self.spread) ** 2

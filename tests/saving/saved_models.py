@@ -121,6 +121,12 @@ def _own_code():
     return Case(U[:, :2], Y, lambda X, y: jb.fit(X, y, terms, prior=priors, noise_variance=0.01))
 
 
+def _lattice():
+    terms = basis.Constant() + basis.Lattice([0, 0], [1, 1], [7, 6], scales=2, ratio=2)
+    markov = prior.Markov([0.3, 0.8], [0.2, 1.0], tilt=0.4, grain=[0.2, 0.5], grain_tilt=-0.3)
+    return Case(U[:, :2], Y, lambda X, y: jb.fit(X, y, terms, prior=markov, noise_variance=0.01))
+
+
 def _statistics():
     terms = basis.Constant() + basis.Polynomial(2)
     return Case(U[:, 0], Y, lambda X, y: jb.summarize(X, y, terms))
@@ -134,6 +140,7 @@ CASES = {
     "spline": _spline(),  # which keeps a Gram matrix, where the others keep its root
     "batch": _batch(),
     "own_code": _own_code(),
+    "lattice": _lattice(),
     "statistics": _statistics(),
 }
 

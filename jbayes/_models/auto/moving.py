@@ -14,7 +14,7 @@ from jbayes._models.auto.meshing import choose_lattice
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import ENOUGH_ROWS, Look, look
 from jbayes._models.auto.sizer import Region
-from jbayes._models.hyperpriors import HalfNormalRoot, Level, LogNormal
+from jbayes._models.hyperpriors import Centred, HalfNormalRoot, LogNormal
 from jbayes._models.rough import fit_rough, specify_rough
 from jbayes._models.rough.fit import FIRST_GRAIN, FIRST_LENGTH
 from jbayes._models.rough.specify import objection, observed, stray_column
@@ -26,18 +26,22 @@ from jbayes.prior import Markov, Matern, Prior
 
 # The spreads of the logarithms of a lengthscale and of a grain.
 _LENGTH_SPREAD, _GRAIN_SPREAD = 2.0, 1.25
+# The spread of a value that is all but held.
+_HELD = 0.01
 
 
 def _with_hyperpriors(prior: Markov, lattice: Lattice, spread: float) -> Markov:
     length = LogNormal(FIRST_LENGTH * lattice.cells, np.array(_LENGTH_SPREAD))
-    grain = LogNormal(FIRST_GRAIN * lattice.cells, np.array(_GRAIN_SPREAD))
+    # Left free, the grain of a middle mesh chases the finest detail, and predicts gaps less well.
+    middle = np.isin(np.arange(lattice.scales), range(1, lattice.scales - 1))
+    grain = LogNormal(FIRST_GRAIN * lattice.cells, np.where(middle, _HELD, _GRAIN_SPREAD)[:, None])
     return replace(
         prior,
         lengthscale=under(prior.lengthscale, length),
         variance=under(prior.variance, HalfNormalRoot(np.array(4 * spread))),
-        tilt=under(prior.tilt, Level()),
+        tilt=under(prior.tilt, Centred(np.array(np.inf))),
         grain=under(prior.grain, grain),
-        grain_tilt=under(prior.grain_tilt, Level()),
+        grain_tilt=under(prior.grain_tilt, Centred(np.where(middle, _HELD, np.inf))),
     )
 
 

@@ -1,0 +1,154 @@
+"""When the default model moves to a lattice, which one it takes, and how well that does."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import linalg
+
+import jbayes as jb
+from jbayes._foundation.columns import Columns
+from jbayes._inference.newton import Trial, maximise
+from jbayes._lattice.rows import Data
+from jbayes._models.auto import loop, meshing, sines
+from jbayes._models.auto.roughness import look
+from jbayes._models.auto.sizer import Region
+from jbayes.basis import Auto, Constant, Lattice, Linear
+from jbayes.prior import Markov
+
+LENGTH, NOISE = 10_000, 0.25
+TIME = np.arange(LENGTH)
+HELD = TIME % 200 // 10 == 7
+
+
+def walk(seed):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=LENGTH).cumsum() + NOISE**0.5 * rng.normal(size=LENGTH)
+
+
+@pytest.fixture(scope="module")
+def series():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "_enlarge", None)  # no dense fit may be tried first
+        return jb.fit(TIME, np.where(HELD, np.nan, walk(0)))
+
+
+def test_a_long_series_is_smoothed_as_by_the_exact_model(series):
+    y, bands = walk(0), np.zeros((2, LENGTH))
+    bands[0], bands[1] = np.r_[1, np.full(LENGTH - 2, 2), 1] + ~HELD / NOISE, -1
+    mean = linalg.solveh_banded(bands, ~HELD * y / NOISE, lower=True)
+    unit = np.eye(1, LENGTH, 5075)[0]
+    variance = linalg.solveh_banded(bands, unit, lower=True)[5075]
+    found = series.latent(TIME)
+    assert np.sqrt(np.mean((found.mean - mean)[HELD] ** 2 / found.variance[HELD])) < 0.1
+    assert found.variance[5075] == pytest.approx(variance, rel=0.1)
+    assert series.noise_variance == pytest.approx(NOISE, rel=0.3)
+    assert series.basis.terms[1].spacing == pytest.approx(1)
+    assert "Auto chose a lattice" in series.summary()
+
+
+def test_other_units_and_a_warm_start_give_the_same_fit(series):
+    y = np.where(HELD, np.nan, walk(0))
+    wanted, moved = series.predict(TIME), jb.fit(1e9 + 1e-3 * TIME, 1e9 + 1e6 * y)
+    found = moved.predict(1e9 + 1e-3 * TIME)
+    np.testing.assert_allclose((found.mean - 1e9) / 1e6, wanted.mean, atol=0.02)
+    np.testing.assert_allclose(found.std / 1e6, wanted.std, rtol=0.01)
+    assert jb.fit(TIME, y, start=series).log_evidence == pytest.approx(series.log_evidence, abs=1)
+    held = jb.fit(TIME, y, series.basis, prior=series.prior, noise_variance=series.noise_variance)
+    assert held.log_evidence == pytest.approx(series.log_evidence, abs=1e-6)
+
+
+def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
+    smooth = np.sin(TIME / 1500) + 0.1 * rng.normal(size=LENGTH)
+    both = jb.fit(TIME, np.where(HELD[:, None], np.nan, np.c_[walk(0), smooth]))
+    assert [isinstance(basis.terms[1], Lattice) for basis in both.basis] == [True, False]
+    found = both.latent(TIME).mean
+    np.testing.assert_allclose(found[:, 0], series.latent(TIME).mean)
+    np.testing.assert_allclose(found[:, 1], np.sin(TIME / 1500), atol=0.03)
+    assert [type(prior).__name__ for prior in both.prior] == ["Markov", "Matern"]
+
+
+def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):
+    monkeypatch.setattr(sines, "MOST_FUNCTIONS", 64)
+    monkeypatch.setattr(meshing, "_CHEAP", 64)
+    x = np.r_[rng.uniform(size=199), 3000]
+    with pytest.warns(jb.ResolutionWarning, match="finer detail than"):
+        jb.fit(x, np.sin(6 * x) + 0.1 * rng.normal(size=200))
+
+
+def test_the_cloud_example_fills_its_gaps_honestly(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "clouds.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "99 × 128 nodes" in printed
+    assert 92 < float(re.findall(r"cover ([\d.]+)%", printed)[0]) < 98
+    assert Path("figures/clouds.png").exists()
+
+
+def test_a_markov_prior_is_refused_where_auto_cannot_take_it(rng):
+    X, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    with pytest.raises(jb.InputError, match="one or two columns"):
+        jb.fit(X, y, prior=Markov())
+    with pytest.raises(jb.InputError, match="Flat, Isotropic"):
+        jb.fit(X, y, Constant() + Auto(0) + Linear(1), prior=[None, Markov(), jb.prior.ARD()])
+
+
+@pytest.mark.parametrize(
+    ("function", "noise", "is_rough"),
+    [
+        (lambda a, b: np.sin(9 * a) * np.cos(7 * b), 0.0, False),
+        (lambda a, b: np.sin(60 * a + 50 * b), 0.1, False),
+        (lambda a, b: np.sin(300 * a) * b, 0.1, False),
+        (lambda a, b: 0 * a, 1.0, False),
+        (lambda a, b: np.sin(300 * a) * np.sin(300 * b), 0.2, True),
+    ],
+)
+def test_only_detail_beyond_every_dense_basis_looks_rough(function, noise, is_rough, rng):
+    points = rng.uniform(size=(30_000, 2))
+    y = function(*points.T) + noise * rng.normal(size=len(points))
+    assert look(points, y, y.var(), briefly=True).is_rough == is_rough
+
+
+def chosen(X, y, bounds=None):
+    region = Region((0, 1), *(bounds or (X.min(axis=0), X.max(axis=0))))
+    data = Data(np.ones(len(y)), X, y, np.zeros(len(y)))
+    return meshing.choose_lattice(region, data, np.ones(2), 1, Columns(2))
+
+
+def test_the_mesh_follows_the_grid_the_density_and_the_noise(rng):
+    cells = np.indices((700, 600)).reshape(2, -1).T[rng.uniform(size=420_000) < 0.3]
+    X = (
+        (np.array([-95.9, 37.0]) + cells * np.array([0.0093, -0.02]))
+        .astype(np.float32)
+        .astype(float)
+    )
+    rough = rng.normal(size=(700, 600)).cumsum(0).cumsum(1)[*cells.T]
+    lattice = chosen(X, rough, (X.min(axis=0) - 0.1, X.max(axis=0)))
+    assert lattice.nodes == (719, 613)
+    position = lattice.position(X)
+    assert np.abs(position - position.round()).max() < 0.01
+    assert chosen(X, rng.normal(size=len(X))).nodes == (359, 309)
+
+    scattered = rng.uniform(size=(5000, 2))
+    assert 10_000 < chosen(scattered, rough[:5000]).size < 18_000
+    assert chosen(np.r_[scattered, [[3, 3]]], rough[:5001]).size > 40_000
+
+
+def test_a_mesh_beyond_the_memory_is_thinned_with_a_warning(rng, monkeypatch):
+    monkeypatch.setattr(meshing, "memory_bytes", lambda: 4e9)
+    X, y = np.indices((700, 600)).reshape(2, -1).T, rng.normal(size=(700, 600)).cumsum(0).cumsum(1)
+    with pytest.warns(jb.ResolutionWarning, match="2 times coarser.*in overlapping pieces"):
+        assert chosen(X.astype(float), y.ravel()).nodes == (359, 309)
+
+
+def test_the_search_survives_poor_curvature_and_undefined_regions():
+    def objective(x):
+        value = np.nan if x[0] > 1.5 else -np.sum(np.cosh(3 * (x - 1)))
+        return Trial(value, -3 * np.sinh(3 * (x - 1)), 0.1 * np.eye(2), x)
+
+    best, converged = maximise(objective, np.array([-1.3, 2.0]), 1e-9)
+    assert converged
+    np.testing.assert_allclose(best.found, 1, atol=1e-3)
+    assert not maximise(lambda x: Trial(x[0], np.ones(1), np.eye(1), x), np.zeros(1), 1e-3)[1]
