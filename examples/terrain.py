@@ -44,7 +44,7 @@ def draw(grid: jb.Grid, field: jb.Distribution, path: Path) -> None:
     figure.colorbar(left.imshow(field.mean.T, cmap="gist_earth", **place), label="metres")
     spread = right.imshow(field.std.T, cmap="magma", norm=colors.LogNorm(), **place)
     figure.colorbar(
-        spread, label="metres", format="%.0f", ticks=[5, 10, 20, 50, 100, 200]
+        spread, label="metres", format="%.0f", ticks=[1, 2, 5, 10, 20, 50, 100, 200]
     ).minorticks_off()
     left.set(title="Posterior mean", xlabel="longitude", ylabel="latitude")
     right.set(title="Posterior standard deviation", xlabel="longitude")
@@ -59,7 +59,7 @@ def main() -> None:
     print(f"Fitting {SAMPLES:,} samples", flush=True)
     start = time.perf_counter()
     post = jb.fit(points[sampled], elevation[sampled])
-    print(f"  {time.perf_counter() - start:.1f} s: {post}")
+    print(f"  {time.perf_counter() - start:.1f} s\n{post.summary()}\n")
 
     print(f"Mapping mean and variance on {CELLS} × {CELLS} cells", flush=True)
     lon, lat = np.linspace(points.min(axis=0), points.max(axis=0), CELLS).T

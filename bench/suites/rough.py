@@ -82,14 +82,18 @@ def gpboost(split: Callable[[], Split], *settings: str) -> Job:
     return _job(split, python, "rough_gpboost.py", *settings)
 
 
-def _case(name: str, split: Callable[[], Split], **peers: tuple[str, ...]) -> Case:
-    jobs = {k: functools.partial(gpboost, split, *settings) for k, settings in peers.items()}
-    return Case(name, functools.partial(ours, split), jobs, memory=8e9)
+def _case(name: str, split: Callable[[], Split], *neighbours: tuple[int, int]) -> Case:
+    peers = {
+        f"GPBoost, {fitting} and {predicting}": functools.partial(
+            gpboost, split, str(fitting), str(predicting)
+        )
+        for fitting, predicting in neighbours
+    }
+    return Case(name, functools.partial(ours, split), peers, target=2, memory=8e9)
 
 
-_VECCHIA = {"GPBoost, 10 neighbours": ("matern", "10", "30")}
 CASES = [
-    _case("satellite", functools.partial(heaton, "satellite"), **_VECCHIA),
+    _case("satellite", functools.partial(heaton, "satellite"), (5, 10), (10, 30)),
     _case("simulated", functools.partial(heaton, "simulated")),
     *(_case(f"series-{n}", functools.partial(series, n)) for n in (100_000, 1_000_000)),
 ]

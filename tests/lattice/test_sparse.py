@@ -11,7 +11,7 @@ from jbayes.basis._lattice import Meshes
 @pytest.mark.parametrize(
     ("pattern", "prior", "deep"),
     [
-        (Pattern(Meshes((27, 14), 3, 3), 2), False, True),
+        (Pattern(Meshes((30, 17), 3, 3), 2), False, True),
         (Pattern(Meshes((300,), 2, 4), 1), True, True),
     ],
 )

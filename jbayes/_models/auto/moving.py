@@ -6,10 +6,12 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
+from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.rows import Rows
 from jbayes._lattice.belief import LatticeBelief
 from jbayes._models.auto.draft import Draft, under
+from jbayes._models.auto.gaps import widened_for_gaps
 from jbayes._models.auto.meshing import choose_lattice
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import ENOUGH_ROWS, Look, look
@@ -32,7 +34,7 @@ _HELD = 0.01
 
 def _with_hyperpriors(prior: Markov, lattice: Lattice, spread: float) -> Markov:
     length = LogNormal(FIRST_LENGTH * lattice.cells, np.array(_LENGTH_SPREAD))
-    # Left free, the grain of a middle mesh chases the finest detail, and predicts gaps less well.
+    # Left free, the grain of a middle mesh slows the search, and predicts gaps no better.
     middle = np.isin(np.arange(lattice.scales), range(1, lattice.scales - 1))
     grain = LogNormal(FIRST_GRAIN * lattice.cells, np.where(middle, _HELD, _GRAIN_SPREAD)[:, None])
     return replace(
@@ -135,4 +137,7 @@ class Move(NamedTuple):
         terms[self.place] = lattice.bind(columns)
         priors[self.place] = _with_hyperpriors(self.prior, lattice, draft.spread)
         spec = specify_rough(side_by_side(terms), priors, draft.noise)
-        return fit_rough(rows, warm(spec, start) if start else spec, columns, std_error, restarts)
+        found = fit_rough(rows, warm(spec, start) if start else spec, columns, std_error, restarts)
+        if not is_learned(self.prior.variance) or not (wider := widened_for_gaps(found, data)):
+            return found
+        return fit_rough(rows, wider, columns, std_error)._replace(converged=found.converged)

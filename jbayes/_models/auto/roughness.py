@@ -113,4 +113,4 @@ def look(points: np.ndarray, y: np.ndarray, spread: float, *, briefly: bool) -> 
             and left(best + step).variance < 0.95 * left(best).variance
         ):
             best += step
-    return Look(is_rough(best), proportions(best))
+    return Look(bool(is_rough(best)), proportions(best))

@@ -28,7 +28,7 @@ from jbayes._lattice.rows import Data
 from jbayes._lattice.stencils import Coefficients, coefficients
 
 # The gain in log evidence that is not worth a step: for each row, and at least and at most.
-_SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 1e-5, 0.02, 1.0
+_SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 3e-5, 0.02, 3.0
 
 
 @kernel("shapes")
