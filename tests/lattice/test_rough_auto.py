@@ -12,7 +12,7 @@ import jbayes as jb
 from jbayes._foundation.columns import Columns
 from jbayes._inference.newton import Trial, maximise
 from jbayes._lattice.rows import Data
-from jbayes._models.auto import loop, meshing, sines
+from jbayes._models.auto import loop, meshing, moving, sines
 from jbayes._models.auto.roughness import look
 from jbayes._models.auto.sizer import Region
 from jbayes.basis import Auto, Constant, Lattice, Linear
@@ -68,6 +68,19 @@ def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
     np.testing.assert_allclose(found[:, 0], series.latent(TIME).mean)
     np.testing.assert_allclose(found[:, 1], np.sin(TIME / 1500), atol=0.03)
     assert [type(prior).__name__ for prior in both.prior] == ["Markov", "Matern"]
+
+
+def test_a_field_smoother_than_the_prior_gets_honest_intervals_in_gaps(rng, monkeypatch):
+    filtered = (1 + (20 * np.fft.rfftfreq(LENGTH)) ** 2) ** -1.5
+    y = np.fft.irfft(np.fft.rfft(rng.normal(size=LENGTH)) * filtered)
+
+    def squared_errors():
+        found = jb.fit(TIME, np.where(HELD, np.nan, y), prior=Markov()).predict(TIME)
+        return np.mean(((y - found.mean) ** 2 / found.variance)[HELD])
+
+    checked = squared_errors()
+    monkeypatch.setattr(moving, "widened_for_gaps", lambda *_: None)
+    assert 0.5 < checked < 1.5 < squared_errors()
 
 
 def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):
