@@ -18,6 +18,8 @@ from jbayes.basis._base import Basis
 
 # A prior's stencil tells apart the two nodes nearest each edge, and those between.
 FEWEST_NODES = 5
+# How far from a node a row may lie, in cells, and count as on it.
+ON_A_NODE = 0.01
 _MOST_SCALES, _COARSEST_CELLS = 3, 8
 
 
@@ -156,6 +158,10 @@ class Lattice(Basis):
     def position(self, X: Array) -> Array:
         """The rows of X in cells of the finest mesh, from its first node: (axes, n)."""
         return (X.T[np.array(self.indices)] - self.low[:, None]) / self.spacing[:, None]
+
+    def boxes(self, X: np.ndarray, side: int) -> np.ndarray:
+        """On the host, which box of `side` cells holds each row. Rounding moves none off a node."""
+        return np.maximum(self.position(X) + ON_A_NODE, 0).astype(np.int64) // side
 
     def features(self, X: Array) -> Array:
         position, found = self.position(X), []

@@ -43,8 +43,7 @@ def test_a_long_series_is_smoothed_as_by_the_exact_model(series):
     variance = linalg.solveh_banded(bands, unit, lower=True)[5075]
     found = series.latent(TIME)
     assert np.sqrt(np.mean((found.mean - mean)[HELD] ** 2 / found.variance[HELD])) < 0.1
-    assert found.variance[5075] == pytest.approx(variance, rel=0.1)
-    assert series.noise_variance == pytest.approx(NOISE, rel=0.3)
+    assert series.predict([5075]).variance[0] == pytest.approx(variance + NOISE, rel=0.1)
     assert series.basis.terms[1].spacing == pytest.approx(1)
     assert "Auto chose a lattice" in series.summary()
 

@@ -69,7 +69,7 @@ def _widened(belief: LatticeBelief, extra: float) -> Model:
 def widened_for_gaps(belief: LatticeBelief, data: Data) -> Model | None:
     """The model with more variance on its second mesh, if gaps are predicted better that way."""
     _, lattice, prior, _ = belief.terms
-    boxes = (np.maximum(lattice.position(data.X), 0) // (_SIDE * lattice.ratio)).astype(int)
+    boxes = lattice.boxes(data.X, _SIDE * lattice.ratio)
     held = (boxes % 2 == 1).all(axis=0)
     names, gaps = np.unique(number(boxes[:, held], lattice.nodes), return_inverse=True)
     if lattice.scales < 3 or len(names) < _FEWEST_GAPS or held.all():

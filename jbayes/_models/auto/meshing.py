@@ -14,11 +14,10 @@ from jbayes._models import diagnose
 from jbayes._models.auto.residuals import pattern_scale
 from jbayes._models.auto.sizer import Region
 from jbayes.basis import Lattice
+from jbayes.basis._lattice import ON_A_NODE
 
 # Scattered sites get this many nodes each. Sites on a grid get its nodes, up to the second number.
 _NODES, _MOST_NODES = 2, 6
-# How far from its line a site on a grid may be, in cells.
-_ON_THE_LINE = 0.01
 # By the number of axes: the least room around the region, in cells, and as a share of it.
 _MARGIN = {1: (32, 0.02), 2: (4, 0.0)}
 # A mesh is thinned where that adds less than this share to the variance within its cells,
@@ -38,12 +37,12 @@ def _grid_step(values: np.ndarray) -> float | None:
     step = gaps[gaps < 1.5 * gaps.min()].mean()
     step = (lines[-1] - lines[0]) / np.round(gaps / step).sum()
     places = (lines - lines[0]) / step
-    return float(step) if np.abs(places - np.round(places)).max() < _ON_THE_LINE else None
+    return float(step) if np.abs(places - np.round(places)).max() < ON_A_NODE else None
 
 
 def _boxes(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """The number of the box that holds each point."""
-    corners = ((points - points.min(axis=0)) / sides + _ON_THE_LINE).astype(np.int64).T
+    corners = ((points - points.min(axis=0)) / sides + ON_A_NODE).astype(np.int64).T
     return number(corners, tuple(corners.max(axis=1) + 1))
 
 
@@ -69,7 +68,7 @@ def _finest_spacing(points: np.ndarray, proportions: np.ndarray) -> np.ndarray:
     cells, most = 2 ** (np.ceil(4 * cells) / 4), max(_MOST_NODES * len(sites), _CHEAP)
     while 2 * cells.prod() <= most and _crowding(sites, extent / cells) > 1:
         cells *= 2 ** (1 / len(extent))
-    return extent / np.ceil(cells - _ON_THE_LINE)
+    return extent / np.ceil(cells - ON_A_NODE)
 
 
 def _variance_within(points: np.ndarray, y: np.ndarray, sides: np.ndarray) -> float:
@@ -94,8 +93,8 @@ def _covering(region: Region, origin: np.ndarray, spacing: np.ndarray, columns: 
     """A lattice over the region and a margin, with a node at `origin`."""
     least, share = _MARGIN[len(spacing)]
     margin = np.maximum(least, share * region.extent / spacing)
-    first = np.floor((region.low - origin) / spacing - margin + _ON_THE_LINE)
-    last = np.ceil((region.high - origin) / spacing + margin - _ON_THE_LINE)
+    first = np.floor((region.low - origin) / spacing - margin + ON_A_NODE)
+    last = np.ceil((region.high - origin) / spacing + margin - ON_A_NODE)
     low, high = origin + first * spacing, origin + last * spacing
     return Lattice(
         low, high, (last - first + 1).astype(int), columns=map(columns.key, region.indices)

@@ -35,9 +35,9 @@ FIRST_LENGTH, FIRST_GRAIN = 6.0, 1.5
 
 def _first_guess(lattice: Lattice, data: Data, left: np.ndarray) -> tuple[Markov, Array]:
     """A prior and a noise, from the variance of `left` within and among ever larger boxes."""
-    cells, means = np.maximum(lattice.position(data.X), 0).astype(np.int64), [left]
+    means = [left]
     for stride in lattice.meshes.strides[1:]:
-        boxes = number(cells // stride, lattice.meshes.shape)
+        boxes = number(lattice.boxes(data.X, stride), lattice.meshes.shape)
         mass, total = (np.bincount(boxes, data.weight * v)[boxes] for v in (1, left))
         means.append(total / mass)
     pairs = itertools.pairwise([*means, 0 * left])

@@ -20,11 +20,9 @@ from jbayes._lattice.pattern import Pattern, require_room
 from jbayes._lattice.rows import Data
 from jbayes._models.specify import assign_priors
 from jbayes.basis import Basis, Lattice
+from jbayes.basis._lattice import ON_A_NODE
 from jbayes.prior import Flat, Isotropic, Markov, Normal, Prior, Smooth
 from jbayes.prior._markov import refuse_dense_use
-
-# A row may lie this far outside the lattice, in cells, and count as on its edge.
-_ROUNDING = 1e-2
 
 
 def is_rough(basis: Basis, prior: Any) -> bool:
@@ -88,7 +86,7 @@ def stray_column(lattice: Lattice, X: np.ndarray) -> int | None:
     """The first axis along which some row lies outside the lattice."""
     ends = jax.device_get(lattice).position(np.stack([X.min(axis=0), X.max(axis=0)]))
     last = np.array(lattice.meshes.shape) - 1
-    beyond = (ends[:, 0] < -_ROUNDING) | (ends[:, 1] > last + _ROUNDING)
+    beyond = (ends[:, 0] < -ON_A_NODE) | (ends[:, 1] > last + ON_A_NODE)
     return int(beyond.argmax()) if beyond.any() else None
 
 
