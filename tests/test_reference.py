@@ -1,4 +1,4 @@
-"""The manual lists every public call with its true signature."""
+"""The manual lists every public call with its true signature, and its links lead somewhere."""
 
 import inspect
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 import jbayes as jb
 
 ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 MODULES = jb, jb.basis, jb.prior, jb.conjugate, jb.hierarchical, jb.gwas, jb.sklearn
 # What the page calls an instance of each class that only a call can make.
 RESULTS = {
@@ -58,3 +59,19 @@ def test_the_api_page_has_every_public_name_with_its_signature():
     names = set(public_names())
     assert {*names, *public_members()} - listed == set()
     assert {entry for entry in listed if re.match(r"jb\.[\w.]+\(", entry)} <= names
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_contents():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+    contents = (ROOT / "README.md").read_text("utf-8")
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in contents] == []

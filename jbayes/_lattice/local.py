@@ -8,6 +8,7 @@ import numpy as np
 
 from jbayes._foundation.device import on_cpu
 from jbayes._foundation.trees import Array
+from jbayes._foundation.windows import power_below
 from jbayes._gaussian.model import Model
 from jbayes._lattice.pattern import Pattern, number, window
 from jbayes.basis import Basis, Constant, Lattice
@@ -149,4 +150,4 @@ def bubble_variances(prior: Markov, lattice: Lattice) -> Array:
 def chunk_for(pattern: Pattern) -> int:
     """How many points to take at once."""
     width = pattern.meshes.scales * 2**pattern.axes + pattern.dense
-    return 1 << max(((1 << 19 if on_cpu() else 1 << 26) // width**2).bit_length() - 1, 4)
+    return max(power_below((1 << 19 if on_cpu() else 1 << 26) // width**2), 16)

@@ -1,10 +1,18 @@
 """The default model's weak hyperpriors. Densities are up to a constant."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.learn import Learn
+from jbayes._foundation.trees import Array, replace
+
+
+def or_default(value: Any, hyperprior: Any) -> Any:
+    """A hyperparameter under `hyperprior`, unless it is fixed or has one of its own."""
+    if isinstance(value, Learn) and value.hyperprior is None:
+        return replace(value, hyperprior=hyperprior)
+    return value
 
 
 class LogNormal(NamedTuple):

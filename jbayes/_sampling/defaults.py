@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import Learn, is_learned
+from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.model import Model
 from jbayes._inference.parameters import fill, unknowns, values_of
-from jbayes._models.hyperpriors import LogNormal
+from jbayes._models.hyperpriors import LogNormal, or_default
 from jbayes.basis import Basis, Kernel
 from jbayes.prior import Prior
 from jbayes.prior._base import per_axis
@@ -45,13 +45,6 @@ class _Near(NamedTuple):
 def for_noise(mean_square: Array) -> HalfStudent:
     """The hyperprior of a noise variance, given the mean square of what there is to explain."""
     return HalfStudent(mean_square**0.5, np.array(2.0))
-
-
-def or_default(value: Any, hyperprior: Any) -> Any:
-    """A hyperparameter under `hyperprior`, unless it is fixed or has one of its own."""
-    if isinstance(value, Learn) and value.hyperprior is None:
-        return replace(value, hyperprior=hyperprior)
-    return value
 
 
 def for_priors(spec: Model, energy: Array, extent: Array, mean_square: Array) -> tuple[Prior, ...]:

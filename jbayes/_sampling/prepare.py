@@ -19,6 +19,7 @@ from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose, revisit
 from jbayes._models.centring import centred, middle
 from jbayes._models.estimate import Goal
+from jbayes._models.hyperpriors import or_default
 from jbayes._models.passes import from_rows
 from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, one_pass, rereading
@@ -37,7 +38,7 @@ def _with_defaults(summary: Summary, spec: Model, extent: Array) -> Model:
     return Model(
         defaults.for_basis(spec.basis),
         defaults.for_priors(held, each, extent, energy[-1]),
-        defaults.or_default(spec.noise, defaults.for_noise(energy[-1])),
+        or_default(spec.noise, defaults.for_noise(energy[-1])),
     )
 
 

@@ -16,7 +16,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.learn import Learn, widened
 from jbayes._foundation.trees import Array, Module, replace
 from jbayes._inference.parameters import Space, clip, log_hyperprior
-from jbayes._sampling.defaults import or_default
+from jbayes._models.hyperpriors import or_default
 
 # A standard deviation below this share of its rough size is on the boundary.
 _VANISHED = 1e-3

@@ -7,7 +7,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import Learn, as_hyperparameter, current
+from jbayes._foundation.learn import as_hyperparameter, current
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import replace
 from jbayes._gaussian.model import Model
@@ -16,7 +16,7 @@ from jbayes._models.auto import inducing, sines
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Region, Sizer
 from jbayes._models.centring import centre
-from jbayes._models.hyperpriors import HalfNormalRoot
+from jbayes._models.hyperpriors import HalfNormalRoot, or_default
 from jbayes._models.specify import assign_priors, specify
 from jbayes.basis import Auto, Basis, Linear
 from jbayes.basis._base import constant_term, design_matrix, side_by_side
@@ -29,13 +29,6 @@ _MOST_SINE_COLUMNS, _MOST_COLUMNS = 3, 50
 def takes_kernel(basis: Basis) -> bool:
     """Whether some `Auto` term has too many columns for sines."""
     return any(isinstance(t, Auto) and len(t.reads) > _MOST_SINE_COLUMNS for t in basis.terms)
-
-
-def under(value: Any, hyperprior: Any) -> Any:
-    """A hyperparameter with a hyperprior, if it is learned and has none."""
-    if isinstance(value, Learn) and value.hyperprior is None:
-        return replace(value, hyperprior=hyperprior)
-    return value
 
 
 def _spread(sample: Sample, basis: Basis, priors: tuple[Prior, ...]) -> float:
@@ -112,9 +105,9 @@ def _with_hyperpriors(prior: Prior, sizer: Sizer, spread: float) -> Prior:
         )
     # Long lengthscales, which many columns need, go with a large variance.
     headroom = 100 if isinstance(sizer, inducing.Inducing) else 4
-    variance = under(prior.variance, HalfNormalRoot(np.array(headroom * spread)))
+    variance = or_default(prior.variance, HalfNormalRoot(np.array(headroom * spread)))
     return replace(
-        prior, lengthscale=under(prior.lengthscale, sizer.hyperprior()), variance=variance
+        prior, lengthscale=or_default(prior.lengthscale, sizer.hyperprior()), variance=variance
     )
 
 
@@ -123,7 +116,7 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
     given = assign_priors(basis.terms, prior)
     spread = _spread(sample, basis, given)
     noise = as_hyperparameter(noise, "noise_variance", or_zero=True)
-    draft = Draft([], [], under(noise, HalfNormalRoot(np.array(spread))), {}, spread)
+    draft = Draft([], [], or_default(noise, HalfNormalRoot(np.array(spread))), {}, spread)
     most = sines.MOST_FUNCTIONS // sum(isinstance(term, Auto) for term in basis.terms)
     for term, chosen in zip(basis.terms, given * len(basis.terms), strict=False):
         if isinstance(term, Auto):

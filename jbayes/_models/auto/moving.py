@@ -10,13 +10,13 @@ from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.rows import Rows
 from jbayes._lattice.belief import LatticeBelief
-from jbayes._models.auto.draft import Draft, under
+from jbayes._models.auto.draft import Draft
 from jbayes._models.auto.gaps import widened_for_gaps
 from jbayes._models.auto.meshing import choose_lattice
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import ENOUGH_ROWS, Look, look
 from jbayes._models.auto.sizer import Region
-from jbayes._models.hyperpriors import Centred, HalfNormalRoot, LogNormal
+from jbayes._models.hyperpriors import Centred, HalfNormalRoot, LogNormal, or_default
 from jbayes._models.rough import fit_rough, specify_rough
 from jbayes._models.rough.fit import FIRST_GRAIN, FIRST_LENGTH
 from jbayes._models.rough.specify import objection, observed, stray_column
@@ -39,11 +39,11 @@ def _with_hyperpriors(prior: Markov, lattice: Lattice, spread: float) -> Markov:
     grain = LogNormal(FIRST_GRAIN * lattice.cells, np.where(middle, _HELD, _GRAIN_SPREAD)[:, None])
     return replace(
         prior,
-        lengthscale=under(prior.lengthscale, length),
-        variance=under(prior.variance, HalfNormalRoot(np.array(4 * spread))),
-        tilt=under(prior.tilt, Centred(np.array(np.inf))),
-        grain=under(prior.grain, grain),
-        grain_tilt=under(prior.grain_tilt, Centred(np.where(middle, _HELD, np.inf))),
+        lengthscale=or_default(prior.lengthscale, length),
+        variance=or_default(prior.variance, HalfNormalRoot(np.array(4 * spread))),
+        tilt=or_default(prior.tilt, Centred(np.array(np.inf))),
+        grain=or_default(prior.grain, grain),
+        grain_tilt=or_default(prior.grain_tilt, Centred(np.where(middle, _HELD, np.inf))),
     )
 
 
