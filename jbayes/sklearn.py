@@ -72,6 +72,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         [7.0]
     """
 
+    n_features_in_: int
+
     def __init__(
         self,
         basis: jb.basis.Basis | None = None,

@@ -69,7 +69,7 @@ def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
     convert = _to_device if jax.enable_x64.value else _to_host
     leaves, structure = jax.tree_util.tree_flatten(tree)
-    return structure.unflatten(map(convert, leaves))
+    return jax.tree_util.tree_unflatten(structure, map(convert, leaves))
 
 
 def in_float64(function: Callable[P, T]) -> Callable[P, T]:

@@ -8,7 +8,7 @@ for residuals r and f flat weights. Q is factored too, which is cheaper: it join
 """
 
 import functools
-import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -114,7 +114,7 @@ def compile_ahead(design: Design, data: Data) -> None:
         jax.ShapeDtypeStruct((length,), np.float64)
         for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
     )
-    jobs = [
+    jobs: list[Callable[[], object]] = [
         *frontal.compilations(plan, pattern.size, pattern.entries),
         # The prior's factor needs no backward sweep.
         *frontal.compilations(prior_plan, pattern.size, pattern.entries)[:-1]
@@ -122,7 +122,7 @@ def compile_ahead(design: Design, data: Data) -> None:
         functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
         functools.partial(rows.gather.compile, design, noise, data),
     ]
-    list(in_threads(operator.call, jobs, "compiling", len(jobs)))
+    list(in_threads(lambda job: job(), jobs, "compiling", len(jobs)))
 
 
 def evidence(design: Design, data: Data, given: Coefficients, changes: Coefficients) -> Evidence:

@@ -48,7 +48,7 @@ def _summarise(y: Array, noise: Array) -> Sample:
         # NumPy's own sum is slow along a short axis.
         if xp is np:
             return np.einsum(",".join(["...k"] * len(factors)), *factors)
-        return math.prod(xp.broadcast_arrays(*factors)).sum(axis=-1)
+        return xp.sum(math.prod(xp.broadcast_arrays(*factors)), axis=-1)
 
     seen = seen.astype(float)
     weight = total(seen, precision)

@@ -150,7 +150,8 @@ class Search:
     def _sweep(self, candidates: Candidates) -> tuple[np.ndarray, Active] | None:
         """Admit candidates one at a time, each by a coordinate step that refreshes the scores."""
         likelihood, predictor = self._null.likelihood, self.point.predictor
-        waiting, entries = ~np.isin(candidates.group, self._taken), []
+        waiting = ~np.isin(candidates.group, self._taken)
+        entries: list[tuple[int, float, float]] = []
         while True:
             mean = likelihood.mean(predictor)
             score = candidates.column @ (likelihood.y - mean)
