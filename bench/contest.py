@@ -77,6 +77,16 @@ def run(name: str, case: Case, *, peers: bool) -> dict[str, Any]:
     return {"contenders": found, "ratio": ratio, "target": case.target, "agree": agree}
 
 
+def _show_misses(cases: dict[str, dict[str, Any]]) -> None:
+    judged = {name: c for name, c in cases.items() if None not in (c["ratio"], c["target"])}
+    shares = {name: case["ratio"] / case["target"] for name, case in judged.items()}
+    missed = sorted((name for name in shares if shares[name] < 1), key=shares.__getitem__)
+    if len(judged) > 1:
+        print(f"{len(judged) - len(missed)} of {len(judged)} targets met", flush=True)
+        for name in missed:
+            print(f"  {judged[name]['ratio']:6.2g}  {name}", flush=True)
+
+
 def run_all(cases: dict[str, Case], path: Path | None, *, peers: bool) -> bool:
     """Measure some cases, and say whether all their answers agreed."""
     record: dict[str, Any] = {"machine": records.host(), "cases": {}}
@@ -84,4 +94,5 @@ def run_all(cases: dict[str, Case], path: Path | None, *, peers: bool) -> bool:
         record["cases"][name] = run(name, case, peers=peers)
         if path:
             records.save(path, record)
+    _show_misses(record["cases"])
     return all(result["agree"] for result in record["cases"].values())
