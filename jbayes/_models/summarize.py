@@ -24,7 +24,8 @@ from jbayes._models.outputs import output_errors, outputs
 from jbayes._models.posterior import Posterior
 from jbayes._models.specify import as_basis, require_room
 from jbayes._models.statistics import Statistics
-from jbayes.basis import Basis
+from jbayes.basis import Basis, Lattice
+from jbayes.prior._markov import refuse_dense_use
 
 
 def _summarise(rows: Rows, basis: Basis, errors: Errors | None, exact: bool) -> Summary:
@@ -47,6 +48,8 @@ def _of_rows(
 ) -> Statistics:
     data = read_for(basis, X, y, sample_weight, std_error, like)
     basis = basis.bind(data.columns)
+    if any(isinstance(term, Lattice) for term in basis.terms):
+        refuse_dense_use()
     require_room(basis)
     if unknowns(basis):
         raise InputError(
