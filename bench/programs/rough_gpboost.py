@@ -18,6 +18,7 @@ def trend(points: np.ndarray) -> np.ndarray:
     return np.c_[np.ones(len(points)), points - X.mean(axis=0)]
 
 
+output, sys.stdout = sys.stdout, sys.stderr  # GPBoost prints its warnings
 start = time.perf_counter()
 model = gpboost.GPModel(
     gp_coords=X,
@@ -34,4 +35,4 @@ model.set_prediction_data(
 order = np.random.default_rng(0).permutation(len(new))
 found = model.predict(gp_coords_pred=new[order], X_pred=trend(new[order]), predict_var=True)
 back = np.argsort(order)
-print(time.perf_counter() - start, *found["mu"][back], *found["var"][back])
+print(time.perf_counter() - start, *found["mu"][back], *found["var"][back], file=output)

@@ -249,3 +249,18 @@ def test_what_cannot_be_done_is_refused_with_the_way_out(post, x64):
     for message, attempt in refusals.items():
         with pytest.raises(jb.InputError, match=message):
             attempt()
+
+
+@pytest.mark.parametrize("spline", [False, True])
+def test_a_line_alone_or_beside_a_spline_equals_the_dense_solver(spline, rng, x64):
+    lattice, markov = Lattice(0, 4, 5, scales=1), Markov(2.0, 3.0, grain=1.0)
+    X = np.c_[rng.integers(5, size=40), rng.uniform(size=40)]
+    y = np.sin(X[:, 0]) + np.cos(5 * X[:, 1]) + 0.1 * rng.normal(size=40)
+    basis = jb.basis.BSpline(0, 1, 6, column=1) + lattice if spline else lattice
+    others = [jb.prior.Smooth(precision=2.0)] * spline
+    post = jb.fit(X, y, basis, prior=[*others, markov], noise_variance=NOISE)
+    joint = Normal(0.0, np.linalg.inv(jax.jit(Markov.precisions)(post.prior[-1], lattice)[0]))
+    dense = jb.fit(X, y, basis, prior=[*others, joint], noise_variance=NOISE)
+    assert post.log_evidence == pytest.approx(dense.log_evidence, abs=1e-8)
+    assert_alike(post.latent(X), dense.latent(X))
+    assert_alike(post.weights, dense.weights)
