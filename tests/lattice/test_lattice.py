@@ -261,6 +261,6 @@ def test_a_line_alone_or_beside_a_spline_equals_the_dense_solver(spline, rng, x6
     post = jb.fit(X, y, basis, prior=[*others, markov], noise_variance=NOISE)
     joint = Normal(0.0, np.linalg.inv(jax.jit(Markov.precisions)(post.prior[-1], lattice)[0]))
     dense = jb.fit(X, y, basis, prior=[*others, joint], noise_variance=NOISE)
-    assert post.log_evidence == pytest.approx(dense.log_evidence, abs=1e-8)
+    np.testing.assert_allclose(post.log_evidence, dense.log_evidence, rtol=0, atol=1e-8)
     assert_alike(post.latent(X), dense.latent(X))
     assert_alike(post.weights, dense.weights)
