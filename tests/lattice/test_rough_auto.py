@@ -59,6 +59,24 @@ def test_other_units_and_a_warm_start_give_the_same_fit(series):
     assert held.log_evidence == pytest.approx(series.log_evidence, abs=1e-6)
 
 
+def test_weights_are_repeats_and_do_not_prove_that_there_is_no_noise(series):
+    y, twice = np.where(HELD, np.nan, walk(0)), TIME % 3 > 0
+    found = jb.fit(TIME, y, sample_weight=1 + twice)
+    wanted = series.update(TIME, y, sample_weight=twice)
+    assert found.noise_variance == pytest.approx(series.noise_variance, rel=1e-6)
+    assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=1e-3)
+    np.testing.assert_allclose(found.latent(TIME).std, wanted.latent(TIME).std, rtol=1e-5)
+
+
+def test_close_repeats_between_nodes_leave_intervals_honest(series, rng):
+    path = 0.1 * rng.normal(size=500_000).cumsum()
+    sites, new = rng.integers(len(path), size=2375).repeat(4), rng.integers(len(path), size=LENGTH)
+    y = path[sites] + 0.1 * rng.normal(size=len(sites))
+    low, high = jb.fit(sites / 100, y, start=series).predict(new / 100).interval()
+    y = path[new] + 0.1 * rng.normal(size=LENGTH)
+    assert 0.92 < np.mean((low < y) & (y < high)) < 0.98
+
+
 def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
     smooth = np.sin(TIME / 1500) + 0.1 * rng.normal(size=LENGTH)
     both = jb.fit(TIME, np.where(HELD[:, None], np.nan, np.c_[walk(0), smooth]))

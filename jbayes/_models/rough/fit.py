@@ -15,6 +15,7 @@ from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
+from jbayes._inference.parameters import unknowns
 from jbayes._lattice.belief import LatticeBelief
 from jbayes._lattice.evidence import effective_size
 from jbayes._lattice.local import Design, Terms
@@ -22,6 +23,7 @@ from jbayes._lattice.pattern import number
 from jbayes._lattice.rows import Data
 from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
+from jbayes._models.rough.repeats import counted_once
 from jbayes._models.rough.search import search
 from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
 from jbayes.basis import Lattice
@@ -80,11 +82,15 @@ def fit_rough(
     """The posterior of one output."""
     data = observed(rows, std_error)
     diagnose.require_observations(count := data.weight.sum())
-    require_inside(Terms.of(spec).lattice, data.X, columns)
+    require_inside(lattice := Terms.of(spec).lattice, data.X, columns)
     squares = data.weight @ (data.y - data.weight @ data.y / count) ** 2
-    guess, design = _start(spec, data, squares / count or 1.0, columns)
+    once = counted_once(data, lattice) if unknowns(spec) else None
+    guess, design = _start(spec, once or data, squares / count or 1.0, columns)
     spec = spec._replace(basis=guess.basis)
-    model, at, converged = search(spec, guess, design, on_device(data), restarts or 1)
+    model, at, converged = search(spec, guess, design, on_device(once or data), restarts or 1)
+    if once:
+        del at  # before the next is made
+        at = search(model, guess, design, on_device(data), 1)[1]
     figures = {
         "log_evidence": at.value,
         "effective_size": effective_size(at.sums, at.solution),

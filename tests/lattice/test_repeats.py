@@ -1,0 +1,33 @@
+"""Which rows count in a lattice's search, where sites repeat."""
+
+import numpy as np
+import pytest
+
+from jbayes._lattice.rows import Data
+from jbayes._models.rough.repeats import counted_once
+from jbayes.basis import Lattice
+
+NODES = np.arange(500.0)
+
+
+def counted(x, y, weight=1.0):
+    data = Data(np.broadcast_to(weight, len(y)), x[:, None], y, np.zeros(len(y)))
+    found = counted_once(data, Lattice(0, 500, 501))
+    return None if found is None else found.weight
+
+
+def test_copies_and_weights_count_once_but_a_light_row_stays_light(rng):
+    y = rng.normal(size=500)
+    assert counted(NODES, y) is None
+    assert counted(NODES[:4], y[:4], [3, 1, 0.5, 1e-6]).tolist() == [1, 1, 1, 4e-6]
+    assert counted(np.tile(NODES, 2), np.tile(y, 2)).tolist() == [1] * 500 + [0] * 500
+
+
+@pytest.mark.parametrize(("shift", "noise"), [(0.0, 0.01), (0.0, 10.0), (0.3, 10.0)])
+def test_true_repeats_all_count_on_nodes_or_where_noise_hides_the_mesh(shift, noise, rng):
+    y = np.repeat(rng.normal(size=500), 4) + noise * rng.normal(size=2000)
+    assert counted(np.repeat(NODES + shift, 4), y) is None
+
+
+def test_rare_events_agree_by_chance_and_all_count(rng):
+    assert counted(np.repeat(NODES + 0.3, 4), 1.0 * (rng.uniform(size=2000) < 0.02)) is None
