@@ -60,6 +60,19 @@ def test_three_columns(rng):
     assert_matches_the_exact_process(X, y, 8)
 
 
+def test_a_smooth_array_is_not_given_thousands_of_sines(rng):
+    def surface(X):
+        return np.sin(X[:, 0]) * np.cos(X[:, 1])
+
+    X = mesh(np.linspace(0, 3, 30), np.linspace(0, 4, 40))
+    post, near = jb.fit(X, surface(X)), rng.uniform([-0.5, -0.5], [3.5, 4.5], size=(900, 2))
+    found, inside = post.latent(near), ((near > 0) & (near < [3, 4])).all(axis=1)
+    errors = np.abs(found.mean - surface(near))
+    assert post.basis.size < 1000
+    assert errors[inside].max() < 1e-3
+    assert np.mean(errors < 2 * found.std) > 0.95
+
+
 def test_intervals_cover_data_simulated_from_the_prior(rng):
     hits = []
     for _ in range(200):

@@ -122,3 +122,13 @@ def test_fits_to_different_responses_are_not_compared(rng):
     fits = [jb.fit(x, v, Linear(), prior=Isotropic(1.0), noise_variance=1.0) for v in (y, -y[::-1])]
     with pytest.raises(jb.InputError, match="or in y"):
         jb.compare(*fits)
+
+
+def test_weights_over_many_columns_do_not_prove_that_there_is_no_noise(rng):
+    X, twice = rng.uniform(size=(60, 4)), np.arange(60) % 2
+    y = np.sin(3 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=60)
+    found, wanted = jb.fit(X, y, sample_weight=1 + twice), jb.fit(X, y)
+    assert found.noise_variance == pytest.approx(wanted.noise_variance, rel=1e-3)
+    assert found.noise_variance > 0.01
+    wanted = wanted.update(X, y, sample_weight=twice)
+    assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=0.1)

@@ -50,6 +50,17 @@ def in_one_order(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | Non
     return merged, None if std_error is None else table[:, -1]
 
 
+def without_copies(rows: Rows, sample: Sample) -> Rows | None:
+    """Merged rows with no weight above 1, if more would prove that there is no noise.
+
+    It would if every row can have a point of its own, and no two at one site differ.
+    """
+    if len(sample.y) > MOST_POINTS or len(np.unique(sample.X, axis=0)) < len(sample.y):
+        return None
+    weight = fetch(rows.weight)
+    return rows._replace(weight=np.minimum(weight, 1)) if weight.max() > 1 else None
+
+
 def _candidates(region: Region, sample: Sample) -> np.ndarray:
     """Distinct rows, sorted, so that neither their order nor repeats in place of weights matter."""
     return np.unique(sample.X[:: 1 + len(sample.X) // _CANDIDATES, region.indices], axis=0)

@@ -163,6 +163,12 @@ def _prepare(
 
 def _stay_dense(fitter: _Fitter, draft: Draft, sample: Sample, start: Belief | None) -> Belief:
     rereads = any(isinstance(sizer, inducing.Inducing) for sizer in draft.sizers.values())
+    if rereads and (once := inducing.without_copies(fitter.rows, sample)):
+        lone = Sample.of(once, fitter.std_error)
+        last = _enlarge(fitter._replace(rows=once), draft, lone, start)
+        last.warn()
+        found = fitter.fit(last.belief.model._replace(basis=last.spec.basis))
+        return found._replace(converged=found.converged & last.belief.converged)
     thin = rereads and len(sample.y) > _SEARCHED_ROWS
     last = _enlarge(fitter.thinned(sample) if thin else fitter, draft, sample, start)
     last.warn()

@@ -70,6 +70,11 @@ def _cells(points: np.ndarray) -> np.ndarray:
     return keys if shape.prod() <= 4 * len(keys) else np.unique(keys, return_inverse=True)[1]
 
 
+def fills_box(points: np.ndarray) -> bool:
+    """Whether points in the unit box leave no gap of an eighth of its side."""
+    return len(np.unique(_cells(points * (8 - 1e-9)))) == 8 ** points.shape[1]
+
+
 def _pair_sum(cells: np.ndarray, values: np.ndarray) -> float:
     """Σ valuesᵢ valuesⱼ over the ordered pairs that share a cell, i = j included."""
     totals = np.bincount(cells, values)

@@ -13,7 +13,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
-from jbayes._models.auto.residuals import crowding, pattern_scale, strongest_wave
+from jbayes._models.auto.residuals import crowding, fills_box, pattern_scale, strongest_wave
 from jbayes._models.auto.sizer import Findings, Region, Review
 from jbayes._models.hyperpriors import LogNormal
 from jbayes.basis import Basis, Sine
@@ -34,6 +34,8 @@ _CUTOFFS = np.geomspace(5, 5000, 200)
 _TRUNCATION = 1e-3
 # The share at which it is worth a warning.
 _UNRESOLVED = 0.25
+# Residuals of less than this many negligible variances show a basis that holds all of the data.
+_VISIBLE = 100
 # With less than this share of the noise cut off, and this much room, hyperparameters are sound.
 _FAINT, _FAIR_MARGIN = 0.05, 0.75
 # The share that a plan made only for the search aims at.
@@ -160,6 +162,11 @@ class Plan(NamedTuple):
             self._replace(margin=better.margin, sizes=sizes, scouted=True) if is_small else better
         )
 
+    def _is_futile(self, better: "Plan", findings: Findings) -> bool:
+        """Whether even `better` falls short, while rows all over the region pin the fit down."""
+        points = self.region.place(findings.sample.X) / self.region.extent
+        return better.strained > self.strained and fills_box(points)
+
     def _pattern(self, findings: Findings) -> np.ndarray | None:
         """The size, by axis, of detail that the fit took for noise, if its residuals show any."""
         sample, extent = findings.sample, self.region.extent
@@ -197,16 +204,20 @@ class Plan(NamedTuple):
             top = np.maximum(top, np.maximum(2 * np.pi / detail, further))
             lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
         need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
-        visible = detail is not None and findings.unexplained > 100 * findings.negligible
-        unresolved = visible or error(present) > _UNRESOLVED
+        visible = findings.unexplained > _VISIBLE * findings.negligible
+        reproduced = not visible and remainders[present] < _VISIBLE**2 * findings.negligible
+        unresolved = (visible and detail is not None) or error(present) > _UNRESOLVED
         trusted = (
             detail is None
             and remainders[present] < _FAINT * findings.noise
             and (self.margin > _FAIR_MARGIN * need.reach).all()
         )
         better = None if self._meets(need) else self._revised(need)
+        if better and reproduced and self._is_futile(better, findings):
+            better = None
         if better and not trusted and detail is None:
             faint = np.count_nonzero(remainders[:-1] >= _SCOUTED * findings.noise)
             least = need._replace(top=_CUTOFFS[faint] / lengthscale)
             better = self._scout(better, least, len(findings.sample.y))
-        return Review(better, restart, self._complaint() if unresolved else None, bool(trusted))
+        complaint = self._complaint() if unresolved and not reproduced else None
+        return Review(better, restart, complaint, bool(trusted))
