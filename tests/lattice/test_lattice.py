@@ -235,6 +235,7 @@ def test_what_cannot_be_done_is_refused_with_the_way_out(post, x64):
         "subtract their log_evidence": lambda: jb.compare(post, post),
         "outside the lattice": lambda: fit(2 * X, y),
         "only with jb.fit": lambda: jax.jit(lambda y: fit(X, y).log_evidence)(y),
+        "rows that come in batches": lambda: jb.summarize(X, y, BASIS),
         "update with the rest": lambda: jb.sample(0, X, y, BASIS),
         "nothing to learn in its basis": lambda: jb.fit(X, y, LATTICE + bumps),
         "Auto cannot stand beside": lambda: jb.fit(X, y, LATTICE + jb.basis.Auto(columns=[2])),
