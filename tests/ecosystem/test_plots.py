@@ -87,7 +87,7 @@ def test_bands_are_sorted_and_labels_stay_text(rng):
         (jb.conjugate.Normal(1e9, 4), stats.norm(1e9, 2).pdf),
         (jb.conjugate.NormalInverseGamma(0, 1, 2, 3).noise_variance, stats.invgamma(2, 0, 3).pdf),
     ],
-    ids=repr,
+    ids=lambda value: None if callable(value) else repr(value),
 )
 def test_densities_match_scipy(ours, density):
     assert isinstance(ours, jb.Distribution)
