@@ -10,6 +10,7 @@ from pathlib import Path
 import hypothesis
 import jax
 import numpy as np
+import numpyro  # noqa: F401, since ArviZ 1.3's lazy import of it would break numpyro.factor
 import pytest
 from lowering import AUDIT
 
