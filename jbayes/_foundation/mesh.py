@@ -113,9 +113,9 @@ def admit(leaf: Any) -> Any:
     return jax.device_put(leaf, leaf.sharding.update(mesh=_automatic(leaf.sharding.mesh)))
 
 
-def from_every_process(array: np.ndarray, mesh: Mesh) -> np.ndarray:
-    """The arrays that the processes of a mesh hold under one name, stacked."""
-    return multihost_utils.process_allgather(array) if mesh.is_multi_process else array[None]
+def from_every_process(array: np.ndarray) -> np.ndarray:
+    """The arrays that the processes hold under one name, stacked. They must all ask."""
+    return multihost_utils.process_allgather(array)
 
 
 def require_alike(tree: Any, mesh: Mesh) -> None:
@@ -128,7 +128,7 @@ def require_alike(tree: Any, mesh: Mesh) -> None:
             array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
             some = np.asarray(array[:: 1 + len(array) // _COMPARED] if array.ndim else array)
             marks += [array.size, np.nansum(np.abs(some.astype(float)))]
-    each = from_every_process(np.array(marks), mesh)
+    each = from_every_process(np.array(marks))
     if not np.allclose(each, each[0], _ALIKE, 0):
         raise InputError(
             "Under a mesh that spans processes, each must make the same call with the same "

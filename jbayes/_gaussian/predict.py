@@ -133,8 +133,9 @@ def _squares(
         mean = field.mean @ features
         if not route.single:
             return mean, whole(squared_norms(field.root, features, triangular=triangular))
-        variance, error = single.rounded_norms(field.root, features, triangular=triangular)
-        return mean, whole(variance), single.tolerates(whole(variance), error)
+        norms, error = single.rounded_norms(field.root, features, triangular=triangular)
+        variance = whole(norms)
+        return mean, variance, single.tolerates(variance, error)
 
     return route.assemble(at, arrays, 2, checks=int(route.single))
 
@@ -156,8 +157,7 @@ def _mean(
 
 def _in_single(route: Route, sites: Sites, *, squares: bool = False) -> Route:
     """The route in float32, if that is asked for and a matrix product is most of its work."""
-    on_axes = route.separable and len(sites.arrays) == len(sites.axes)
-    suits = not route.separable if squares else on_axes
+    suits = not route.separable if squares else route.on_axes(sites)
     return route._replace(single=True) if suits and sites.dtype == "float32" else route
 
 

@@ -39,6 +39,10 @@ class Route(NamedTuple):
         """The terms in the form that suits the sites."""
         return (grid_blocks(basis) if self.separable else None) or point_blocks(basis)
 
+    def on_axes(self, sites: Sites) -> bool:
+        """Whether all the functions vary along the axes of a grid, and none with a raster."""
+        return self.separable and len(sites.arrays) == len(sites.axes)
+
     def assemble(
         self,
         function: Callable[[Sites], tuple[Array, ...]],
@@ -141,8 +145,8 @@ def require_finite_mean(mean: Array, sites: Sites, route: Route, name: str) -> N
     if is_traced(mean) or not mean.size:
         return
     # A feature that is not finite on an axis spoils a whole line, which reaches the rim.
-    by_lines = route.separable and len(sites.arrays) == len(sites.axes)
-    if not (by_lines and (_rim_is_finite if namespace(mean) is np else _rim_on_device)(mean)):
+    rim_is_finite = _rim_is_finite if namespace(mean) is np else _rim_on_device
+    if not (route.on_axes(sites) and rim_is_finite(mean)):
         require_finite_features(masked(mean, sites, 0), name)
 
 

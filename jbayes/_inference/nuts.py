@@ -229,15 +229,13 @@ def _placements(chains: int, mesh: Any) -> list[tuple[Any, np.ndarray]]:
     return [place for place in places if place[0].process_index == jax.process_index()]
 
 
-def _all_chains(
-    records: Sequence[Chains], teams: Sequence[np.ndarray], blank: Chains, mesh: Any
-) -> Chains:
+def _all_chains(records: Sequence[Chains], teams: Sequence[np.ndarray], blank: Chains) -> Chains:
     """The records of every process's teams, in the order of their chains."""
 
     def together(whole: np.ndarray, *parts: np.ndarray) -> np.ndarray:
         for members, part in zip(teams, parts, strict=True):
             whole[members] = part
-        return from_every_process(whole, mesh).sum(axis=0, dtype=whole.dtype)
+        return from_every_process(whole).sum(axis=0, dtype=whole.dtype)
 
     return jax.tree.map(together, blank, *records)
 
@@ -274,7 +272,7 @@ def run_nuts(
         with progress.bar:
             records = run_together(jobs, progress.stop)
         if apart:
-            record = _all_chains(records, members, _blank(np, target, spread, chains, draws), mesh)
+            record = _all_chains(records, members, _blank(np, target, spread, chains, draws))
         else:
             record = _join(records, axis=0)
         if not (found := faults(record.point, record.diverging)):
