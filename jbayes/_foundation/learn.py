@@ -56,9 +56,9 @@ class Learn(Module):
 
 
 def widened(leaf: Any) -> Any:
-    """A leaf of a distribution in float64, if it is a real number."""
+    """A leaf of a distribution in float64, if it is a number."""
     is_number = isinstance(leaf, float | int) or (
-        eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
+        eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.number)
     )
     return as_float(leaf, "hyperprior") if is_number else leaf
 

@@ -1,6 +1,6 @@
 """Rates that are beta-distributed around a population rate."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from jbayes._foundation.learn import as_hyperparameter, is_learned
 from jbayes._foundation.numbers import require
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.trees import Array, namespace, replace
+from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
@@ -51,7 +52,7 @@ class _Outcomes(Evidence):
         mean, concentration = values["mean"], jnp.minimum(values["concentration"], CERTAIN)
         worth = self.count * self.trials * (1 + concentration) / (self.trials + concentration)
         scale = jnp.sqrt(mean * (1 - mean) / (1 + values["concentration"]))
-        doubt = values["mode"] * mean * (1 - mean) / (1 + worth.sum())
+        doubt = values["estimated"] * mean * (1 - mean) / (1 + worth.sum())
         return values | {"scale": scale, "doubt": doubt}
 
 
@@ -132,29 +133,42 @@ class Binomial(Model):
             "hyperprior; if rows share a rate, pass groups=."
         )
 
+    def _scan(self) -> tuple[float, float]:
+        """The best mean and concentration on a wide grid."""
+        (successes, trials), mean = self._counts, self._given["mean"]
+        concentrations = np.geomspace(0.1, 4 * trials.max() * len(trials) ** 0.5, _SCAN)[:, None]
+        worth = trials / (trials + concentrations) * (1 + concentrations)
+        hits = (worth * successes / np.maximum(trials, 1)).sum(axis=1)
+        means, hyperprior = (hits[None] + 0.5) / (worth.sum(axis=1) + 1), None
+        if not is_learned(mean):
+            means = np.full(means.shape, mean)
+        elif (hyperprior := mean.hyperprior) is not None:
+            centre = np.clip(centre_of(hyperprior, 0.5), 1e-12, 1 - 1e-12)
+            means = np.vstack([means, np.full(_SCAN, centre)])
+        terms = self._outcomes.log_terms(means[..., None], concentrations)
+        best = best_start(hyperprior, means, terms.sum(axis=-1))
+        return means[best], concentrations[best[1], 0]
+
     def _spec(self, *, sampling: bool) -> Values:
         if not sampling:
             self._check_determined()
-        (successes, trials), given = self._counts, self._given
+        trials, given = self._counts[1], self._given
         if not any(map(is_learned, given.values())):  # so there is no start to look for
-            return given | {"mode": np.zeros(())}
-        concentrations = np.geomspace(0.1, 4 * trials.max() * len(trials) ** 0.5, _SCAN)[:, None]
-        worth = trials / (trials + concentrations) * (1 + concentrations)
-        means = ((worth * successes / np.maximum(trials, 1)).sum(axis=1) + 0.5) / (
-            worth.sum(axis=1) + 1
-        )
-        centres = given["mean"] if isinstance(given["mean"], np.ndarray) else means[:, None]
-        best = self._outcomes.log_terms(centres, concentrations).sum(axis=1).argmax()
-        mean, concentration = means[best], concentrations[best, 0]
+            return given | {"estimated": np.zeros(())}
+        mean, concentration = self._scan()
         reliable = trials / (trials + concentration)
+        worth = reliable.sum() * (1 + concentration)
         flat, falling = (_PowerLaw(np.array(p)) if sampling else None for p in (0.0, -1.5))
         return {
-            "mean": positive(given["mean"], mean, 1 + mean * (1 - mean) * worth[best].sum(), flat),
+            "mean": positive(given["mean"], mean, 1 + mean * (1 - mean) * worth, flat),
             "concentration": positive(
                 given["concentration"], concentration, 1 + reliable @ reliable / 2, falling, -2
             ),
-            "mode": np.array(float(not sampling and is_learned(given["mean"]))),
+            "estimated": np.array(float(not sampling and is_left_to_data(given["mean"]))),
         }
+
+    def _holding(self, held: Values, old: Self) -> Values:
+        return held | {"mean": self._spec(sampling=False)["mean"]}
 
     def _condition(self, values: Values, codes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """a and b of each group's rate, and its shrinkage, with axes (draw, group)."""

@@ -103,16 +103,13 @@ class SharedNoise(Evidence):
         return self.constant - 0.5 * (deviance + xp.log1p(ratio) + gap**2 * total / (1 + ratio))
 
     def describe(self, values: Values) -> Values:
-        (_, total, average), mode = self._weigh(values), values["mode"]
+        _, total, average = self._weigh(values)
         values = {name: values[name] for name in ("mean", "doubt", "scale", "noise_variance")}
         if values["mean"] is None:
             return values | {"mean": self.centre + average, "doubt": 1 / total}
         ratio = total * values["doubt"]
         mean = values["mean"] + ratio / (1 + ratio) * (self.centre + average - values["mean"])
-        return values | {
-            "mean": mean,
-            "doubt": values["doubt"] / (1 + ratio) + mode / total,
-        }
+        return values | {"mean": mean, "doubt": values["doubt"] / (1 + ratio)}
 
 
 class SeparateNoise(Evidence):
@@ -157,4 +154,4 @@ class SeparateNoise(Evidence):
 
     def describe(self, values: Values) -> Values:
         spread = values["scale"] ** 2 / values["noise_variance"] + self.variance
-        return values | {"doubt": values["mode"] / self._information(values, spread)}
+        return values | {"doubt": values["restricted"] / self._information(values, spread)}

@@ -79,6 +79,10 @@ class Model(abc.ABC):
         """The hyperparameters in the form that the evidence takes, each fixed or an `Unknown`."""
 
     @abc.abstractmethod
+    def _holding(self, held: Values, old: Self) -> Values:
+        """A spec with the hyperparameters that were fitted to `old`. The population stays free."""
+
+    @abc.abstractmethod
     def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query: ...
 
     @abc.abstractmethod
@@ -106,10 +110,6 @@ class Model(abc.ABC):
     @property
     def _draws_at_once(self) -> int:
         return max(_CHUNK // len(self._labels), 1)
-
-    def _holding(self, held: Values, old: Self) -> Values:
-        """The hyperparameters that were fitted to `old`, in this model's coordinates."""
-        return held
 
     def _maximise(self, spec: Values) -> Optimum:
         problem = Problem(self._evidence, spec)

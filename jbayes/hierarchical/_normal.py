@@ -1,7 +1,7 @@
 """Group means that are normal around a population mean."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from jbayes._foundation import symmetric
 from jbayes._foundation.components import Normals, Students
 from jbayes._foundation.errors import InputError, SingularError
-from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned
+from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned, widened
 from jbayes._foundation.numbers import as_finite, as_float, require
 from jbayes._foundation.precision import in_float64
 from jbayes._models.hyperpriors import LogNormal
 from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
+from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._means import SeparateNoise, SharedNoise
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
@@ -28,6 +29,7 @@ _TYPICAL_DF = 10.0
 
 class _Start(NamedTuple):
     unit: float  # the standard deviation of one observation, all sources together
+    mean: float
     scale: float
     noise_variance: float
 
@@ -40,6 +42,13 @@ class _Given(NamedTuple):
     square: np.ndarray  # the variance, or squared scale, were the population mean known
     noise: np.ndarray
     df: np.ndarray | None
+
+
+def _as_normal(mean: Any) -> tuple[Any, np.ndarray]:
+    """The mean and variance of a mean that is fixed or normal. Any other has no mean."""
+    if type(mean).__name__ == "Normal":
+        return as_float(mean.loc, "mean"), as_float(mean.scale, "mean") ** 2
+    return None if hasattr(mean, "log_prob") else mean, np.zeros(())
 
 
 class Normal(Model):
@@ -120,7 +129,7 @@ class Normal(Model):
         if not hasattr(value, "log_prob"):
             return as_finite(value, "mean", rank=0)
         require(np.array(not value.shape()), "mean must be a distribution over one number.")
-        return value
+        return jax.tree.map(widened, value)
 
     def _load(self, rows: Rows, groups: Any) -> None:
         self._rows, self._labels = rows, Labels(groups, len(rows.y))
@@ -137,20 +146,23 @@ class Normal(Model):
         sizes = count if rows.std_error is not None else min(count, math.isqrt(2 * rows.y.size))
         shared, noise = SharedNoise.of(seen, sizes, unit), noise or unit**2 / 2
         self._evidence = SeparateNoise.of(seen, count, sizes) if self._separate else shared
-        self._start = _Start(unit, self._scan(shared, noise, unit), noise)
+        self._start = _Start(unit, *self._scan(shared, noise, unit), noise)
 
-    def _scan(self, shared: SharedNoise, noise: float, unit: float) -> float:
-        """The best scale on a wide grid, since the evidence can have more than one peak."""
+    def _scan(self, shared: SharedNoise, noise: float, unit: float) -> tuple[float, float]:
+        """The best mean and scale on a wide grid, since the evidence can have several peaks."""
         fixed, mean = self._given.get("noise_variance"), self._given["mean"]
         noise = float(fixed) if isinstance(fixed, np.ndarray) else noise
-        mean = mean if isinstance(mean, np.ndarray) else None
+        known, doubt = _as_normal(mean)
+        centre = centre_of(mean, float(shared.centre)) if known is None else float(known)
         errors = np.sqrt(noise * shared.variance[shared.variance > 0])
-        reach = unit + (0 if mean is None else abs(mean - shared.centre))
-        scales = np.geomspace(
-            0.2 * errors.min(initial=unit) / len(self._seen.mean) ** 0.25, 4 * reach, _SCAN
-        )
-        values = {"mean": mean, "doubt": 0.0, "scale": scales[:, None], "noise_variance": noise}
-        return float(scales[shared.log_evidence(values).argmax()])
+        least = 0.2 * errors.min(initial=unit) / len(self._seen.mean) ** 0.25
+        scales = np.geomspace(least, 4 * (unit + abs(centre - shared.centre)), _SCAN)
+        values = {"mean": known, "doubt": doubt, "scale": scales[:, None], "noise_variance": noise}
+        means, hyperprior = shared.describe(values)["mean"][None], mean if known is None else None
+        if hyperprior is not None:
+            values["mean"] = means = np.stack([means[0], np.full(_SCAN, centre)])
+        best = best_start(hyperprior, means, np.atleast_2d(shared.log_evidence(values)))
+        return float(means[best]), float(scales[best[1]])
 
     def _check_determined(self, *, sampling: bool) -> None:
         seen, noise, scale = self._seen, self._given.get("noise_variance"), self._given["scale"]
@@ -168,7 +180,7 @@ class Normal(Model):
     def _spec(self, *, sampling: bool) -> Values:
         self._check_determined(sampling=sampling)
         given, start, count = self._given, self._start, len(self._seen.mean)
-        reliable = start.scale**2 / (start.scale**2 + start.noise_variance * self._seen.variance)
+        reliable = self._reliability()
         defaults = HalfStudent(np.array(HEADROOM * start.unit)), for_noise(np.array(start.unit**2))
         scale, noise = defaults if sampling else (None, None)
         rows = count if self._separate else self._seen.freedom.sum()
@@ -181,24 +193,30 @@ class Normal(Model):
         if self._separate:
             default = LogNormal(np.array(_TYPICAL_DF), np.array(1.5)) if sampling else None
             spec["noise_df"] = positive(given["noise_df"], _TYPICAL_DF, 1 + count / 8, default, -2)
-        return spec | self._mean_spec(reliable, sampling)
+        return spec | self._mean_spec(sampling=sampling)
 
-    def _mean_spec(self, reliable: np.ndarray, sampling: bool) -> Values:
+    def _reliability(self) -> np.ndarray:
+        """The share of each group's mean that is not noise, at the start."""
+        start = self._start
+        return start.scale**2 / (start.scale**2 + start.noise_variance * self._seen.variance)
+
+    def _holding(self, held: Values, old: Self) -> Values:
+        return held | self._mean_spec(sampling=False)
+
+    def _mean_spec(self, *, sampling: bool) -> Values:
         """The mean is integrated out where that is exact, and is otherwise a hyperparameter."""
         mean, zero = self._given["mean"], np.zeros(())
-        spec = {"mean": mean, "doubt": zero, "mode": zero, "restricted": zero}
-        if not (self._separate if mean is None else hasattr(mean, "log_prob")):
-            return spec
-        if type(mean).__name__ == "Normal" and not self._separate:
-            return spec | {
-                "mean": as_float(mean.loc, "mean"),
-                "doubt": as_float(mean.scale, "mean") ** 2,
-            }
-        centre = np.average(self._seen.mean, weights=reliable)
-        error = self._start.scale / reliable.sum() ** 0.5
-        return spec | {
-            "mean": anywhere(mean, centre, error, 1),
-            "mode": np.array(float(not sampling)),
+        (known, doubt), under = _as_normal(mean), hasattr(mean, "log_prob")
+        if self._separate:
+            exact = known is not None and not under
+        else:
+            exact = known is not None or not under
+        if exact:
+            return {"mean": known, "doubt": doubt, "restricted": zero}
+        error = self._start.scale / self._reliability().sum() ** 0.5
+        return {
+            "mean": anywhere(mean, self._start.mean, error, 1),
+            "doubt": zero,
             "restricted": np.array(float(not sampling and mean is None)),
         }
 

@@ -11,7 +11,7 @@ from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, Module
 from jbayes._foundation.windows import bucket
 from jbayes._inference.lbfgs import minimise
-from jbayes.hierarchical._unknowns import Unknown
+from jbayes.hierarchical._unknowns import Unknown, has_hyperprior
 
 Values = dict[str, Any]
 
@@ -19,6 +19,9 @@ Values = dict[str, Any]
 _SETTLED = 1e-13
 # Stands in for an infinite number of prior observations, and is as good to rounding error.
 CERTAIN = 1e30
+# The trapezoid rule in t, at 1e-6 sinh t rough standard errors from a mode. It resolves any width
+# from far below one to far above, and so heavy tails and a kink at the mode too.
+_NODES = np.arange(-120, 121) / 5
 
 
 class Evidence(Module):
@@ -77,6 +80,24 @@ class Problem(Module):
     def describe(self, point: Array) -> Values:
         return self.evidence.describe(self.read(point)[0])
 
+    def moments_of_mean(self, mode: Array) -> tuple[Array, Array]:
+        """The posterior mean and variance of "mean", with the other hyperparameters at `mode`."""
+        values, unknown = self.read(mode)[0], self.spec["mean"]
+        centre = next(u for node, u in self._pieces(mode) if node is unknown)
+
+        def at(step: Array) -> tuple[Array, Array]:
+            mean, log_prior = unknown.read(centre + step)
+            log_evidence = self.evidence.log_evidence(values | {"mean": mean})
+            return mean - values["mean"], log_evidence + log_prior
+
+        gaps, heights = jax.lax.map(at, 1e-6 * np.sinh(_NODES) / jnp.sqrt(unknown.information))
+        # Far out, a bounded value rounds onto its bound or overflows.
+        valid = jnp.isfinite(gaps**2 + heights)
+        weights = jax.nn.softmax(heights + np.log(np.cosh(_NODES)), where=valid)
+        gaps = jnp.where(valid, gaps, 0)
+        shift = weights @ gaps
+        return values["mean"] + shift, weights @ (gaps - shift) ** 2
+
 
 class Optimum(NamedTuple):
     held: Values  # the hyperparameters, in the form that a `Problem` takes
@@ -104,6 +125,9 @@ def maximise(problem: Problem, information: Array) -> Optimum:
     best = (scores[1] >= scores[0] - rounding).astype(int)
     values, log_prior = problem.read(candidates[best])
     described, score = problem.evidence.describe(values), scores[best]
+    if has_hyperprior(problem.spec.get("mean")):
+        mean, doubt = problem.moments_of_mean(candidates[best])
+        described = problem.evidence.describe(values | {"mean": mean}) | {"doubt": doubt}
     return Optimum(values, described, score - log_prior, score, converged & jnp.isfinite(score))
 
 

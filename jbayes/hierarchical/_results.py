@@ -138,7 +138,10 @@ class Fit(_Predicts):
 
     @in_float64
     def update(self, *data: Any, **named: Any) -> "Fit":
-        """The fit after more rows, given as the model took them, with hyperparameters held."""
+        """The fit after more rows, given as the model took them.
+
+        The population and the effects learn from them; the scale and the like are held.
+        """
         model = self._model._extended(*data, **named)
         return model._fit(model._holding(jax.device_get(self._optimum.held), self._model))
 

@@ -166,6 +166,12 @@ def is_left_to_data(given: Any) -> bool:
     return isinstance(given, Learn) and given.hyperprior is None
 
 
+def has_hyperprior(unknown: Any) -> bool:
+    """Whether an entry of a spec is a number, or a matrix, under a distribution."""
+    holder = unknown.node if isinstance(unknown, Bounded) else unknown
+    return getattr(holder, "hyperprior", None) is not None
+
+
 def is_plain(given: Any) -> bool:
     """Whether a hyperparameter is left to the data, and has no bounds either."""
     return is_left_to_data(given) and not given.low.any() and bool(np.isinf(given.high).all())

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hierarchical.monte_carlo import assert_moments
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import jbayes as jb
 
@@ -122,6 +122,36 @@ def test_a_mean_under_any_distribution():
     centre = np.average(mean, weights=weight)
     spread = np.average((mean - centre) ** 2, weights=weight) ** 0.5
     assert_moments(model.sample(0)["population"], centre, spread)
+
+
+@pytest.mark.parametrize(
+    ("prior", "same"),
+    [
+        (dist.Uniform(0, 10), stats.uniform(0, 10)),
+        (dist.Uniform(50, 51), stats.uniform(50, 1)),
+        (dist.StudentT(1, 0, 0.1), stats.cauchy(0, 0.1)),
+        (dist.StudentT(1, 100, 1), stats.cauchy(100, 1)),
+        (dist.StudentT(30, 200, 0.1), stats.t(30, 200, 0.1)),
+    ],
+    ids=["bounded", "bounded far off", "spike", "outvoted", "obeyed"],
+)
+def test_a_fit_weighs_any_hyperprior_on_the_mean(prior, same):
+    fit = Normal(COACHING, std_error=ERRORS, mean=prior).fit()
+    mean = np.arange(-40, 250, 0.002) + 0.001
+    likelihood = stats.norm.logpdf(COACHING, mean[:, None], np.hypot(fit.scale, ERRORS)).sum(axis=1)
+    weight = special.softmax(same.logpdf(mean) + likelihood)
+    centre, variance = weight @ mean, np.cov(mean, aweights=weight, ddof=0)
+    assert_allclose([fit.population.mean, fit.population.variance], [centre, variance], rtol=1e-4)
+    own = (1 - fit.shrinkage) * ERRORS**2
+    assert_allclose(fit.effects.variance, own + fit.shrinkage**2 * variance, rtol=1e-4)
+    assert (centre > 100) == (same.median() == 200)
+
+
+def test_a_normal_mean_far_from_precise_groups_widens_the_scale():
+    model = Normal(COACHING / 1e4, std_error=0.01, mean=dist.Normal(20, 1))
+    scan = [model.log_evidence(scale=scale) for scale in np.geomspace(1e-3, 100, 50)]
+    assert scan[0] > scan[10]
+    assert model.fit().log_evidence >= max(scan)
 
 
 @pytest.mark.parametrize("name", ["Dyestuff", "Dyestuff2"])

@@ -68,8 +68,31 @@ def test_rat_tumours_reach_the_published_mode(data):
     # p(a, b) ∝ (a + b)^(-5/2), written for the mean and the concentration.
     hyperpriors = {"mean": dist.Uniform(0, 1), "concentration": dist.Pareto(1e-9, 0.5)}
     fit = Binomial(table["y"], table["n"], **hyperpriors).fit()
-    found = special.logit(fit.population.mean), np.log(fit.concentration)
-    assert_allclose(found, [-1.78578, 2.74155], atol=1e-5)
+    assert np.log(fit.concentration) == pytest.approx(2.74155, abs=1e-5)
+    assert fit.population.mean == pytest.approx(
+        special.expit(-1.78578), abs=fit.population.std / 50
+    )
+
+
+@pytest.mark.parametrize(("counts", "a", "b"), [(1, 300, 700), (1, 0.5, 0.5), (1e5, 10, 1000)])
+def test_a_fit_weighs_the_hyperprior_on_the_mean(counts, a, b):
+    successes, trials = (SUCCESSES, TRIALS) if counts == 1 else (counts + SUCCESSES, 2 * counts)
+    fit, mean = Binomial(successes, trials, mean=dist.Beta(a, b)).fit(), np.arange(0.5, 5e3) / 5e3
+    ends = (np.c_[rate * fit.concentration] for rate in (mean, 1 - mean))
+    likelihood = stats.betabinom.logpmf(successes, trials, *ends).sum(axis=1)
+    weight = special.softmax(stats.beta.logpdf(mean, a, b) + likelihood)
+    exact = weight @ mean, np.cov(mean, aweights=weight, ddof=0)
+    assert_allclose([fit.population.mean, fit.population.variance], exact, rtol=1e-4)
+    assert fit.concentration < 100
+
+
+def test_update_moves_the_population():
+    first = Binomial(SUCCESSES, TRIALS).fit()
+    later = first.update([18] * 9, 20)
+    whole = Binomial(
+        [*SUCCESSES, *[18] * 9], [*TRIALS, *[20] * 9], concentration=first.concentration
+    )
+    assert_allclose(later.population.interval(), whole.fit().population.interval(), rtol=1e-6)
 
 
 def test_baseball_shrinkage_beats_the_raw_averages(data):

@@ -62,6 +62,13 @@ def test_equal_variances_give_the_shared_fit():
     assert_allclose(separate.predict().interval(), shared.predict().interval(), rtol=1e-6)
 
 
+def test_update_moves_the_population(rng):
+    y = genes(rng, 8)[0] + np.repeat([0, 3], 4)[:, None]
+    held = {"scale": 1.5, "noise_variance": 2, "noise_per_group": True, "noise_df": 6}
+    later, whole = Normal(y[:4], **held).fit().update(y[4:]), Normal(y, **held).fit()
+    assert_allclose(later.population.interval(), whole.population.interval(), rtol=1e-6)
+
+
 def test_prostate_matches_limma_up_to_its_estimator(data):
     y = pd.read_csv(data / "prostate" / "expression.csv.gz", index_col=0)
     cancer = (pd.read_csv(data / "prostate" / "samples.csv")["group"] == "cancer").to_numpy()
