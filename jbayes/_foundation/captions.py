@@ -1,6 +1,7 @@
 """What a column was before it became numbers, kept so that results can be labelled with it."""
 
 import datetime
+import functools
 import json
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -73,7 +74,8 @@ def _time_type(values: Any) -> str:
     kind = getattr(dtype, "kind", None)
     if kind in ("m", "M"):
         return str(dtype) if isinstance(dtype, np.dtype) else _DATE if kind == "M" else _DURATION
-    if kind not in (None, "O"):
+    # Polars has no kinds, and reads thousands of values to give the first.
+    if kind not in (None, "O") or (hasattr(dtype, "is_numeric") and dtype.is_numeric()):
         return ""
     try:
         first = next(iter(values), None)
@@ -104,4 +106,9 @@ def caption_of(values: Any) -> Caption:
 def is_data_array(value: Any) -> bool:
     """Whether `value` is an `xarray.DataArray`, without importing xarray."""
     kind = type(value)
+    return kind is not np.ndarray and _is_labelled(kind)
+
+
+@functools.lru_cache(64)
+def _is_labelled(kind: type) -> bool:
     return hasattr(kind, "dims") and hasattr(kind, "coords") and hasattr(kind, "dtype")

@@ -60,11 +60,11 @@ class Columns(NamedTuple):
         key, caption = self.key(index), self.captions[index] if self.captions else BLANK
         name = key if isinstance(key, str) else caption.name
         default = f"x{index}" if self.width > 1 else "x"
-        return caption._replace(name=name or default, levels=dict(self.levels).get(index))
+        return Caption(name or default, *caption[1:3], dict(self.levels).get(index))
 
     def captioned(self, captions: Iterable[Caption]) -> "Columns":
         """These columns with captions, unless those add nothing to their names."""
-        kept = tuple(c._replace(name="") if self.names else c for c in captions)
+        kept = tuple(Caption("", *c[1:]) if self.names else c for c in captions)
         return self._replace(captions=kept if any(c != BLANK for c in kept) else ())
 
     def bare(self) -> "Columns":

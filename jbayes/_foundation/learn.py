@@ -124,9 +124,12 @@ def as_location(value: Any, name: str, *, rank: int | None = None) -> Any:
 
 
 def is_learned(value: Any) -> bool:
-    return isinstance(value, Learn)
+    return Learn in type(value).__mro__  # which is several times as fast as `isinstance`
 
 
 def current(tree: Any) -> Any:
     """`tree` with each `Learn` replaced by its start."""
-    return jax.tree.map(lambda a: a.initial if is_learned(a) else a, tree, is_leaf=is_learned)
+    leaves, structure = jax.tree_util.tree_flatten(tree, is_learned)
+    if not any(map(is_learned, leaves)):
+        return tree
+    return structure.unflatten([a.initial if is_learned(a) else a for a in leaves])

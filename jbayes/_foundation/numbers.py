@@ -14,6 +14,7 @@ from jbayes._foundation.mesh import admit, fetch, is_spread
 from jbayes._foundation.trees import Array, is_traced
 
 _UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_FEW = 4096
 
 
 def _read_cell(cell: Any) -> float:
@@ -89,15 +90,24 @@ def as_numeric(value: Any, name: str) -> Array:
 
 def as_float(value: Any, name: str) -> Array:
     """`value` as float64, in memory that later changes to `value` do not reach."""
+    if type(value) is float:
+        return np.array(value)
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
         return array.astype(np.float64)
     return array.astype(float) if is_traced(array) else fetch(array).astype(np.float64)
 
 
+def everywhere(holds: Array) -> bool:
+    """`holds.all()`, which on a few NumPy flags takes ten times as long."""
+    if type(holds) is np.ndarray:
+        return np.count_nonzero(holds) == holds.size
+    return bool(holds.all() if holds.ndim else holds)
+
+
 def require(holds: Array, message: str) -> None:
     """Raise unless a condition holds everywhere. Under a trace there is no value to check."""
-    if not is_traced(holds) and not holds.all():
+    if holds is not np.True_ and not is_traced(holds) and not everywhere(holds):
         raise InputError(message)
 
 
@@ -107,10 +117,12 @@ def _finite_on_device(array: Array) -> Array:
 
 
 def all_finite(array: Array) -> bool:
-    """Whether a concrete array has no NaN or infinity, found with no temporary array."""
+    """Whether a concrete array has no NaN or infinity, found with no large temporary array."""
     if isinstance(array, jax.Array):  # on a CPU, JAX 0.10's minimum and maximum can skip NaN
         with jax.ensure_compile_time_eval():
             return bool(_finite_on_device(array))
+    if array.size <= _FEW:
+        return everywhere(np.isfinite(array))
     # A sum is finite only if every term is, and this one takes half the time of any other pass.
     if math.isfinite(np.einsum(array, range(array.ndim), ())):
         return True
@@ -123,17 +135,17 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
     if rank is not None and array.ndim > rank:
         wanted = ("a single number", "a number or a vector", "at most a matrix")[rank]
         raise InputError(f"{name} has shape {array.shape} but must be {wanted}.")
-    require(abs(array) < np.inf, f"{name} has NaN or infinity; it must be finite.")
+    if not is_traced(array) and not all_finite(array):
+        raise InputError(f"{name} has NaN or infinity; it must be finite.")
     return array
 
 
 def as_positive(value: Any, name: str, *, rank: int | None = None, or_zero: bool = False) -> Array:
     """`value` as finite float64 numbers above zero, with at most `rank` axes."""
     array = as_finite(value, name, rank=rank)
-    if not is_traced(array):
+    if not is_traced(array) and not everywhere(array >= 0 if or_zero else array > 0):
         needed = "zero or positive" if or_zero else "positive"
-        smallest = array.min(initial=np.inf)
-        require(array >= 0 if or_zero else array > 0, f"{name} must be {needed}, not {smallest:g}.")
+        raise InputError(f"{name} must be {needed}, not {array.min():g}.")
     return array
 
 

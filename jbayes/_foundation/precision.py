@@ -69,6 +69,8 @@ def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
     convert = _to_device if jax.enable_x64.value else _to_host
     leaves, structure = jax.tree_util.tree_flatten(tree)
+    if convert is _to_host and {np.ndarray, OnHost}.issuperset(map(type, leaves)):
+        return tree
     return jax.tree_util.tree_unflatten(structure, map(convert, leaves))
 
 

@@ -165,12 +165,14 @@ def read_points(
     table: Any, name: str, like: Columns | None = None, categories: Categories = ()
 ) -> tuple[Array, Columns]:
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
-    if like and not like.levels and type(table) is np.ndarray:  # here every microsecond shows
-        points = _as_matrix(as_numeric(table, name), name, like)
+    categories = like.levels if like else categories
+    # Here every microsecond shows.
+    if type(table) is np.ndarray and table.dtype.kind == "f" and not categories:
+        points = _as_matrix(table.view(), name, like)
         _require_width(points.shape[1], like, name)
-        require_finite(points, name, Columns(like.width))
-        return points, like
-    table, categories = as_frame(table), like.levels if like else categories
+        require_finite(points, name, columns := Columns(points.shape[1]))
+        return points, like or columns
+    table = as_frame(table)
     if categories or column_names(table) is not None:
         points, columns = _by_column(table, name, like, categories)
     else:

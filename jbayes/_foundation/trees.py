@@ -30,10 +30,10 @@ class Module(eqx.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         # Unpickled with x64 off, JAX arrays would be rounded to float32.
-        return {name: jax.tree.map(_on_host, value) for name, value in vars(self).items()}
+        return {name: jax.tree.map(_unrounded, value) for name, value in vars(self).items()}
 
 
-def _on_host(leaf: Any) -> Any:
+def _unrounded(leaf: Any) -> Any:
     is_real = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
     return np.asarray(leaf) if is_real and not is_traced(leaf) else leaf
 
@@ -59,6 +59,14 @@ def namespace(*arrays: Any) -> Any:
         if type(array) is not np.ndarray and isinstance(array, jax.Array):
             return jnp
     return np
+
+
+def on_host(tree: T) -> T:
+    """A pytree with NumPy arrays for leaves."""
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    if {np.ndarray}.issuperset(map(type, leaves)):
+        return tree
+    return jax.tree_util.tree_unflatten(structure, map(np.asarray, leaves))
 
 
 def assemble(kind: type[T], **fields: Any) -> T:

@@ -7,6 +7,7 @@ reduction is exact, and what remains is a polynomial that vectorises.
 import math
 
 import jax.numpy as jnp
+import numpy as np
 
 from jbayes._foundation.trees import Array
 
@@ -28,5 +29,7 @@ def _near_zero(r: Array) -> Array:
 
 def sin_pi(t: Array) -> Array:
     """sin(πt)."""
+    if isinstance(t, np.ndarray):
+        return np.sin(np.pi * t)
     r = t - 2 * jnp.floor(0.5 * t + 0.5)
     return _near_zero(jnp.where(r > 0.5, 1 - r, jnp.where(r < -0.5, -1 - r, r)))

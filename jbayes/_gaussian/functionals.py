@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.kernel import kernel
-from jbayes._foundation.trees import Array
-from jbayes._gaussian import routes
+from jbayes._foundation.trees import Array, on_host
+from jbayes._gaussian import direct, routes
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, combination, field_moments
 from jbayes._gaussian.routes import Route
@@ -99,6 +99,8 @@ class Drawn(NamedTuple):
 
     def at(self, sites: Sites) -> Array:
         """The functions at the sites: (count, *shape)."""
+        if not self.unresolved.parts and direct.suits(self.basis, sites):
+            return direct.mean_at(self.basis, self.coefficients.weights, sites, "where")
         count = len(self.coefficients.weights)
         route = _route(self.basis, self.unresolved, sites, count)
         (values,) = route.run(functools.partial(_evaluate, *self), sites, 1, (count,))
@@ -128,20 +130,31 @@ def _weighted_sum(
 
 def weighted_sum(field: Field, sites: Sites, shares: Array) -> tuple[Array, Array]:
     """The mean and variance of Σ shares · f over the sites, in time linear in their number."""
+    if not field.unresolved.parts and direct.suits(field.basis, sites):
+        return direct.weighted_sum(field.basis, field.mean, field.root, sites, shares)
     route = _route(field.basis, field.unresolved, sites, 1)
     return _weighted_sum(field, sites.arrays, shares, route=route)
 
 
 @kernel()
-def covariance(field: Field, X: Array) -> Array:
-    """The joint covariance at the rows of X."""
+def _covariance(field: Field, X: Array) -> Array:
     X = X.astype(float)
     roots = [field.root @ field.basis.features(X)]
     roots += [
         waves.features(X) * size(Sites((X,)))[None, :]
         for waves, size in field.unresolved.processes()
     ]
-    return sum(root.T @ root for root in roots)
+    # For its own transpose NumPy would find half of the product, and be slow to mirror it.
+    first, *rest = (root.T @ root.copy() for root in roots)
+    return sum(rest, first)
+
+
+def covariance(field: Field, X: Array) -> Array:
+    """The joint covariance at the rows of X."""
+    if not field.unresolved.parts and direct.suits(field.basis, Sites((X,))):
+        with np.errstate(all="ignore"):
+            return _covariance.uncompiled(on_host(field), X)
+    return _covariance(field, X)
 
 
 @kernel("route", "index")

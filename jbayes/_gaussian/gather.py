@@ -14,7 +14,7 @@ from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array
 from jbayes._foundation.windows import bucket, power_below
-from jbayes._gaussian import linear, tiling
+from jbayes._gaussian import direct, linear, tiling
 from jbayes._gaussian.pairs import (
     Pair,
     folds_on_grids,
@@ -23,7 +23,7 @@ from jbayes._gaussian.pairs import (
     pairs_of,
     point_blocks,
 )
-from jbayes._gaussian.rows import Cells, Errors, Rows
+from jbayes._gaussian.rows import Cells, Errors, Rows, weigh
 from jbayes._gaussian.summary import Summary, Totals
 from jbayes._gaussian.triangles import compress, lower_blocks, weighted_product
 from jbayes.basis._base import Basis, Sum, shape_of
@@ -101,23 +101,6 @@ def _root_chunk(basis: Basis) -> int:
     return max(4096, 4 * power_below(basis.size))
 
 
-def _weigh(
-    weight: Array, y: Array, offset: Array, errors: Errors | None
-) -> tuple[Array, Array, Totals]:
-    """The weight of each row in the sums, y less its offset, and the totals of the rows."""
-    weight, y = weight.astype(float), y.astype(float)
-    absent = jnp.isnan(y)
-    missing = (absent & (weight > 0)).sum().astype(float)
-    # Under a trace a negative weight cannot be refused, so it spoils the result visibly.
-    weight = jnp.where(weight < 0, jnp.nan, jnp.where(absent, 0, weight))
-    y, count, log_share = jnp.where(absent, 0, y - offset), weight.sum(), jnp.zeros(())
-    if errors is not None:
-        total = errors.noise + jnp.where(absent, 1, errors.std_error.astype(float)) ** 2
-        shares = jnp.log(errors.noise) - jnp.log(total)
-        weight, log_share = weight * jnp.exp(shares), weight @ shares
-    return weight, y, Totals(count, missing, weight.sum(), weight @ y, log_share)
-
-
 def _ends(values: Array, used: Array) -> tuple[Array, ...]:
     """The least and the greatest used value down the first axis."""
     # XLA's reductions are scalar code on the CPU, so sixteen slices first meet element by element.
@@ -151,7 +134,7 @@ def _from_points(
     chunk: int,
 ) -> _Partial:
     weight, X, y, *std_error = arrays
-    weight, y, totals = _weigh(
+    weight, y, totals = weigh(
         weight, y, offset, None if noise is None else Errors(std_error[0], noise)
     )
     X, blocks = X.astype(float), _blocks(basis, route)
@@ -183,7 +166,7 @@ def _from_grid(
     *,
     order: tuple[int, ...],
 ) -> Summary:
-    weight, y, totals = _weigh(weight, y, offset, errors)
+    weight, y, totals = weigh(weight, y, offset, errors)
     sites, blocks = Sites(axes, order), _blocks(basis, "grid")
     used, ends = (weight > 0).reshape(sites.shape), []
     for axis in map(order.index, range(len(order))):
@@ -238,6 +221,8 @@ def root_is_cheap(rows: int, size: int) -> bool:
 def _at_points(
     rows: Rows, basis: Basis, offset: Array, errors: Errors | None, root: bool
 ) -> Summary:
+    if direct.suits_rows(basis, rows, errors, root=root):
+        return direct.gather(rows, basis, offset, errors, root=root)
     length = bucket(len(rows.y), 1 << 62)  # so that the route changes only when the block does
     route = "plain" if length * basis.size**2 <= _SMALL_JOB else "folded"
     dense = sum(term.size for term in basis.terms if route == "plain" or not is_structured(term))

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import EPSILON, TOLERANCE
 from jbayes._foundation.trees import Array, in_trace, unless
-from jbayes._gaussian import linear, routes, single
+from jbayes._gaussian import direct, routes, single
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.pairs import folds_on_grids, is_structured, pairs_of, slack
 from jbayes._gaussian.routes import Route, linear_forms
@@ -163,8 +163,8 @@ def _in_single(route: Route, sites: Sites, *, squares: bool = False) -> Route:
 
 def mean_at(basis: Basis, weights: Array, sites: Sites, name: str = "where") -> Array:
     """weights · φ at every site."""
-    if linear.suits(basis, sites):
-        return linear.mean_at(basis, weights, sites, name)
+    if direct.suits(basis, sites):
+        return direct.mean_at(basis, weights, sites, name)
     route = routes.choose(basis, sites)
     at = functools.partial(_mean.sized(small=route.small), basis, weights)
     route = (
@@ -213,8 +213,8 @@ def field_moments(
 
     `triangular` says that the root is; `exact` rules out the folded route.
     """
-    if not field.unresolved.parts and linear.suits(field.basis, sites):
-        return linear.moments(field.basis, field.mean, field.root, sites, noise)
+    if not field.unresolved.parts and direct.suits(field.basis, sites):
+        return direct.moments(field.basis, field.mean, field.root, sites, noise)
     route = slow = routes.choose(field.basis, sites, squares=True)
     folded, many = None, not exact and math.prod(sites.shape) > _FOLDING_COST
     if many and _worth_folding(field.basis, fast := routes.choose(field.basis, sites)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from jbayes._foundation.mesh import local
 from jbayes._foundation.trees import Array, Module, namespace
+from jbayes._gaussian.summary import Totals
 from jbayes.basis._sites import Sites
 
 # Below this many rows, the separable route saves less than it takes to compile.
@@ -53,6 +54,26 @@ class Errors(NamedTuple):
 
     std_error: Array  # (n,)
     noise: Array
+
+
+def weigh(
+    weight: Array, y: Array, offset: Array, errors: Errors | None
+) -> tuple[Array, Array, Totals]:
+    """The weight of each row in the sums, y less its offset, and the totals of the rows."""
+    xp, weight, y = namespace(weight, y), weight.astype(float), y.astype(float)
+    absent, y, missing, log_share = xp.isnan(y), y - offset, xp.zeros(()), xp.zeros(())
+    if xp is not np or np.count_nonzero(absent):
+        missing = (absent & (weight > 0)).sum().astype(float)
+        # Under a trace a negative weight cannot be refused, so it spoils the result visibly.
+        weight = xp.where(weight < 0, xp.nan, xp.where(absent, 0, weight))
+        y = xp.where(absent, 0, y)
+    count = mass = weight.sum()
+    if errors is not None:
+        total = errors.noise + xp.where(absent, 1, errors.std_error.astype(float)) ** 2
+        shares = xp.log(errors.noise) - xp.log(total)
+        weight, log_share = weight * xp.exp(shares), weight @ shares
+        mass = weight.sum()
+    return weight, y, Totals(*map(xp.asarray, (count, missing, mass, weight @ y, log_share)))
 
 
 def as_cells(X: Array) -> Array | Cells:

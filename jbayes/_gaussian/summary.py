@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes._gaussian.triangles import compress
 from jbayes.basis._base import Basis, spans, unit_weights
 
@@ -82,6 +82,20 @@ def recentre(summary: Summary, basis: Basis) -> Summary:
     )
 
 
+def added(a: Summary, b: Summary) -> Summary:
+    """The statistics of two sets of rows together, if both have one centring and one offset."""
+    xp = namespace(a.gram, b.gram)
+    return a._replace(
+        gram=a.gram + b.gram,
+        root=None if a.root is None or b.root is None else compress(a.root, b.root),
+        magnitude=a.magnitude + b.magnitude,
+        totals=Totals(*(xp.asarray(x + y) for x, y in zip(a.totals, b.totals, strict=True))),
+        low=xp.minimum(a.low, b.low),
+        high=xp.maximum(a.high, b.high),
+        noise=b.noise if a.noise is None else a.noise,
+    )
+
+
 @jax.jit
 def merge(first: Summary, second: Summary) -> Summary:
     """The statistics of two sets of rows together, centred near the mean of both."""
@@ -95,19 +109,9 @@ def merge(first: Summary, second: Summary) -> Summary:
         subtract(recentre(part, basis), (offset - part.offset) * unit_weights(basis))
         for part in (first, second)
     )
-    totals = jax.tree.map(jnp.add, a.totals, b.totals)
+    both = added(a, b)._replace(basis=basis, offset=offset)
     moved = sum((part.offset - offset) * part.totals.mass for part in (first, second))
-    return Summary(
-        basis=basis,
-        offset=offset,
-        gram=a.gram + b.gram,
-        root=None if a.root is None or b.root is None else compress(a.root, b.root),
-        magnitude=a.magnitude + b.magnitude,
-        totals=totals._replace(response=totals.response + moved),
-        low=jnp.minimum(a.low, b.low),
-        high=jnp.maximum(a.high, b.high),
-        noise=b.noise if a.noise is None else a.noise,
-    )
+    return both._replace(totals=both.totals._replace(response=both.totals.response + moved))
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes.basis._sites import column_sums
 
 # Matrix products on narrower pieces than this lose more speed than skipping zeros gains.
@@ -80,8 +80,9 @@ def squared(lower: Array) -> Array:
 
 def compress(*roots: Array) -> Array:
     """A matrix, no taller than wide, with the Gram matrix of all the given rows together."""
-    rows = jnp.concatenate(roots)
-    return rows if len(rows) <= rows.shape[1] else jnp.linalg.qr(rows, mode="r")
+    xp = namespace(*roots)
+    rows = xp.concatenate(roots)
+    return rows if len(rows) <= rows.shape[1] else xp.linalg.qr(rows, mode="r")
 
 
 @jax.custom_jvp

@@ -39,6 +39,8 @@ def with_errors(variance: Array, std_error: Any, sites: Sites) -> Array:
 
 def shares(weights: Any, sites: Sites) -> Array:
     """The share of each site in a weighted mean."""
+    if weights is None and sites.mask is None and (count := math.prod(sites.shape)):
+        return np.full(sites.shape, 1 / count)
     given = (
         np.ones(sites.shape) if weights is None else _per_place(weights, "weights", [sites.shape])
     )
@@ -72,6 +74,17 @@ def slope_column(column: Hashable, columns: Columns, model: Model) -> int:
                 "A Matérn process has a derivative only if nu > 1; fit with a larger nu."
             )
     return index
+
+
+@jax.jit(static_argnums=1)
+def _split(key: Array, count: int) -> list[Array]:
+    is_seed = not key.shape and jnp.issubdtype(key.dtype, jnp.integer)
+    return list(jax.random.split(jax.random.key(key) if is_seed else key, count))
+
+
+def split_key(key: Any, count: int) -> list[Array]:
+    """`count` random keys from a key or a whole number."""
+    return _split(np.int64(key) if isinstance(key, int | np.integer) else as_key(key), count)
 
 
 def as_key(key: Any) -> Array:

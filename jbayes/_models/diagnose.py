@@ -11,6 +11,7 @@ import numpy as np
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
 from jbayes._foundation.learn import is_learned
+from jbayes._foundation.numbers import all_finite, everywhere
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, in_trace, is_traced
 from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
@@ -40,7 +41,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 def check_features(summary: Summary, rows: Rows) -> None:
     """Refuse rows whose features or squares are not finite."""
-    if is_traced(summary.magnitude) or np.isfinite(summary.magnitude).all():
+    if is_traced(summary.magnitude) or all_finite(np.asarray(summary.magnitude)):
         return
     mean_at(summary.basis, np.ones(summary.basis.size), Sites((rows.listed().X,)), "X")
     raise InputError("The squares of y or of the features overflow float64; rescale the data.")
@@ -97,16 +98,17 @@ def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     """Refuse data that cannot inform the model."""
     if in_trace():
         return
-    count, low, high = map(np.asarray, (summary.count, summary.low, summary.high))
+    count, low, high = float(summary.count), np.asarray(summary.low), np.asarray(summary.high)
     require_observations(count)
-    flat = spec.directions()[0]
-    for prior, term, _ in spec.parts:
-        if prior.has_shape and unknowns(prior):
-            require_spread(low, high, term.reads, columns)
-    check_boxes(spec, low, high, columns)
-    if count <= flat.sum() and (spec.noise is None or unknowns(spec)):
+    if any(prior.has_shape for prior in spec.priors):
+        for prior, term, _ in spec.parts:
+            if prior.has_shape and unknowns(prior):
+                require_spread(low, high, term.reads, columns)
+        check_boxes(spec, low, high, columns)
+    flat = spec.directions()[0].sum() if count <= spec.basis.size else 0
+    if count <= flat and (spec.noise is None or unknowns(spec)):
         raise SingularError(
-            f"With {count:g} observation(s) and {flat.sum()} flat weight(s) nothing is left to "
+            f"With {count:g} observation(s) and {flat} flat weight(s) nothing is left to "
             "learn the noise from, so the posterior is improper. Add rows, or fix noise_variance "
             "and the prior."
         )
@@ -156,7 +158,7 @@ def require_digits(accurate: Array) -> None:
 
 def check_converged(belief: Belief | LatticeBelief) -> None:
     """Warn of a search that stopped short."""
-    if not is_traced(belief.converged) and not np.asarray(belief.converged).all():
+    if not is_traced(belief.converged) and not everywhere(np.asarray(belief.converged)):
         warn(
             "The search for hyperparameters stopped before it reached an optimum, and "
             "post.converged is False. Fix some of them, or give starts or bounds with jb.Learn.",

@@ -47,7 +47,7 @@ def estimate(
     """
     size, searches = spec.basis.size, bool(unknowns(spec))
     settled = goal.settled or (POLISHED if size <= _CHEAP_STEPS else 1e-8)
-    run = solve.sized(small=is_small(size, size) and (goal.prompt or not searches))
+    run = solve.fetched(small=goal.prompt or not searches) if is_small(size, size) else solve
     diagnose.check_data(summary, spec, columns)
 
     def with_root() -> Summary:

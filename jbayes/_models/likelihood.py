@@ -31,9 +31,10 @@ class MaximumLikelihood(Module):
     _posterior: Posterior
 
     @property
+    @in_float64
     def weights(self) -> Array:
         """The weights that minimise the residual sum of squares."""
-        return self._posterior.weights.mean
+        return self._posterior._each(lambda belief: solver(belief).weights(belief)[0])
 
     @property
     def noise_variance(self) -> Array:
@@ -90,4 +91,6 @@ def maximum_likelihood(
     if unknowns(spec):
         raise InputError("maximum_likelihood learns nothing inside a basis; fix it, or use jb.fit.")
     beliefs = tuple(from_rows(rows, spec, data.columns) for rows in outputs(data))
-    return MaximumLikelihood(Posterior(beliefs, data.columns, data.y.ndim == 2, False))
+    fields = {"_beliefs": beliefs, "_columns": data.columns, "_has_outputs": data.y.ndim == 2}
+    post = assemble(Posterior, **fields, _listed_priors=False, _batched=False, _sized=False)
+    return assemble(MaximumLikelihood, _posterior=post)

@@ -47,7 +47,7 @@ def _in_one_call(data: Data, spec: Model, columns: Columns, restarts: int | None
     if len(data.rows.y) > _FEW_ROWS or spec.basis.size > min(SMALL_QR, len(data.rows.y)):
         return None
     data = data.padded(bucket(len(data.rows.y), _FEW_ROWS))
-    belief, sound = _small_search(data, spec, restarts=restarts)
+    belief, sound = _small_search.fetched(small=False)(data, spec, restarts=restarts)
     if not np.asarray(sound):
         return None
     if belief.summary and any(prior.has_shape for prior in spec.priors):
@@ -59,9 +59,9 @@ def _in_one_pass(
     data: Data, spec: Model, columns: Columns, goal: Goal, restarts: int | None = None
 ) -> Belief:
     """The posterior of a shaped model whose statistics depend on no unknown."""
-    length, searches = len(data.rows.y), bool(unknowns(spec))
-    # A pass has no use for the unknowns that are left, but cannot compute with them in place.
-    known = spec._replace(priors=fill(spec.priors, [np.ones(())] * len(unknowns(spec.priors))))
+    length, searches, known = len(data.rows.y), bool(unknowns(spec)), spec
+    if searches:  # A pass has no use for the unknowns, but cannot compute with them in place.
+        known = spec._replace(priors=fill(spec.priors, [np.ones(())] * len(unknowns(spec.priors))))
     read = functools.partial(revisit.summarise, data, known)
     # A search tries the Gram matrix first, unless there are fewer rows than features.
     root = 2 * length <= spec.basis.size if searches else root_is_cheap(length, spec.basis.size)

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jbayes._foundation.captions import is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.display.places import Legend, Places
 from jbayes._foundation.distribution import Distribution
@@ -17,6 +18,7 @@ from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.symmetric import Normal
 from jbayes._foundation.trees import Array, Module, assemble, namespace, replace
+from jbayes._gaussian.rows import Cells
 from jbayes._interchange import queries
 from jbayes._interchange.archive import FilePath
 from jbayes._interchange.grid import as_where, on, places_of, read_where
@@ -179,7 +181,7 @@ class Posterior(Module):
             (5, 30)
         """
         count, beliefs = as_count(count, "count", least=1), self._members()
-        keys = jax.random.split(queries.as_key(key), len(beliefs))
+        keys = queries.split_key(key, len(beliefs))
         drawn = (solver(b).draw(b, own, count) for b, own in zip(beliefs, keys, strict=True))
         return Functions(tuple(drawn), self._columns, self._has_outputs)
 
@@ -225,9 +227,11 @@ class Posterior(Module):
             )
             each = [solver(one[0]).leave_one_out(*one) for one in fits]
             found = outputs.stacked(each) if self._has_outputs else each[0]
-        mean, square, df = jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found)
+        mean, square, df = (a if a is None else a.reshape(data.shape + a.shape[1:]) for a in found)
         where = data.grid or X
-        at = self._places(where, read_where(where, self._columns, 0))
+        is_listed = data.grid is None and not isinstance(data.X, Cells) and not is_data_array(X)
+        sites = Sites((data.X,)) if is_listed else read_where(where, self._columns, 0)
+        at = self._places(where, sites)
         return _distribution(mean, square, df, at)
 
     def summary(self) -> report.Report:
@@ -264,13 +268,11 @@ class Posterior(Module):
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
         mean, square, joint = self._each(lambda b: solver(b).weights(b))
         df = self._df()
-        found = (
-            NormalWeights(mean, square, joint)
-            if df is None
-            else StudentWeights(mean, square, df, joint)
-        )
-        basis = self._beliefs[0].model.basis
-        return found._at(naming.feature_places(basis, self._columns, self._has_outputs))
+        at = naming.feature_places(self._beliefs[0].model.basis, self._columns, self._has_outputs)
+        fields = {"mean": mean, "_scale_squared": square, "_joint": joint, "_places": at}
+        if df is None:
+            return assemble(NormalWeights, **fields)
+        return assemble(StudentWeights, df=df, **fields)
 
     @property
     def log_evidence(self) -> Array:

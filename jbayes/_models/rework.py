@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, cast
 
+import jax
 import numpy as np
 
 from jbayes._foundation.columns import Columns
@@ -13,7 +14,7 @@ from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.predict import Field, field_moments, moments_at
 from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary, merge, with_root
+from jbayes._gaussian.summary import Summary, added, with_root
 from jbayes._lattice.belief import LatticeBelief
 from jbayes._models import diagnose
 from jbayes._models.estimate import estimate
@@ -26,6 +27,8 @@ from jbayes.prior._spectral import Spectral, sines
 _LEAST_ROOM = 0.75
 # A row with less than this share of its variance left to the others is fitted by itself alone.
 _ALONE = 1e-12
+
+_added = jax.jit(added)
 
 
 def require_known_noise(belief: Belief | LatticeBelief, std_error: Array | None) -> None:
@@ -50,7 +53,8 @@ def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns
         new = gather(rows, old.basis, old.offset, root=root, errors=errors)
         diagnose.check_features(new, rows)
         # The old Gram matrix was accurate enough for the old posterior, which was wider.
-        return merge(with_root(old) if root and old.root is None else old, new)
+        before = with_root(old) if root and old.root is None else old
+        return (added if namespace(before.gram, new.gram) is np else _added)(before, new)
 
     needed = not in_trace() and belief.error > TOLERANCE
     root = old.root is not None and (needed or root_is_cheap(len(rows.y), spec.basis.size))
@@ -129,7 +133,8 @@ def leave_one_out(
         resolved, sites, zero, triangular=not belief.model.is_rotated, exact=True
     )
     errors = 0 if std_error is None else std_error.astype(float) ** 2
-    noise = np.asarray(total_noise(belief.model)) if not in_trace() else total_noise(belief.model)
+    noise = total_noise(belief.model) if field.unresolved.parts else belief.model.noise.clip(1e-100)
+    noise = noise if in_trace() else np.asarray(noise)
     beside = (
         moments_at(belief, sites, belief.model.noise)[1] - own if field.unresolved.parts else noise
     )

@@ -11,6 +11,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_positive
 from jbayes._foundation.precision import as_caller, in_float64
 from jbayes._foundation.progress import progress_bar
+from jbayes._foundation.trees import assemble
 from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Errors, Rows
@@ -62,7 +63,8 @@ def _of_rows(
     summaries = tuple(
         _summarise(rows, basis, e, exact) for rows, e in zip(outputs(data), errors, strict=True)
     )
-    return Statistics(summaries, data.columns, data.y.ndim == 2)
+    fields = {"_columns": data.columns, "_has_outputs": data.y.ndim == 2}
+    return assemble(Statistics, _summaries=summaries, **fields)
 
 
 def is_stream(X: Any, y: Any, *per_row: Any) -> bool:

@@ -58,25 +58,35 @@ def term_of(field: Field, index: int) -> Field:
     return Field(term, mean, root, covariance, field.unresolved)
 
 
+def _is_as_written(field: Field) -> bool:
+    """Whether a field is on the host, and needs no change of coordinates."""
+    return isinstance(field.mean, np.ndarray) and centre(field.basis, None) is field.basis
+
+
 @jax.jit(static_argnames="index")
+def _written_term(field: Field, index: int) -> Field:
+    return term_of(as_written(field), index)
+
+
 def one_term(belief: Belief, index: int) -> Field:
     """One `+` term of the fitted function."""
-    field = term_of(as_written(Field.of(belief)), index)
+    field = Field.of(belief)
+    field = (term_of if _is_as_written(field) else _written_term)(field, index)
     own = belief.model.priors[index % len(belief.model.priors)]
     parts = ((own, field.basis),) if own.exceeds_basis else ()
     return field._replace(unresolved=field.unresolved._replace(parts=parts))
 
 
 def _weights(field: Field) -> tuple[Array, Array, Array]:
-    field = as_written(field)
     return field.mean.copy(), field.covariance.diagonal().copy(), field.covariance.copy()
 
 
-_recentred = jax.jit(_weights)
+@jax.jit
+def _recentred(field: Field) -> tuple[Array, Array, Array]:
+    return _weights(as_written(field))
 
 
 def uncentred(belief: Belief) -> tuple[Array, Array, Array]:
     """The mean, squared scales and scale matrix of the weights of the basis as it was written."""
     field = Field.of(belief)
-    is_ready = isinstance(field.mean, np.ndarray) and centre(field.basis, None) is field.basis
-    return (_weights if is_ready else _recentred)(field)
+    return _weights(field) if _is_as_written(field) else _recentred(field)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jbayes._foundation.trees import Array
 
@@ -26,6 +27,11 @@ class Band(NamedTuple):
         """All the functions, (size, n)."""
         if self.start is None:
             return self.values
+        if isinstance(self.values, np.ndarray):
+            width, count = self.values.shape
+            dense = np.zeros((self.size, count))
+            dense[self.start + np.arange(width)[:, None], np.arange(count)] = self.values
+            return dense
         offset = jnp.arange(self.size, dtype=self.start.dtype)[:, None] - self.start[None, :]
         return sum(jnp.where(offset == k, row[None, :], 0) for k, row in enumerate(self.values))
 

@@ -10,18 +10,20 @@ import equinox as eqx
 import numpy as np
 
 from jbayes._foundation.columns import Columns
-from jbayes._foundation.device import require_memory
+from jbayes._foundation.device import on_cpu, require_memory
 from jbayes._foundation.display.text import as_call
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import current
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.table import Categories, read_points
-from jbayes._foundation.trees import Array, Module, namespace, replace
+from jbayes._foundation.trees import Array, Module, in_trace, namespace, on_host, replace
 from jbayes.basis._bands import Band, Products, khatri_rao
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().
 Monomial = tuple[int, ...]
+# NumPy makes a design matrix with so few entries in the time that a call to a kernel takes.
+_FEW_ENTRIES = 1 << 13
 
 
 class Basis(Module):
@@ -36,6 +38,8 @@ class Basis(Module):
 
     # The prior that this basis gets when none is given, by its name in `jb.prior`.
     default_prior: ClassVar[str] = "Isotropic"
+    # Whether `features` computes with NumPy when X and the arrays of the basis are NumPy's.
+    _numpy: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -121,6 +125,12 @@ class Basis(Module):
         """Whether all features have one natural height, so that a tiny one is truly absent."""
         return False
 
+    @property
+    def takes_numpy(self) -> bool:
+        """Whether small jobs can go without compiling."""
+        parts = getattr(self, "parts", ())
+        return self._numpy and all(part.takes_numpy for part in parts)
+
     def centred(self, origin: Array) -> "Basis":
         """Features measured from `origin` (d,) that, with a constant, span the same functions."""
         return self
@@ -134,6 +144,10 @@ class Basis(Module):
         """The design matrix Φ, of shape (n, size). Fitting and prediction never form it."""
         points, columns = read_points(X, "X", categories=self.categories())
         basis = current(self.bind(columns))
+        is_brief = basis.takes_numpy and len(points) * basis.size <= _FEW_ENTRIES
+        if is_brief and isinstance(points, np.ndarray) and on_cpu() and not in_trace():
+            with np.errstate(all="ignore"):
+                return design_matrix.uncompiled(*on_host((basis, points)))
         require_memory(len(points) * basis.size, "The design matrix", "pass fewer rows at a time")
         return design_matrix(basis, points)
 
@@ -197,6 +211,8 @@ def side_by_side(terms: Sequence[Basis]) -> Basis:
 class Sum(Basis):
     """Features side by side: what `a + b` makes."""
 
+    _numpy: ClassVar[bool] = True
+
     parts: tuple[Basis, ...]
 
     def __repr__(self) -> str:
@@ -231,6 +247,8 @@ class Sum(Basis):
 
 class Product(Basis):
     """The tensor product, last factor fastest: what `a * b` makes."""
+
+    _numpy: ClassVar[bool] = True
 
     parts: tuple[Basis, ...]
 

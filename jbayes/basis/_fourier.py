@@ -1,7 +1,7 @@
 """Periodic functions."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -25,6 +25,8 @@ class Fourier(OneColumn):
         column: A position or name.
     """
 
+    _numpy: ClassVar[bool] = True
+
     period: Any
     harmonics: int = eqx.field(static=True)
 
@@ -43,9 +45,8 @@ class Fourier(OneColumn):
 
     def _waves(self, X: Array, first: int, last: int) -> Array:
         turns = X[None, :, self.index] / self.period
-        multiples = np.repeat(np.arange(first, last + 1.0), 2)[:, None]
-        quarter = np.tile([0, 0.5], last + 1 - first)[:, None]
-        return sin_pi(2 * multiples * (turns - jnp.round(turns)) + quarter)
+        multiples, quarter = np.divmod(np.arange(first, last + 1, 0.5)[:, None], 1)
+        return sin_pi(2 * multiples * (turns - turns.round()) + quarter)
 
     def features(self, X: Array) -> Array:
         return self._waves(X, 1, self.harmonics)

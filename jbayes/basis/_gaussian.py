@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 
 from jbayes._foundation.learn import current, is_learned
 from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._placed import Placed
 
@@ -35,6 +35,8 @@ class Gaussian(Placed):
         >>> jb.basis.Gaussian([0.0, 1.0], width=1.0)([0.0]).round(3).tolist()
         [[1.0, 0.607]]
     """
+
+    _numpy: ClassVar[bool] = True
 
     normalized: bool = eqx.field(static=True)
     even: bool = eqx.field(static=True, repr=False)
@@ -63,11 +65,11 @@ class Gaussian(Placed):
         return offsets - offsets[-1] * np.linspace(0, 1, self.size)
 
     def _height(self) -> Array:
-        return 1 / (math.sqrt(2 * math.pi) * self.width) if self.normalized else jnp.ones(())
+        return 1 / (math.sqrt(2 * math.pi) * self.width) if self.normalized else np.ones(())
 
     def features(self, X: Array) -> Array:
         z = self._distance(X)
-        return self._height().reshape(-1, 1) * jnp.exp(-0.5 * z * z)
+        return self._height().reshape(-1, 1) * namespace(z).exp(-0.5 * z * z)
 
     def highest_envelope(self, X: Array) -> Array:
         return self._height().max() ** 2

@@ -19,6 +19,7 @@ class Constant(Basis):
     """The function 1: an intercept."""
 
     default_prior: ClassVar[str] = "Flat"
+    _numpy: ClassVar[bool] = True
 
     @property
     def size(self) -> int:
@@ -48,6 +49,7 @@ class Linear(Basis):
     """
 
     default_prior: ClassVar[str] = "Flat"
+    _numpy: ClassVar[bool] = True
 
     columns: tuple[Hashable, ...] | None = eqx.field(static=True)
     indices: tuple[int, ...] = eqx.field(static=True, repr=False)
@@ -108,6 +110,7 @@ class Polynomial(OneColumn):
     """
 
     default_prior: ClassVar[str] = "Flat"
+    _numpy: ClassVar[bool] = True
 
     degree: int = eqx.field(static=True)
     origin: Array | None = eqx.field(repr=False)
@@ -122,7 +125,7 @@ class Polynomial(OneColumn):
 
     def features(self, X: Array) -> Array:
         x = X[:, self.index] - (0 if self.origin is None else self.origin[self.index])
-        return jnp.stack([x**power for power in range(1, self.degree + 1)])
+        return namespace(x).stack([x**power for power in range(1, self.degree + 1)])
 
     def monomials(self) -> Sequence[Monomial]:
         return [(self.index,) * power for power in range(1, self.degree + 1)]

@@ -1,9 +1,10 @@
 """Logistic steps."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
+import numpy as np
 
 from jbayes._foundation.trees import Array
 from jbayes.basis._placed import Placed
@@ -19,9 +20,12 @@ class Sigmoid(Placed):
         column: A position or name.
     """
 
+    _numpy: ClassVar[bool] = True
+
     def __init__(self, centres: Any, width: Any = None, *, column: Hashable | None = None) -> None:
         self._choose(column)
         self._place(centres, width)
 
     def features(self, X: Array) -> Array:
-        return jax.nn.sigmoid(self._distance(X))
+        z = self._distance(X)
+        return 1 / (1 + np.exp(-z)) if isinstance(z, np.ndarray) else jax.nn.sigmoid(z)

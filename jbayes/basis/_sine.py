@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.numbers import as_count, as_interval
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes._foundation.trigonometry import sin_pi
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._base import OneColumn
@@ -28,6 +28,7 @@ class Sine(OneColumn):
     """
 
     default_prior: ClassVar[str] = "Matern"
+    _numpy: ClassVar[bool] = True
 
     low: Array
     high: Array
@@ -50,10 +51,10 @@ class Sine(OneColumn):
     def _phase(self, X: Array) -> Array:
         """The position within the box, from 0 to 1, and 0 outside it; of shape (1, n)."""
         u = (X[None, :, self.index] - self.low) / (self.high - self.low)
-        return jnp.where((u <= 0) | (u >= 1), 0, u)
+        return namespace(u).where((u <= 0) | (u >= 1), 0, u)
 
     def features(self, X: Array) -> Array:
-        height = jnp.sqrt(2 / (self.high - self.low))
+        height = namespace(self.high, self.low).sqrt(2 / (self.high - self.low))
         return height * sin_pi(np.arange(1.0, self.size + 1)[:, None] * self._phase(X))
 
     @property

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.numbers import as_count, as_interval
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import OneColumn
 
@@ -28,6 +28,7 @@ class BSpline(OneColumn):
     """
 
     default_prior: ClassVar[str] = "Smooth"
+    _numpy: ClassVar[bool] = True
 
     low: Array
     high: Array
@@ -61,7 +62,7 @@ class BSpline(OneColumn):
     def _locate(self, X: Array) -> tuple[Array, Array]:
         """The nearest knot interval, and the position in it: from 0 to 1 inside the range."""
         t = (X[:, self.index] - self.low) / (self.high - self.low) * self._cells
-        cell = jnp.clip(jnp.floor(t).astype(jnp.int32), 0, self._cells - 1)
+        cell = namespace(t).floor(t).clip(0, self._cells - 1).astype(np.int32)
         return cell, t - cell.astype(float)
 
     def band(self, X: Array) -> Band:
@@ -69,8 +70,9 @@ class BSpline(OneColumn):
         below, inner, above = _pieces(self.degree)[..., None]
         powers, t = _bernstein(t[None, :], 1 - t[None, :], self.degree), t[None, :]
         values = sum(inner[:, k] * power for k, power in enumerate(powers))
-        values = jnp.where(t < 0, below[:, 0] - t * below[:, 1:2].sum(axis=1), values)
-        values = jnp.where(t > 1, above[:, 0] + (t - 1) * above[:, 1:2].sum(axis=1), values)
+        if (xp := namespace(t)) is jnp or np.count_nonzero(t * (t - 1) > 0):
+            values = xp.where(t < 0, below[:, 0] - t * below[:, 1:2].sum(axis=1), values)
+            values = xp.where(t > 1, above[:, 0] + (t - 1) * above[:, 1:2].sum(axis=1), values)
         return Band(values, self.size, cell)
 
     def features(self, X: Array) -> Array:
