@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,16 +19,23 @@ from jbayes.gwas._variants import Variants, as_text, require_length
 _MISSING_CODES = np.array([-1, -9, -127], np.float32)
 # Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
 _ROUNDING = 0.01
-_LOW_BITS = 0x55555555
+_LOW_BITS = 0x5555555555555555
+
+
+def _count_copies(words: np.ndarray) -> np.ndarray:
+    """`_sum_copies` for calls, whose copies are 0 or 1, so that bits can be counted."""
+    words = words.view(np.uint64)
+    low, high = words & _LOW_BITS, words >> 1 & _LOW_BITS
+    low, high, both = (
+        np.einsum("sw->s", np.bitwise_count(bits), dtype=np.uint32)
+        for bits in (low, high, low & high)
+    )
+    copies = [low + high - 2 * both, high - both]
+    return np.transpose([32 * words.shape[1] - both, *copies, *copies])
 
 
 def _sum_copies(form: Format, words: Array) -> Array:
     """The number observed, and the sums and sums of squares of the first and second copy."""
-    if form == CALLS:  # whose copies are 0 or 1, so bits can be counted
-        low, high = words & _LOW_BITS, words >> 1 & _LOW_BITS
-        flags = ~(low & high) & _LOW_BITS, low ^ high, high & ~low
-        counts = [jax.lax.population_count(bits).sum(axis=1).astype(float) for bits in flags]
-        return jnp.stack(counts + counts[1:], axis=1)
     totals: list[Array] = [0.0] * 5
     for field in range(form.fields):
         codes = form.field(words, field)
@@ -107,8 +113,14 @@ class Genotypes:
 
     def read(self, snps: Any) -> np.ndarray:
         """Copies of the counted allele at some SNPs, as (people, snps), with NaN for missing."""
-        codes = self.codes(_positions(snps, len(self.variants), "snps"))
-        return np.where(codes == self.form.missing, np.nan, codes / self.form.one).T
+        chosen = _positions(snps, len(self.variants), "snps")
+        copies = np.empty((len(chosen), self.people))
+        for run in pieces(len(chosen), 16 * self.people):  # which stay in the cache
+            codes = self.codes(chosen[run])
+            np.multiply(codes, 1 / self.form.one, out=copies[run])
+            if self.sums[chosen[run], 0].min() < self.people:
+                copies[run][codes == self.form.missing] = np.nan
+        return copies.T
 
     def subset(self, *, people: Any = slice(None), snps: Any = slice(None)) -> "Genotypes":
         """A copy with only some people and SNPs, each given by indices, a mask or a slice."""
@@ -116,8 +128,9 @@ class Genotypes:
         columns = _positions(snps, len(self.variants), "snps")
         if not (len(rows) and len(columns)):
             raise InputError("The subset is empty; keep at least one person and one SNP.")
-        return from_codes(
-            lambda run: self.form.pick(self.words[columns[run]], rows),
+        return from_rows(
+            lambda run, words: self.form.pick(self.words, columns[run], rows, words),
+            pieces(len(columns), max(self.people, len(rows)) // 8 + 1, self.form.fields),
             self.form,
             len(rows),
             self.variants[columns],
@@ -125,20 +138,37 @@ class Genotypes:
         )
 
 
-def from_codes(
-    encode: Callable[[slice], Array],
+def from_rows(
+    fill: Callable[[slice, np.ndarray], None],
+    runs: list[slice],
     form: Format,
     people: int,
     variants: Variants,
     samples: np.ndarray | None = None,
     phenotype: np.ndarray | None = None,
 ) -> Genotypes:
-    """Genotypes from a function that gives the codes of a run of SNPs, as (snps, people)."""
-    words = form.allocate(len(variants), people)
+    """Genotypes from a function that fills in the rows of words of each run of SNPs."""
+    words, sums = form.allocate(len(variants), people), np.empty((len(variants), 5), order="F")
+
+    def store(run: slice) -> None:
+        fill(run, words[run])
+        if form == CALLS:
+            sums[run] = _count_copies(words[run])
+
+    in_parallel(store, runs, "packing genotypes")
+    if form != CALLS:
+        sums[:] = scan(_sum_copies, (form,), (), (words,), block_size(*words.shape))
+    return Genotypes(words, form, people, sums, variants, samples, phenotype)
+
+
+def from_codes(
+    encode: Callable[[slice], Array], form: Format, people: int, variants: Variants, *known: Any
+) -> Genotypes:
+    """`from_rows`, for a function that gives the codes of a run of SNPs, as (snps, people)."""
     runs = pieces(len(variants), people)
-    in_parallel(lambda run: form.pack(encode(run), words[run]), runs, "packing genotypes")
-    sums = scan(_sum_copies, (form,), (), (words,), block_size(*words.shape))
-    return Genotypes(words, form, people, np.asfortranarray(sums), variants, samples, phenotype)
+    return from_rows(
+        lambda run, rows: form.pack(encode(run), rows), runs, form, people, variants, *known
+    )
 
 
 def as_genotypes(genotypes: Any) -> Genotypes:

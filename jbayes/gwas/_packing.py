@@ -19,6 +19,7 @@ from jbayes._foundation.windows import bucket, power_below
 
 # Rows are whole cache lines, so JAX adopts any run of them without a copy.
 _LINE = 16
+_FULL = 0xFFFFFFFF
 # Words in a block, which one thread takes, and in a chunk, which stays in that core's cache.
 _BLOCK, _CHUNK = 1 << 20, 1 << 13
 # An accelerator has this many blocks in flight: one arriving, one being read and one leaving.
@@ -61,11 +62,35 @@ class Format(NamedTuple):
         units = sum(fields[:, :, k] * (1 << k * self.bits) for k in range(fields.shape[2]))
         rows[...] = xp.stack(list(xp.swapaxes(units, 0, 1)), axis=-1).view(np.uint32)[..., 0]
 
-    def pick(self, rows: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """The codes of some people, with shape (snps, people)."""
-        field, word = np.divmod(people, rows.shape[1])
-        unit, shift = np.divmod(32 * word + field * self.bits, 8 * self._unit.itemsize)
-        return rows.view(self._unit).take(unit, axis=1) >> shift.astype(self._unit) & self.missing
+    def transpose(self, words: np.ndarray) -> np.ndarray:
+        """Swap field i of `words[k]` with field k of `words[i]`, in a C-ordered array of one's own.
+
+        Each round swaps the corners of squares half as large (Warren, Hacker's Delight, 7-3).
+        """
+        for side in self.fields >> np.arange(1, self.fields.bit_length()):
+            shift = int(side) * self.bits
+            first, second = words.reshape(self.fields // side // 2, 2, -1).swapaxes(0, 1)
+            change = first >> shift
+            change ^= second
+            change &= _FULL // (1 + (1 << shift))
+            second ^= change
+            change <<= shift
+            first ^= change
+        return words
+
+    def interleave(self, serial: np.ndarray, rows: np.ndarray) -> None:
+        """Fill `rows` from words in which people simply follow one another."""
+        runs = serial.reshape(len(rows), self.fields, -1).swapaxes(0, 1).copy()
+        rows.reshape(len(rows), -1, self.fields)[...] = self.transpose(runs).transpose(1, 2, 0)
+
+    def pick(self, words: np.ndarray, snps: Array, people: Array, rows: np.ndarray) -> None:
+        """Fill `rows` with some SNPs and people. Transposed, a word moves many SNPs at once."""
+        chosen = words[np.resize(snps, (self.fields, -(-len(snps) // self.fields)))]
+        by_person = self.transpose(chosen).transpose(0, 2, 1)
+        kept = np.full((self.fields * rows.shape[1], chosen.shape[1]), _FULL, np.uint32)
+        kept[: len(people)] = by_person[np.divmod(people, words.shape[1])]
+        kept = kept.reshape(self.fields, rows.shape[1], -1).transpose(0, 2, 1).copy()
+        rows[...] = self.transpose(kept).reshape(-1, rows.shape[1])[: len(rows)]
 
     def field(self, rows: Array, index: int) -> Array:
         """The codes in one field of each word."""
@@ -75,7 +100,7 @@ class Format(NamedTuple):
         """The codes in `rows`, padding included, with shape (snps, fields × words)."""
         shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[None, :, None]
         codes = (rows[:, None, :] >> shifts) & self.missing
-        return codes.reshape(len(rows), self.fields * rows.shape[1]).astype(np.int32)
+        return codes.reshape(len(rows), self.fields * rows.shape[1]).view(np.int32)
 
     def spread(self, values: np.ndarray, words: int) -> np.ndarray:
         """Values for each person, along the first axis, with zeros for the padding."""
@@ -88,9 +113,9 @@ CALLS = Format(bits=2, one=1)
 DOSAGES = Format(bits=16, one=1 << 14)
 
 
-def pieces(snps: int, people: int) -> list[slice]:
-    """Runs of SNPs that are short enough to be decoded on the host."""
-    size = max(1, _BLOCK // people)
+def pieces(snps: int, each: int, least: int = 1) -> list[slice]:
+    """Runs of SNPs that are short enough to be worked on by the host, with so many items `each`."""
+    size = max(least, _BLOCK // each)
     return [slice(start, min(start + size, snps)) for start in range(0, snps, size)]
 
 

@@ -1,7 +1,5 @@
 """Genotypes, phenotypes and covariates as people hold them."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
-from jbayes.gwas import Genotypes, hyperlasso, read_plink
+from jbayes.gwas import Genotypes, _packing, hyperlasso, read_plink
 
 ALL = slice(None)
 CALLS = np.array([[0, 1, 2], [2, np.nan, 0], [1, 1, 0], [0, 2, np.nan], [1, 0, 0]])
@@ -53,7 +51,10 @@ def test_packing_keeps_every_value(people, snps, dosages, seed):
     values = np.where(rng.random(values.shape) < 0.2, np.nan, values if dosages else values.round())
     genotypes, kept = Genotypes.from_array(values), rng.permutation(people)[: people // 2 + 1]
     assert_allclose(genotypes.read(ALL), values, atol=3.1e-5 * dosages)
-    assert_array_equal(genotypes.subset(people=kept).read(ALL), genotypes.read(ALL)[kept])
+    some = rng.integers(snps, size=seed + 1)
+    subset = genotypes.subset(people=kept, snps=some)
+    assert_array_equal(subset.read(ALL), genotypes.read(some)[kept])
+    assert_array_equal(subset.sums[:, 0], np.isfinite(values[kept][:, some]).sum(axis=0))
 
 
 def test_calls_take_two_bits():
@@ -104,8 +105,18 @@ def test_fam_phenotypes(fileset, column, expected):
     assert_array_equal(read_plink(f"{fileset(fam=fam)}.bed").phenotype, expected)
 
 
-def test_files_ordered_by_person(fileset):
-    assert_array_equal(read_plink(fileset(major="individual")).read(ALL), CALLS)
+@pytest.mark.parametrize("major", ["SNP", "individual"])
+@pytest.mark.parametrize("people", [1, 6, 256, 259, 1028])
+def test_files_in_either_order_are_read_in_pieces(fileset, rng, monkeypatch, major, people):
+    monkeypatch.setattr(_packing, "_BLOCK", 7 * (people // 4 + 1))
+    calls = rng.choice([0, 1, 2, np.nan], (people, 38))
+    fam, bim = "f p 0 0 0 1\n" * people, "1 rs 0 5 A G\n" * 19
+    halves = {"a": calls[:, :19].copy(), "b": calls[:, 19:].copy()}
+    genotypes = read_plink(*(fileset(k, bim, fam, v, major=major) for k, v in halves.items()))
+    assert_array_equal(genotypes.read(ALL), calls)
+    assert_array_equal(genotypes.words, Genotypes.from_array(calls).words)
+    counts = np.sum([calls >= 0, calls >= 1, calls == 2, calls >= 1, calls == 2], axis=1)
+    assert_array_equal(genotypes.sums, counts.T)
 
 
 @pytest.mark.parametrize(
@@ -140,13 +151,6 @@ def test_a_fam_that_lost_a_line_is_noticed_though_the_size_fits(fileset):
 def test_filesets_of_different_people_are_refused(fileset):
     with pytest.raises(jb.InputError, match=r"has 'Zoe' on line 2, where .* has 'Zoë'"):
         read_plink(fileset("a"), fileset("b", fam=FAM.replace("ë", "e")))
-
-
-def test_a_missing_extra_is_named(fileset, monkeypatch):
-    prefix = fileset()
-    monkeypatch.setitem(sys.modules, "bed_reader", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[gwas\]"'):
-        read_plink(prefix)
 
 
 @pytest.mark.parametrize(

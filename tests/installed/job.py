@@ -25,10 +25,10 @@ np.testing.assert_allclose(jb.load("model.jbayes").predict(grid).std, field.std,
 Path("one.bed").write_bytes(bytes([0x6C, 0x1B, 1, 0]))
 Path("one.bim").write_text("1 snp 0 100 A G\n")
 Path("one.fam").write_text("family person 0 0 1 1\n")
+assert jb.gwas.read_plink("one").read([0]) == 2
 NEEDS = {
     "arviz": lambda: jb.hierarchical.Normal(y, groups=X[:, 0].round(1)).sample(0).to_arviz(),
     "frames": lambda: post.predict(type("LazyFrame", (), {"columns": [], "collect": None})()),
-    "gwas": lambda: jb.gwas.read_plink("one"),
     "plot": lambda: field.plot(),
     "sklearn": lambda: jb.sklearn,
     "xarray": lambda: field.to_xarray(),
