@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.kernel import kernel
-from jbayes._foundation.trees import Array, on_host
+from jbayes._foundation.trees import Array
 from jbayes._gaussian import direct, routes
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import Field, combination, field_moments
@@ -137,24 +137,15 @@ def weighted_sum(field: Field, sites: Sites, shares: Array) -> tuple[Array, Arra
 
 
 @kernel()
-def _covariance(field: Field, X: Array) -> Array:
+def covariance(field: Field, X: Array) -> Array:
+    """The joint covariance at the rows of X."""
     X = X.astype(float)
     roots = [field.root @ field.basis.features(X)]
     roots += [
         waves.features(X) * size(Sites((X,)))[None, :]
         for waves, size in field.unresolved.processes()
     ]
-    # For its own transpose NumPy would find half of the product, and be slow to mirror it.
-    first, *rest = (root.T @ root.copy() for root in roots)
-    return sum(rest, first)
-
-
-def covariance(field: Field, X: Array) -> Array:
-    """The joint covariance at the rows of X."""
-    if not field.unresolved.parts and direct.suits(field.basis, Sites((X,))):
-        with np.errstate(all="ignore"):
-            return _covariance.uncompiled(on_host(field), X)
-    return _covariance(field, X)
+    return sum(root.T @ root for root in roots)
 
 
 @kernel("route", "index")

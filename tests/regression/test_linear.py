@@ -48,7 +48,7 @@ def test_small_jobs_compile_nothing_and_agree_with_the_kernels(rng, monkeypatch,
 
     def answers():
         summary = jb.summarize(X, y, basis, sample_weight=weight)._summaries[0]
-        asked = post.predict(where), post.average(where), post.covariance(where), functions(where)
+        asked = post.predict(where), post.average(where), functions(where)
         return jax.tree.leaves((asked, summary._replace(root=summary.root.T @ summary.root)))
 
     with compilations() as compiled:
