@@ -112,7 +112,8 @@ class Model(NamedTuple):
         for prior, term, place in self.parts:
             if (factors := prior.rotation(term)) is not None:
                 factors = [f.T if back else f**2 if squared else f for f in factors]
-                array = array.at[..., place].set(_times_kronecker(array[..., place], factors))
+                rotated = _times_kronecker(array[..., place], factors)
+                array = jnp.asarray(array).at[..., place].set(rotated)
         return array
 
 

@@ -95,6 +95,9 @@ def specify(basis: Basis, prior: Any, noise_variance: Any, *, has_errors: bool =
     model = Model(basis, chosen, noise)
     for part in model.parts:
         part.prior.check(part.term)
+    if any(isinstance(p, Spectral) for p in chosen):
+        boxed = (p.within_box(t) if isinstance(p, Spectral) else p for p, t, _ in model.parts)
+        model = model._replace(priors=tuple(boxed))
     return model
 
 

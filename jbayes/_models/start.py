@@ -144,10 +144,9 @@ def _scan(
         shift = jnp.nan_to_num(0.5 * (after - before) / (2 * best - before - after)).clip(-0.5, 0.5)
         blend = jnp.array([-shift / 2, 1, shift / 2])
         window = blend @ grid[near] + 0.5 * (grid[1] - grid[0]) * np.array([-1.0, 1.0])
-        return window, (
-            best,
-            [jnp.exp(jnp.tensordot(blend, jnp.log(v[near]), axes=1)) for v in values],
-        )
+        # A neighbour with no weight may lie where the remainder leaves no room for any noise.
+        logs = [jnp.log(jnp.maximum(v[near], 1e-300)) for v in values]
+        return window, (best, [jnp.exp(jnp.tensordot(blend, x, axes=1)) for x in logs])
 
     score, values = jax.tree.map(
         lambda rounds: rounds[-1], jax.lax.scan(zoom, line.window(), length=_ROUNDS)[1]

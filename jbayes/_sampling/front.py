@@ -1,10 +1,12 @@
 """The entry point for sampling a regression."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.device import require_host_memory
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
@@ -44,6 +46,8 @@ def _sample_output(
     columns: Columns,
     std_error: Array | None,
 ) -> _Sampled:
+    subject = f"{math.prod(shape):,} draws of {spec.basis.size:,} weights"
+    require_host_memory(2 * math.prod(shape) * spec.basis.size, subject, "ask for fewer")
     (target, spread, mode), (first, second) = prepare(rows, spec, columns, std_error), seed.spawn(2)
     run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
     if complaint:

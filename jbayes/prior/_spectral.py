@@ -12,9 +12,9 @@ import numpy as np
 from jax.scipy import special
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter
+from jbayes._foundation.learn import as_hyperparameter, is_learned
 from jbayes._foundation.numbers import as_positive
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis, shape_of
 from jbayes.basis._kernel import CLOSED_FORMS, Kernel
@@ -84,6 +84,22 @@ class Spectral(Prior):
         return replace(
             term, nu=self.smoothness, lengthscale=None, whitener=None, missed=np.zeros(())
         )
+
+    def within_box(self, term: Basis) -> "Spectral":
+        """The prior, with a lengthscale that nothing else restrains kept below the box's width.
+
+        Longer ones all look alike inside the box, so the evidence can drift on for ever while the
+        variance, which applies beyond the data, grows to make up for it.
+        """
+        node = self.lengthscale
+        if not sines(term) or not is_learned(node) or node.hyperprior is not None:
+            return self
+        widths = [sine.high - sine.low for sine in sines(term)]
+        xp = namespace(node.low, node.high, *widths)
+        most = per_axis(xp.stack(widths))
+        low, high = (xp.broadcast_to(xp.squeeze(end), most.shape) for end in (node.low, node.high))
+        most = xp.where(high < np.inf, high, xp.maximum(most, 2 * low))
+        return replace(self, lengthscale=replace(node, high=most))
 
     def _lengthscales(self, term: Basis) -> Array:
         return jnp.broadcast_to(self.lengthscale, (len(term.reads),))

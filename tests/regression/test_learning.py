@@ -168,3 +168,21 @@ def test_a_search_that_stops_short_is_reported(rng):
     with pytest.warns(jb.ConvergenceWarning, match="converged is False"):
         post = jb.fit(*noisy_sine(rng), CUBIC, prior=Isotropic(0.01), noise_variance=Cliff(1.0))
     assert not post.converged
+
+
+def test_a_lengthscale_stops_at_the_width_of_its_box(rng):
+    X, grid = rng.uniform(size=(60, 2)), jb.Grid([0, 0.5, 1], [0, 0.5, 1])
+    y, basis = 2 * X[:, 0] + 0.2 * rng.normal(size=60), Constant() + Sine(-1, 2, 6) * Sine(-2, 2, 6)
+    post = jb.fit(X, y, basis)
+    assert (post.prior.lengthscale <= [3, 4]).all()
+    assert post.latent(grid).std.max() < 0.3
+    free = jb.fit(X, y, basis, prior=Matern(lengthscale=jb.Learn(bounds=(None, [30, 40]))))
+    assert free.prior.lengthscale.max() > 4
+
+
+def test_few_inducing_points_fit_rows_with_no_noise(rng):
+    X = rng.uniform(size=(60, 2))
+    y = np.sin(4 * X[:, 0]) + X[:, 1]
+    post = jb.fit(X, y, Constant() + jb.basis.Kernel(X[:12]))
+    assert (abs(post.predict_mean(X) - y) < 4 * post.predict(X).std).all()
+    assert post.predict(X).std.mean() < 0.05

@@ -209,7 +209,7 @@ def test_the_optimum_is_never_below_a_brute_force_search(kind):
         else:
             post, design = jb.fit(x, y, Sine(-1, 2, 40)), Sine(-1, 2, 40)(x)
             best = max(
-                scan(design, y, *spectrum(40, length)) for length in np.geomspace(0.005, 20, 40)
+                scan(design, y, *spectrum(40, length)) for length in np.geomspace(0.005, 3, 40)
             )
         assert post.log_evidence > best - 0.01, seed
 
