@@ -30,9 +30,7 @@ T = TypeVar("T")
 Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _merge(pool: Callable[[T], T], first: T, second: T) -> T:
-    return pool(jax.tree.map(lambda *both: jnp.stack(both), first, second))
+_pool_pair = jax.jit(shards.pool_pair, static_argnames="pool")
 
 
 def reduce_blocks(
@@ -60,7 +58,7 @@ def reduce_blocks(
     if rows <= size:
         return reduce(0)
     first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
-    return functools.reduce(functools.partial(_merge, pool), rest, first)
+    return functools.reduce(lambda *pair: _pool_pair(pair, pool=pool), rest, first)
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:

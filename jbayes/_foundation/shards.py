@@ -115,8 +115,9 @@ def map_shards(
     return jax.tree.map(lambda a: jax.lax.slice_in_dim(a, 0, length, axis=out_axis), found)
 
 
-def _join(pair: tuple[T, T], *, pool: Callable[[T], T]) -> T:
-    return pool(jax.tree.map(lambda *both: jnp.concatenate(both), *pair))
+def pool_pair(pair: tuple[T, T], *, pool: Callable[[T], T], stack: Any = jnp.stack) -> T:
+    """One result of two, by a `pool` that takes any number stacked."""
+    return pool(jax.tree.map(lambda *both: stack(both), *pair))
 
 
 def reduce_shards(
@@ -133,7 +134,9 @@ def reduce_shards(
     """
     _check(job, arrays, mesh)
     read = _prepared(job, mesh, [0] * len(arrays), None)
-    join = _prepared(functools.partial(_join, pool=pool), mesh, (0, 0), None)
+    # A device's result already has the first axis along which it will be stacked.
+    pair = functools.partial(pool_pair, pool=pool, stack=jnp.concatenate)
+    join = _prepared(pair, mesh, (0, 0), None)
     rows, blocks = len(arrays[0]), iter([tuple(arrays)])
     if not in_trace() and not any(map(is_spread, arrays)):
         size = mesh.size * bucket(-(-rows // mesh.size), block)

@@ -15,7 +15,7 @@ from jbayes._foundation.numbers import all_finite, everywhere
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array, in_trace, is_traced
 from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
-from jbayes._gaussian.evidence import pose
+from jbayes._gaussian.evidence import absorbs_offset, pose
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
@@ -81,11 +81,18 @@ def check_noise(spec: Model, std_error: Array | None) -> None:
         )
 
 
-def check_boxes(spec: Model, low: Array, high: Array, columns: Columns) -> None:
-    """Refuse data outside the box of a Gaussian process."""
+def _check_spread(spec: Model, low: Array, high: Array, columns: Columns) -> None:
+    for prior, term, _ in spec.parts:
+        # A term that only repeats the flat constant leaves the size of its prior to rounding error.
+        redundant = all(low[k] == high[k] for k in term.reads) and absorbs_offset(spec)
+        if unknowns(prior) and (prior.has_shape or redundant):
+            require_spread(low, high, term.reads, columns)
+
+
+def _check_boxes(spec: Model, low: Array, high: Array, columns: Columns) -> None:
     for prior, term, _ in spec.parts:
         for sine in sines(term) if isinstance(prior, Spectral) else ():
-            first, last = np.asarray(low)[sine.index], np.asarray(high)[sine.index]
+            first, last = low[sine.index], high[sine.index]
             if first < sine.low or last > sine.high:
                 raise InputError(
                     f"Column {columns.key(sine.index)!r} of X runs from {first:g} to {last:g}, "
@@ -94,17 +101,22 @@ def check_boxes(spec: Model, low: Array, high: Array, columns: Columns) -> None:
                 )
 
 
+def check_ranges(spec: Model, low: Array, high: Array, columns: Columns) -> None:
+    """Refuse columns too narrow to learn a prior from, or too wide for a Gaussian process's box."""
+    low, high = np.asarray(low), np.asarray(high)
+    if (low == high).any():
+        _check_spread(spec, low, high, columns)
+    if any(prior.has_shape for prior in spec.priors):
+        _check_boxes(spec, low, high, columns)
+
+
 def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     """Refuse data that cannot inform the model."""
     if in_trace():
         return
-    count, low, high = float(summary.count), np.asarray(summary.low), np.asarray(summary.high)
+    count = float(summary.count)
     require_observations(count)
-    if any(prior.has_shape for prior in spec.priors):
-        for prior, term, _ in spec.parts:
-            if prior.has_shape and unknowns(prior):
-                require_spread(low, high, term.reads, columns)
-        check_boxes(spec, low, high, columns)
+    check_ranges(spec, summary.low, summary.high, columns)
     flat = spec.directions()[0].sum() if count <= spec.basis.size else 0
     if count <= flat and (spec.noise is None or unknowns(spec)):
         raise SingularError(

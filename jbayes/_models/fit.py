@@ -44,7 +44,7 @@ def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
                 one(outputs(data)[k], output_errors(data)[k])
             except ValueError as error:
                 raise type(error)(f"In output {k}: {error}") from None
-        diagnose.check_boxes(
+        diagnose.check_ranges(
             spec, np.min(batch.low, axis=0), np.max(batch.high, axis=0), data.columns
         )
     return batch

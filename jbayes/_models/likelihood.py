@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.display.text import Text, numbers, table
+from jbayes._foundation.display.text import Text, left_out, numbers, table
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.symmetric import Normal
@@ -65,7 +65,8 @@ class MaximumLikelihood(Module):
         rows = list(zip(names, map(numbers, np.asarray(self.weights)[:_MOST_ROWS]), strict=False))
         rows += [("…", "")] * (len(names) > _MOST_ROWS)
         lines = table(["estimate"], [*rows, ("noise_variance", numbers(self.noise_variance))])
-        return Text("\n".join([repr(self), *lines]))
+        missing = (belief.summary.totals.missing for belief in post._beliefs if belief.summary)
+        return Text("\n".join([repr(self), *lines, *left_out(*missing)]))
 
     def __repr__(self) -> str:
         return repr(self._posterior).replace("Posterior", "MaximumLikelihood", 1)

@@ -50,8 +50,7 @@ def _in_one_call(data: Data, spec: Model, columns: Columns, restarts: int | None
     belief, sound = _small_search.fetched(small=False)(data, spec, restarts=restarts)
     if not np.asarray(sound):
         return None
-    if belief.summary and any(prior.has_shape for prior in spec.priors):
-        diagnose.check_data(belief.summary, spec, columns)
+    diagnose.check_ranges(spec, belief.low, belief.high, columns)
     return belief
 
 

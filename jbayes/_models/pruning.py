@@ -5,6 +5,7 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._foundation.kernel import kernel
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.evidence import Problem, whitening
@@ -90,22 +91,18 @@ def reselect(problem: Problem, spec: Model, model: Model, tolerance: Array) -> t
     return Model(model.basis, tuple(priors), noise), found.gain <= tolerance
 
 
+@kernel()
 def revived(model: Model, lengths: Array) -> Model:
     """`model` with each pruned feature given a little room, so that a gradient can reach it."""
-    priors = [
-        replace(
-            prior,
-            precision=jnp.where(
-                jnp.isinf(prior.precision),
-                3 * lengths[place] / model.total_noise(),
-                prior.precision,
-            ),
-        )
-        if isinstance(prior, ARD) and prior.precision.ndim
-        else prior
-        for prior, _, place in model.parts
-    ]
-    return model._replace(priors=tuple(priors))
+
+    def revive(prior: Prior, place: slice) -> Prior:
+        if not (isinstance(prior, ARD) and prior.precision.ndim):
+            return prior
+        room = 3 * (lengths[place] + 1e-100) / model.total_noise()
+        precision = jnp.where(jnp.isinf(prior.precision), room, prior.precision)
+        return replace(prior, precision=precision)
+
+    return model._replace(priors=tuple(revive(prior, place) for prior, _, place in model.parts))
 
 
 def reopened(spec: Model, model: Model) -> Model:

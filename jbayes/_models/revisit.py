@@ -93,12 +93,17 @@ def summarise(data: Data, model: Model, *, root: bool) -> Summary:
     return gather(data.rows, model.basis, data.offset, root=root, errors=errors)
 
 
+def observe(data: Data, model: Model, *, root: bool) -> tuple[Summary, Model]:
+    """The statistics under a model with no unknowns, and that model shaped and fitted to them."""
+    model = model.shaped()
+    summary = summarise(data, model, root=root)
+    return summary, model.observing(summary.gram, summary.totals.mass)
+
+
 def log_posterior(shapes: Shapes, exact: bool, point: Array, fixed: tuple[Data, Model]) -> Array:
     data, spec = fixed
     values = Space(spec, shapes).unpack(point)
-    model = fill(spec, values).shaped()
-    summary = summarise(data, model, root=exact)
-    model = model.observing(summary.gram, summary.totals.mass)
+    summary, model = observe(data, fill(spec, values), root=exact)
     problem = evidence.pose(summary, model._replace(noise=spec.noise))
     return log_evidence(problem, model, exact=exact) + log_hyperprior(spec, values)
 
@@ -159,11 +164,6 @@ def pilot_model(spec: Model, extent: Array) -> Model:
     return spec.with_kernels_of(guess)._replace(basis=current(spec.basis))
 
 
-@kernel()
-def _revived(model: Model, lengths: Array) -> Model:
-    return pruning.revived(model, lengths + 1e-100)
-
-
 def padded_length(rows: int) -> int:
     """A power of two or, since every step pays for the padding, a quarter of one less."""
     size = bucket(rows, 1 << 16)
@@ -183,7 +183,7 @@ def climb(
         errors = None if errors is None else padded(errors, 0, size)
     data = Data(Rows(weight.astype(float), X, y), errors, data.offset)
     assert pilot.summary is not None
-    first = _revived(pilot.model, pilot.summary.magnitude)._replace(
+    first = pruning.revived(pilot.model, pilot.summary.magnitude)._replace(
         basis=current(spec.basis),
         noise=pilot.model.noise if start.needs_start(spec.noise) else current(spec.noise),
     )

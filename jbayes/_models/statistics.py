@@ -10,7 +10,7 @@ import numpy as np
 from jbayes._foundation.captions import Caption
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.display.places import Legend, places
-from jbayes._foundation.display.text import Text
+from jbayes._foundation.display.text import Text, left_out
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.numbers import as_count, as_float
 from jbayes._foundation.precision import in_float64
@@ -192,7 +192,8 @@ class Statistics(Module):
     def summary(self) -> Text:
         """The basis, and the number of rows that each output had, as text."""
         rows = ", ".join(dict.fromkeys(f"{float(one.count):,.10g}" for one in self._summaries))
-        return Text(f"{self!r} from {rows} rows\n  {self.basis!r}")
+        notes = left_out(*(one.totals.missing for one in self._summaries))
+        return Text("\n".join([f"{self!r} from {rows} rows", f"  {self.basis!r}", *notes]))
 
     def __repr__(self) -> str:
         return f"Statistics({naming.inputs(self._columns)}; {self.basis.size:,} features)"

@@ -98,9 +98,7 @@ class Rereading(Regression):
         return revisit.log_posterior(self.space.shapes, self.exact, point, fixed)
 
     def belief(self, values: list[Array]) -> Belief:
-        model = fill(self.spec, values).shaped()
-        summary = revisit.summarise(self.data, model, root=self.exact)
-        model = model.observing(summary.gram, summary.totals.mass)
+        summary, model = revisit.observe(self.data, fill(self.spec, values), root=self.exact)
         return condition(summary, evidence.pose(summary, model), model, exact=self.exact)
 
     def weights(self, values: list[Array], normal: Array) -> Array:

@@ -27,8 +27,6 @@ from jbayes.basis import Basis
 from jbayes.basis._auto import has_auto
 from jbayes.basis._sites import Sites
 
-_revived = jax.jit(pruning.revived)
-
 
 class Plan(NamedTuple):
     """The population's model, with unknowns left only in its priors."""
@@ -67,7 +65,7 @@ def plan(
 
 def _holding_basis(spec: Model, pilot: Belief) -> Plan:
     assert pilot.summary is not None
-    found = jax.device_get(_revived(pilot.model, pilot.summary.magnitude + 1e-100))
+    found = jax.device_get(pruning.revived(pilot.model, pilot.summary.magnitude))
     priors = spec.with_kernels_of(found).priors
     spec = Model(centre(found.basis, None), priors, None)
     return Plan(spec, values_of(priors, found.priors), bool(pilot.error > TOLERANCE))

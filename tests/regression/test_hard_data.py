@@ -1,5 +1,6 @@
 """Data and combinations of features that tempt a fit into a quiet, wrong answer."""
 
+import functools
 import pickle
 
 import jax
@@ -132,3 +133,28 @@ def test_weights_over_many_columns_do_not_prove_that_there_is_no_noise(rng):
     assert found.noise_variance > 0.01
     wanted = wanted.update(X, y, sample_weight=twice)
     assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [Fourier(2, 2), Gaussian([0, 0.5, 1], 0.3), BSpline(0, 1, 6)],
+    ids=["waves", "bumps", "splines"],
+)
+def test_a_constant_column_is_named_under_any_learned_prior(term, rng):
+    x, y, basis = np.full(40, 0.3), rng.normal(size=40), Constant() + term
+    for fit in (jb.fit, lambda *data: jb.summarize(*data).fit(), functools.partial(jb.sample, 0)):
+        with pytest.raises(jb.InputError, match="Column 0 of X is constant"):
+            fit(x, y, basis)
+
+
+def test_statistics_name_dependent_splines(rng):
+    x, y = rng.uniform(size=(2, 40))
+    statistics = jb.summarize(np.c_[x, x], y, BSpline(0, 1, 4) + BSpline(0, 1, 4) * Linear(1))
+    with pytest.raises(jb.SingularError, match="linearly dependent"):
+        statistics.fit()
+
+
+def test_every_summary_counts_what_is_missing():
+    x, y = np.arange(6.0), [1, np.nan, 2, 5, np.nan, 4]
+    for result in (jb.summarize(x, y, LINE), jb.maximum_likelihood(x, y, LINE)):
+        assert "2 missing" in result.summary()

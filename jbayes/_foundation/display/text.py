@@ -63,6 +63,12 @@ def as_call(module: Any, **changes: Any) -> str:
     return f"{type(module).__name__}({', '.join(f'{k}={_argument(v)}' for k, v in given.items())})"
 
 
+def left_out(*missing: Any) -> list[str]:
+    """A line on missing observations, if there are any, from a count for each output."""
+    total = sum(map(int, missing))
+    return [f"{total:,} missing observation(s) left out."] if total else []
+
+
 def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
     """Aligned lines. Each row is a label, then numbers or text."""
     cells = [
