@@ -15,12 +15,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.evidence import whitening
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.triangles import factorise
+from jbayes._gaussian.triangles import factorise, invert
 from jbayes.basis._base import Basis
 from jbayes.basis._sites import Sites
 from jbayes.hierarchical._blocks import Blocks
@@ -112,7 +111,7 @@ class Mixed(Evidence):
             1e-14 * jax.lax.stop_gradient(gram[-1, -1]) + 1e-300
         )
         lower = factorise(gram, root, jnp.append(log_scale, 0), ridge)
-        inverse = solve_triangular(lower[:-1, :-1], jnp.eye(size), lower=True)
+        inverse = invert(lower[:-1, :-1], exact=self.exact)
         misfit = lower[-1, -1] ** 2 - ridge[-1]
         return jnp.log(jnp.diag(lower)[:-1]).sum(), misfit, lower[-1, :-1], inverse
 

@@ -8,8 +8,9 @@ import numpy as np
 from jbayes._foundation import symmetric
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.components import Normals
+from jbayes._foundation.device import require_host_memory
 from jbayes._foundation.display.places import Legend, with_groups
-from jbayes._foundation.errors import InputError
+from jbayes._foundation.errors import InputError, SingularError
 from jbayes._foundation.learn import as_hyperparameter
 from jbayes._foundation.numbers import as_float
 from jbayes._foundation.precision import in_float64
@@ -20,7 +21,7 @@ from jbayes._gaussian.rows import Rows
 from jbayes._inference.parameters import fill, unknowns
 from jbayes._interchange.grid import places_of, read_where
 from jbayes._interchange.observations import read_observations
-from jbayes._models import naming
+from jbayes._models import diagnose, naming
 from jbayes._models.specify import as_basis, specify
 from jbayes._models.weights import NormalWeights
 from jbayes._sampling import defaults
@@ -104,6 +105,7 @@ class Regression(Model):
         self._varying = varying.bind(self._columns)
         given = {"scale": scale, "correlation": correlation, "noise_variance": noise_variance}
         self._given = {name: self._read(name, value) for name, value in given.items()}
+        self._require_room()
         rows = Rows(namespace(self._y).ones_like(self._y), self._X, self._y)
         self._load(plan(rows, basis.bind(self._columns), prior, self._columns, self._deviations))
 
@@ -112,6 +114,13 @@ class Regression(Model):
             return as_hyperparameter(value, name)
         reader = _covariance.read_scale if name == "scale" else _covariance.read_correlation
         return reader(value, self._varying.size)
+
+    def _require_room(self) -> None:
+        """Refuse varying features whose blocks, or whose search for correlations, cannot fit."""
+        order, learned = self._varying.size, self._given["correlation"] is None
+        floats = 4 * len(self._labels) * order**2 + learned * order**4
+        subject = f"A model of {order:,} varying features in {len(self._labels):,} groups"
+        require_host_memory(floats, subject, "let fewer vary")
 
     def _deviations(self, residuals: Array) -> Array:
         """What each row owes to its group, roughly, from the residuals of a pooled fit."""
@@ -126,7 +135,13 @@ class Regression(Model):
 
     def _load(self, planned: Plan) -> None:
         self._plan, data = planned, (self._X, self._y, self._labels)
-        self._rows = Grouped(planned.spec, self._varying, *data, planned.exact)
+        try:
+            self._rows = Grouped(planned.spec, self._varying, *data, planned.exact)
+        except SingularError:  # of which a constant column is the plainest cause
+            X, reads = self._X[self._y == self._y], (planned.spec.basis + self._varying).reads
+            diagnose.require_spread(X.min(axis=0), X.max(axis=0), reads, self._columns)
+            raise
+        diagnose.check_ranges(planned.spec, *self._rows.box, self._columns)
         self._evidence = mixed = self._rows.mixed
         self._stride = 2 if mixed.blocks.carried.size * len(mixed.within) <= _CHEAP else 1
 

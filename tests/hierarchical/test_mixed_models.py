@@ -253,7 +253,9 @@ X, Y, GROUP = simulate(np.random.default_rng(1))
         ({"varying": LINE, "scale": [1, 2, 3]}, "varying has 2"),
         ({"varying": LINE, "correlation": 1.5}, "positive semi-definite"),
         ({"varying": LINE, "correlation": lkj(3)}, r"LKJ\(2\)"),
-        ({"X": np.ones(60)}, r"feature 1 of basis \(Linear\)"),
+        ({"X": np.ones(60)}, "Column 0 of X is constant"),
+        ({"X": np.c_[X, X]}, r"feature 2 of basis \(Linear\)"),
+        ({"varying": jb.basis.BSpline(0, 1, 9000)}, "GB of memory"),
         ({"groups": np.arange(60)}, "No group has two observations"),
         ({"groups": np.zeros(60)}, "tell every group apart"),
         ({"y": GROUP + 2 * X}, "fit y exactly"),
@@ -272,3 +274,20 @@ def test_a_prior_on_the_population_is_drawn_under_its_default_hyperprior(rng):
     assert abs(draws["population"][..., 1].mean() - slope.mean[1]) < 0.2 * slope.std[1]
     low, high = np.quantile(draws["precision"], [0.05, 0.95])
     assert low < slope.mean[1] ** -2 < high
+
+
+def test_a_weak_prior_keeps_its_digits_away_from_the_data(rng):
+    x, basis, grid = rng.uniform(0, 0.5, 60), jb.basis.Sine(-0.1, 1.1, 20), np.linspace(0, 1, 50)
+    y = np.sin(6 * x) + 1e-4 * rng.normal(size=60)
+    held = {"prior": jb.prior.Isotropic(1e-10), "noise_variance": 1e-8, "scale": 0}
+    fit = Regression(x, y, basis, groups=GROUP, **held).fit()
+    upper = np.linalg.qr(np.r_[1e4 * basis(x), 1e-5 * np.eye(20)], mode="r")
+    exact = (linalg.solve_triangular(upper, basis(grid).T, trans="T") ** 2).sum(axis=0)
+    assert_allclose(fit.latent(grid).variance, exact, rtol=1e-5)
+
+
+def test_update_refuses_rows_outside_a_box():
+    held = {"prior": jb.prior.Matern(2.5, 1.0, 1.0), "noise_variance": 1, "scale": 1}
+    fit = Regression(X, Y, jb.basis.Sine(-9, 9, 6), groups=GROUP, **held).fit()
+    with pytest.raises(jb.InputError, match="outside the Sine box"):
+        fit.update([50.0], [1.0], groups=[1])

@@ -155,6 +155,8 @@ def test_with_nothing_to_learn_the_weights_are_still_drawn(rng):
 def test_bad_input_is_named(x64):
     with pytest.raises(jb.InputError, match="chains must be at least 1"):
         jb.sample(0, [1, 2, 3], [1, 2, 4], LINE, chains=0)
+    with pytest.raises(jb.InputError, match="GB of memory"):
+        jb.sample(0, [1, 2, 3], [1, 2, 4], LINE, draws=10**13)
     with pytest.raises(jb.SingularError, match="improper"):
         jb.sample(0, [1, 2], [1, 2], LINE)
     with pytest.raises(jb.InputError, match="outside jit"):
