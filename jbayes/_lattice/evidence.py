@@ -4,7 +4,7 @@ With Q the prior's precision, D the rows' and A = Q + ΦᵀDΦ, the mean is w = 
 
     -2 log evidence = log|A| - log|Q| - log|D| + rᵀDr + wᵀQw + (n - f) log 2π
 
-for residuals r and f flat weights. Q is factored too, which is cheaper: it joins no two meshes.
+for residuals r and f flat weights. Q is factored too, by the same compiled kernel.
 """
 
 import functools
@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.kernel import kernel
-from jbayes._foundation.threads import in_threads
+from jbayes._foundation.threads import run_together
 from jbayes._foundation.trees import Array
 from jbayes._lattice import rows, stencils
 from jbayes._lattice.local import Design
@@ -39,20 +39,17 @@ def _entries(rows: Array, kinds: Array, extra: Array, *, pattern: Pattern) -> Ar
     return stencils.entries(rows, kinds, pattern) + extra
 
 
-def factorise(pattern: Pattern, precision: Array, gram: Array) -> tuple[frontal.Factor, Array]:
+def factorise(pattern: Pattern, precision: Array, sums: Sums) -> tuple[frontal.Factor, Array]:
     """The factor of A, and log|A|."""
-    plan, _, kinds, _ = layout(pattern)
-    return frontal.factorise(plan, _entries(precision, kinds, gram, pattern=pattern))
+    plan, kinds, _ = layout(pattern)
+    values = _entries(precision, kinds, sums.gram, pattern=pattern)
+    return frontal.factorise(plan, values, sums.moment)
 
 
 def condition(pattern: Pattern, precision: Array, sums: Sums) -> tuple[Solution, frontal.Factor]:
     """The posterior, and the factor of its precision."""
-    plan, (factor, log_determinant) = (
-        layout(pattern).posterior,
-        factorise(pattern, precision, sums.gram),
-    )
-    mean = frontal.solve(plan, factor, sums.moment[:, None])[:, 0]
-    inverse = frontal.selected_inverse(plan, factor, count=pattern.entries)
+    factor, log_determinant = factorise(pattern, precision, sums)
+    inverse, mean = frontal.selected_inverse(layout(pattern).plan, factor, count=pattern.entries)
     return Solution(mean, inverse, log_determinant), factor
 
 
@@ -65,97 +62,101 @@ class Evidence(NamedTuple):
     """The evidence at one setting of the hyperparameters, and what was found on the way to it."""
 
     value: float  # its logarithm
-    gradient: np.ndarray
-    information: np.ndarray
     sums: Sums
     solution: Solution
     residuals: Residuals
 
 
-@kernel("pattern")
-def _prior_changes(
-    precision: Array,
-    changes: Coefficients,
-    solution: Solution,
-    moments: Array,
-    places: tuple[Array, Array],
-    *,
-    pattern: Pattern,
-) -> tuple[Array, Array, Array, Array]:
-    """wᵀQw; and for each change, g = ∂Q·w, g + ΦᵀDU·∂noise, and ∂(log|A| + wᵀQw)."""
-    pulls = stencils.times(
-        jnp.concatenate([precision[None], changes.precision]), solution.mean, *places
-    )
-    squares = solution.mean @ pulls
-    traces = stencils.traces(changes.precision, solution.inverse, places[0], pattern)
-    return squares[0], pulls[:, 1:], pulls[:, 1:] + moments @ changes.noise.T, traces + squares[1:]
-
-
-@kernel("pattern")
-def _curvature(
-    changes: Array,
-    inverse: Array,
-    kinds: Array,
-    whole: Array,
-    explained: Array,
-    *,
-    pattern: Pattern,
-) -> tuple[Array, Array]:
-    """∂log|Q|, and gᵀQ⁻¹g less what the posterior explains of it."""
-    traces = stencils.traces(changes, inverse, kinds, pattern)
-    return traces, whole.T @ whole - explained.T @ explained
-
-
-def compile_ahead(design: Design, data: Data) -> None:
+def compile_ahead(design: Design, data: Data, *, slopes: bool) -> None:
     """Compile the large kernels of `evidence` on several cores. On a GPU that is most of a fit."""
     pattern = design.pattern
-    plan, prior_plan, _, _ = layout(pattern)
     noise, mean, inverse = (
         jax.ShapeDtypeStruct((length,), np.float64)
         for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
     )
     jobs: list[Callable[[], object]] = [
-        *frontal.compilations(plan, pattern.size, pattern.entries),
-        # The prior's factor needs no backward sweep.
-        *frontal.compilations(prior_plan, pattern.size, pattern.entries)[:-1]
-        * (prior_plan is not plan),
+        *frontal.compilations(layout(pattern).plan, pattern.size, pattern.entries)[: 2 + slopes],
         functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
         functools.partial(rows.gather.compile, design, noise, data),
     ]
-    list(in_threads(lambda job: job(), jobs, "compiling", len(jobs)))
+    run_together(jobs)
 
 
-def evidence(design: Design, data: Data, given: Coefficients, changes: Coefficients) -> Evidence:
-    """The log evidence, with derivatives along each of `changes`.
+def _posterior(
+    design: Design, data: Data, given: Coefficients
+) -> tuple[frontal.Factor, Sums, Solution, Residuals]:
+    sums = rows.gather(design, given.noise, data)
+    solution, factor = condition(design.pattern, given.precision, sums)
+    left = rows.residuals(design, given.noise, data, solution.mean, solution.inverse)
+    return factor, sums, solution, jax.block_until_ready(left)
+
+
+@kernel()
+def _penalty(precision: Array, mean: Array, kinds: Array, neighbours: Array) -> Array:
+    return mean @ stencils.times(precision[None], mean, kinds, neighbours)[:, 0]
+
+
+def _with_prior(
+    pattern: Pattern, precision: Array, sums: Sums, solution: Solution, left: Residuals
+) -> tuple[Evidence, frontal.Factor]:
+    """The evidence, and the factor of Q."""
+    proper, flat = stencils.made_proper(precision, pattern.axes)
+    factor, log_prior = factorise(pattern, proper, Sums.of_no_rows(pattern))
+    penalty = _penalty(precision, solution.mean, *layout(pattern)[1:])
+    terms = (solution.log_determinant, log_prior, sums.log_noise, left.misfit, penalty)
+    value = np.dot([1, -1, 1, 1, 1], jax.device_get(terms)) - flat * np.log(2 * np.pi)
+    return Evidence(-value / 2, sums, solution, left), factor
+
+
+def evidence(design: Design, data: Data, given: Coefficients) -> Evidence:
+    """The posterior and the log evidence."""
+    found = _posterior(design, data, given)[1:]  # one factor goes before the next is made
+    return _with_prior(design.pattern, given.precision, *found)[0]
+
+
+@kernel()
+def _pulls(
+    changes: Coefficients, mean: Array, moments: Array, kinds: Array, neighbours: Array
+) -> tuple[Array, Array]:
+    """For each change, g = ∂Q·w; and g + ΦᵀDU·∂noise."""
+    pulls = stencils.times(changes.precision, mean, kinds, neighbours)
+    return pulls, pulls + moments @ changes.noise.T
+
+
+@kernel("pattern")
+def _derivatives(
+    changes: Coefficients,
+    at: Evidence,
+    prior_inverse: Array,
+    columns: tuple[Array, Array, Array],
+    kinds: Array,
+    *,
+    pattern: Pattern,
+) -> tuple[Array, Array]:
+    """The `columns` are g, g whitened by Q, and the part of that which the posterior explains."""
+    (pulls, whole, explained), left = columns, at.residuals
+    traces = stencils.traces(changes.precision, at.solution.inverse - prior_inverse, kinds, pattern)
+    slope = traces + at.solution.mean @ pulls + changes.noise @ left.slope
+    curvature = whole.T @ whole - explained.T @ explained
+    return -slope / 2, (curvature + changes.noise @ left.gram @ changes.noise.T) / 2
+
+
+def evidence_and_slopes(
+    design: Design, data: Data, given: Coefficients, changes: Coefficients
+) -> tuple[float, Array, Array]:
+    """The log evidence, and its gradient and average information along `changes`.
 
     The average information (Gilmour, Thompson and Cullis, 1995) is ½ uᵢᵀPuⱼ, where P is the
     precision of y and uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
     """
     pattern = design.pattern
-    plan, prior_plan, kinds, neighbours = layout(pattern)
-    sums = rows.gather(design, given.noise, data)
-    solution, factor = condition(pattern, given.precision, sums)
-    left = rows.residuals(design, given.noise, data, solution.mean, solution.inverse)
-    penalty, pulls, pushes, slope = _prior_changes(
-        given.precision, changes, solution, left.moments, (kinds, neighbours), pattern=pattern
-    )
+    plan, kinds, neighbours = layout(pattern)
+    factor, sums, solution, left = _posterior(design, data, given)
+    pulls, pushes = _pulls(changes, solution.mean, left.moments, kinds, neighbours)
     explained = jax.block_until_ready(frontal.whiten(plan, factor, pushes))
     del factor  # before the next is made
 
-    proper, flat = stencils.made_proper(given.precision, pattern.axes)
-    factor, log_prior = frontal.factorise(prior_plan, _entries(proper, kinds, 0.0, pattern=pattern))
-    inverse = frontal.selected_inverse(prior_plan, factor, count=pattern.entries)
-    whole = frontal.whiten(prior_plan, factor, pulls)
-    found = _curvature(changes.precision, inverse, kinds, whole, explained, pattern=pattern)
-
-    terms = (solution.log_determinant, log_prior, sums.log_noise, left.misfit, penalty)
-    value = np.dot([1, -1, 1, 1, 1], jax.device_get(terms))
-    noise, slope, (traces, curvature) = jax.device_get((changes.noise, slope, found))
-    return Evidence(
-        -(value - flat * np.log(2 * np.pi)) / 2,
-        -(slope - traces + noise @ np.asarray(left.slope)) / 2,
-        (curvature + noise @ np.asarray(left.gram) @ noise.T) / 2,
-        sums,
-        solution,
-        left,
-    )
+    at, factor = _with_prior(pattern, given.precision, sums, solution, left)
+    inverse, _ = frontal.selected_inverse(plan, factor, count=pattern.entries)
+    columns = pulls, frontal.whiten(plan, factor, pulls), explained
+    return at.value, *_derivatives(changes, at, inverse, columns, kinds, pattern=pattern)

@@ -50,9 +50,9 @@ def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
         _LAST.clear()
         with jax.ensure_compile_time_eval():
             given = coefficients_of(belief.model)
-            factor = _LAST[id(gram)] = factorise(pattern, given.precision, gram)[0]
+            factor = _LAST[id(gram)] = factorise(pattern, given.precision, belief.sums)[0]
         weakref.finalize(gram, _LAST.pop, id(gram), None)
-    return layout(pattern).posterior, factor
+    return layout(pattern).plan, factor
 
 
 def _halved(process: Process) -> tuple[int, ...]:

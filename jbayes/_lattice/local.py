@@ -11,6 +11,7 @@ from jbayes._foundation.trees import Array
 from jbayes._foundation.windows import power_below
 from jbayes._gaussian.model import Model
 from jbayes._lattice.pattern import Pattern, number, window
+from jbayes._sparse.frontal import IN_BOUNDS
 from jbayes.basis import Basis, Constant, Lattice
 from jbayes.basis._bands import khatri_rao
 from jbayes.basis._base import side_by_side
@@ -124,16 +125,13 @@ class Local(NamedTuple):
     def value(self, weights: Array) -> Array:
         """The function for weights (..., unknowns), without the offset."""
         unknowns, features = self.linear()
-        picked = weights.at[..., unknowns].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        picked = weights.at[..., unknowns].get(**IN_BOUNDS)
         return jnp.einsum("...kn,kn->...n", picked, features)
 
     def variance(self, inverse: Array) -> Array:
         """φᵀSφ, given the covariance S at the entries of the pattern."""
         places, values = self.quadratic()
-        picked = inverse.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return (picked * values).sum(axis=0)
+        return (inverse.at[places].get(**IN_BOUNDS) * values).sum(axis=0)
 
 
 def bubble_variances(prior: Markov, lattice: Lattice) -> Array:

@@ -121,48 +121,29 @@ class Pattern(NamedTuple):
         found = _numbered(places, shapes[coarse], self.meshes.starts[coarse])
         return np.where((places <= nodes // ratio + 1).all(axis=0), found, -1)
 
-    def ends(self, *, prior: bool) -> tuple[np.ndarray, np.ndarray]:
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each entry. The row is -1 where the entry is always zero."""
         runs = [(0, self.neighbours()[:, -self.half :])]
-        if not prior:
-            runs += [(self.meshes.starts[a], self._overlaps(a, b)) for a, b, _ in self.pairs()]
-            runs.append((0, np.tile(np.arange(self.nodes, self.size), (self.size, 1))))
+        runs += [(self.meshes.starts[a], self._overlaps(a, b)) for a, b, _ in self.pairs()]
+        runs.append((0, np.tile(np.arange(self.nodes, self.size), (self.size, 1))))
         rows = [run.ravel() for _, run in runs]
         columns = [np.repeat(start + np.arange(len(run)), run.shape[1]) for start, run in runs]
         return np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
 
-    def _nested(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The first and last cells of the finest mesh that the functions of each mesh cover."""
-        pairs = zip(self.meshes.strides, map(_nodes, self.meshes.shapes), strict=True)
-        return [((nodes - 1) * stride, (nodes + 1) * stride - 1) for stride, nodes in pairs]
-
-    def _apart(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The same, were the coarser meshes shrunk and laid in a row beside the finest."""
-        shape, found = self.meshes.shape, []
-        corner, across = np.zeros(self.axes, int), int(np.argmin(shape))
-        for k, nodes in enumerate(map(_nodes, self.meshes.shapes)):
-            found.append((corner[:, None] + nodes - 1, corner[:, None] + nodes))
-            axis = self.axes - 1 - across if k else across
-            corner[axis] += self.meshes.shapes[k][axis]
-        return found
-
-    def plan(self, *, prior: bool, deep: bool) -> Plan:
-        """The dissection of the posterior's precision, or of the prior's, which joins no meshes."""
-        first, last = map(
-            np.hstack, zip(*(self._apart() if prior else self._nested()), strict=True)
-        )
-        cells = tuple((last.max(axis=1) + 1).tolist()) if prior else self.meshes.shape
-        everywhere = np.full((self.axes, self.dense), max(cells))
+    def plan(self, *, deep: bool) -> Plan:
+        """The dissection, by the cells of the finest mesh that each unknown's function covers."""
+        meshes = list(zip(self.meshes.strides, map(_nodes, self.meshes.shapes), strict=True))
+        everywhere = np.full((self.axes, self.dense), max(self.meshes.shape))
+        first = np.hstack([*((nodes - 1) * stride for stride, nodes in meshes), -everywhere])
+        last = np.hstack([*((nodes + 1) * stride - 1 for stride, nodes in meshes), everywhere])
         leaf, cuts = (_DEEP if deep else _SHALLOW)[self.axes]
-        first, last = np.c_[first, -everywhere], np.c_[last, everywhere]
-        return dissect(first, last, cells, *self.ends(prior=prior), leaf=leaf, cuts_at_once=cuts)
+        return dissect(first, last, self.meshes.shape, *self.ends(), leaf=leaf, cuts_at_once=cuts)
 
 
 class Layout(NamedTuple):
     """What the kernels need to know of a pattern, on the device."""
 
-    posterior: Plan
-    prior: Plan
+    plan: Plan
     kinds: Array
     neighbours: Array
 
@@ -173,17 +154,15 @@ def require_room(pattern: Pattern) -> None:
     remedy = "use a coarser mesh, fit the region in pieces, or use fewer other features"
     subject = f"A lattice of {shape} nodes, with {pattern.dense:,} other feature(s),"
     require_memory(pattern.floats, subject, remedy)
-    if pattern.entries >= 2**31:
+    if pattern.entries + 3 * pattern.size >= 2**31:
         raise InputError(f"{subject} has more entries than can be indexed; {remedy}.")
 
 
 @functools.lru_cache(maxsize=2)
 def _layout(pattern: Pattern, device: Any) -> Layout:
-    deep = pattern.nodes > _FEW_NODES[on_cpu()]
+    plan = pattern.plan(deep=pattern.nodes > _FEW_NODES[on_cpu()])
     with jax.ensure_compile_time_eval():
-        plan = jax.device_put(pattern.plan(prior=False, deep=deep))
-        prior = jax.device_put(pattern.plan(prior=True, deep=deep)) if deep else plan
-        return Layout(plan, prior, *jax.device_put((pattern.kinds(), pattern.neighbours().clip(0))))
+        return jax.device_put(Layout(plan, pattern.kinds(), pattern.neighbours().clip(0)))
 
 
 def layout(pattern: Pattern) -> Layout:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,6 +11,7 @@ from jbayes._foundation.chunks import reduce_chunks
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._lattice.local import Design, Local, chunk_for
+from jbayes._lattice.pattern import Pattern
 
 T = TypeVar("T")
 
@@ -23,7 +25,7 @@ class Data(NamedTuple):
     error_variance: Array
 
 
-def _noise_shapes(local: Local) -> Array:
+def noise_shapes(local: Local) -> Array:
     """What multiplies each of `Coefficients.noise` in the variance of each row."""
     return jnp.concatenate([jnp.ones_like(local.offset)[None], local.bubbles**2])
 
@@ -34,6 +36,10 @@ class Sums(NamedTuple):
     gram: Array  # ΦᵀDΦ at the entries of the pattern
     moment: Array  # ΦᵀDy
     log_noise: Array  # -log|D| + n log 2π
+
+    @classmethod
+    def of_no_rows(cls, pattern: Pattern) -> "Sums":
+        return cls(np.zeros(pattern.entries), np.zeros(pattern.size), np.zeros(()))
 
 
 def _over_rows(add: Callable[..., T], total: T, design: Design, data: Data) -> T:
@@ -46,7 +52,7 @@ def gather(design: Design, noise: Array, data: Data) -> Sums:
 
     def add(total: Sums, weight: Array, X: Array, y: Array, errors: Array) -> Sums:
         local = design.at(X)
-        variance = noise @ _noise_shapes(local) + errors
+        variance = noise @ noise_shapes(local) + errors
         (unknowns, features), (places, values) = local.linear(), local.quadratic()
         precision = (weight / variance)[None, :]
         return Sums(
@@ -55,7 +61,7 @@ def gather(design: Design, noise: Array, data: Data) -> Sums:
             total.log_noise + weight @ jnp.log(2 * np.pi * variance),
         )
 
-    empty = Sums(jnp.zeros(design.pattern.entries), jnp.zeros(design.pattern.size), jnp.zeros(()))
+    empty = jax.tree.map(jnp.zeros_like, Sums.of_no_rows(design.pattern))
     return _over_rows(add, empty, design, data)
 
 
@@ -75,7 +81,7 @@ def residuals(design: Design, noise: Array, data: Data, mean: Array, inverse: Ar
 
     def add(total: Residuals, weight: Array, X: Array, y: Array, errors: Array) -> Residuals:
         local = design.at(X)
-        shapes, (unknowns, features) = _noise_shapes(local), local.linear()
+        shapes, (unknowns, features) = noise_shapes(local), local.linear()
         variance, latent = noise @ shapes + errors, local.variance(inverse)
         residual, precision = y - local.offset - local.value(mean), weight / variance
         changes = shapes * (residual / variance)[None, :]

@@ -88,3 +88,10 @@ def times(stencils: Array, vector: Array, kinds: Array, neighbours: Array) -> Ar
     """Each of several matrices times a vector: (unknowns, matrices)."""
     near = vector[neighbours]
     return jax.lax.map(lambda one: (one[kinds] * near).sum(axis=1), stencils).T
+
+
+def parts(stencils: Array, axes: int, scales: int) -> tuple[Array, Array]:
+    """The stencil of each mesh far from its edges, and the diagonal at the dense weights."""
+    each = FEWEST_NODES**axes
+    meshes, dense = jnp.split(stencils, [scales * each], axis=-2)
+    return meshes[..., each // 2 :: each, :], dense[..., 5**axes // 2]

@@ -5,6 +5,7 @@ so they are eliminated after both. Each box gives a dense front: its own unknown
 the later ones that they touch, its border. The fronts of one depth are padded to one shape.
 
 A matrix is given by its quadratic form, xᵀAx = Σₑ values[e] · x[rows[e]] · x[columns[e]].
+A right-hand side rides along as the row of one more unknown, which is never eliminated.
 """
 
 import math
@@ -18,19 +19,21 @@ Shape = tuple[int, ...]
 
 
 class Level(NamedTuple):
-    """The fronts of one depth. Padding points one past the end of whatever it indexes."""
+    """The fronts of one depth. Each border ends in padding, which stands for absent unknowns."""
 
-    pivots: Array  # (fronts, s): unknowns
-    unused: Array  # (fronts, s): which pivots are padding
-    border: Array  # (fronts, b): unknowns
+    pivots: Array  # (fronts, s): unknowns, and numbers past the last for padding
+    border: Array  # (fronts, b): the same
     in_children: Array  # (fronts, children, s + b): places in the border of each child
     in_parent: Array  # (fronts, b): places in the parent's front
-    entries: Array  # those of the matrix that lie in the pivots' columns
-    places: Array  # where they go in a flattened (fronts, s + b, s) array
+    places: Array  # of this depth's entries, in the upper part of a flattened (fronts, s, s + b)
 
 
-# From the leaves to the root.
-Plan = tuple[Level, ...]
+class Plan(NamedTuple):
+    """The entries are the matrix's, then the right-hand side's, then a 1 for padded pivots."""
+
+    levels: tuple[Level, ...]  # from the leaves to the root
+    entries: Array  # those of each level in turn. One on the diagonal is listed twice
+    listed: Array  # where each entry comes in that list, or its length if it is left out
 
 
 def _splits(cells: Shape, leaf: float, cuts_at_once: int) -> list[Shape]:
@@ -84,7 +87,7 @@ class _Tree(NamedTuple):
         self, depth: int, count: int, entries: tuple[np.ndarray, ...], below: Level | None
     ) -> tuple[Level, Level | None]:
         """The `count` fronts of one depth, and those below with their places in them filled in."""
-        size, (numbers, early, late) = len(self.depth), entries
+        size, (early, late) = len(self.depth), entries
         own = np.flatnonzero(self.depth == depth)
         own = own[np.argsort(self.front[own], kind="stable")]
         slot = np.zeros(size, np.int64)
@@ -101,19 +104,20 @@ class _Tree(NamedTuple):
         row = slot[unknowns]
         row[outer] = width + ranks[which]
 
-        mine, theirs, height = row[: len(late)], row[len(late) :], width + reach
+        mine, theirs, height = row[: len(late)], row[len(late) :], width + reach + 1
+        upper, lower = np.minimum(mine, slot[early]), np.maximum(mine, slot[early])
         family = (child // children, child % children, theirs)
         pivots = _table((count, width), size, (self.front[own], slot[own]), own)
+        unused = np.flatnonzero(pivots == size)
+        places = (self.front[early] * width + upper) * height + lower
         level = Level(
             pivots=pivots,
-            unused=pivots == size,
-            border=_table((count, reach), size, (keys // size, ranks), keys % size),
-            in_children=_table((count, children, height), passed.shape[1], family, spot),
-            in_parent=np.zeros((count, reach), np.int32),
-            entries=numbers.astype(np.int32),
-            places=((self.front[early] * height + mine) * width + slot[early]).astype(np.int32),
+            border=_table((count, reach + 1), size, (keys // size, ranks), keys % size),
+            in_children=_table((count, children, height), passed.shape[1] - 1, family, spot),
+            in_parent=np.arange(reach + 1, dtype=np.int32)[None],
+            places=np.r_[places, unused * height + unused % width].astype(np.int32),
         )
-        in_parent = _table(passed.shape, height, (child, spot), theirs)
+        in_parent = _table(passed.shape, height - 1, (child, spot), theirs)
         return level, below and below._replace(in_parent=in_parent)
 
 
@@ -133,16 +137,24 @@ def dissect(
     `last[axis, i]`. No entry may join two unknowns that have a cell between them which neither
     covers. Boxes are cut until no side is longer than `leaf`.
     """
-    splits = _splits(cells, leaf, cuts_at_once)
-    tree = _Tree(*_owners(first, last, cells, splits))
-    numbers = np.flatnonzero(rows >= 0)
-    rows, columns = rows[numbers], columns[numbers]
+    splits, size = _splits(cells, leaf, cuts_at_once), first.shape[1]
+    depth, front = _owners(first, last, cells, splits)
+    tree = _Tree(np.r_[depth, -1].astype(np.int8), np.r_[front, 0])
+    rows = np.concatenate([rows, np.full(size, size)], dtype=np.int32)
+    columns = np.concatenate([columns, np.arange(size)], dtype=np.int32)
     swap = tree.depth[rows] > tree.depth[columns]
     early, late = np.where(swap, rows, columns), np.where(swap, columns, rows)
-    depths, levels = tree.depth.astype(np.int8)[early], list[Level]()
-    for depth in reversed(range(len(splits) + 1)):
-        chosen, count = np.flatnonzero(depths == depth), math.prod(map(math.prod, splits[:depth]))
-        entries = numbers[chosen], early[chosen], late[chosen]
-        level, below = tree.level(depth, count, entries, levels.pop() if levels else None)
+    depths, levels, lists = np.where(rows < 0, -1, tree.depth[early]), list[Level](), []
+    for k in reversed(range(len(splits) + 1)):
+        chosen, count = np.flatnonzero(depths == k), math.prod(map(math.prod, splits[:k]))
+        chosen = np.r_[chosen, chosen[rows[chosen] == columns[chosen]]]
+        level, below = tree.level(
+            k, count, (early[chosen], late[chosen]), levels.pop() if levels else None
+        )
         levels += [level] if below is None else [below, level]
-    return tuple(levels)
+        lists += [chosen, np.full(len(level.places) - len(chosen), len(rows))]
+    entries = np.concatenate(lists, dtype=np.int32)
+    listed = _table(
+        (len(rows) + 1,), len(entries), (entries,), np.arange(len(entries), dtype=np.int32)
+    )
+    return Plan(tuple(levels), entries, listed[:-1])

@@ -6,7 +6,7 @@ W = BL⁻ᵀ, a front hands C - WWᵀ to its parent. The reverse sweep is Takaha
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,16 @@ from jbayes._foundation.kernel import kernel
 from jbayes._foundation.trees import Array
 from jbayes._sparse.dissection import Level, Plan
 
+# Indexing with no checks, for places that are right by construction.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 # Right-hand sides go through in blocks of this many, so that a plan compiles one solve.
 BLOCK = 24
 # A GPU's batched Cholesky is slower than a loop over this few fronts.
 _FEW = 8
+
+# The variance that the reverse sweep gives the right-hand side's unknown. Its covariances are then
+# that times minus the solution, and those of the others do not change by a digit.
+_FAINT = 2.0**-300
 
 
 class Fronts(NamedTuple):
@@ -33,75 +39,80 @@ class Fronts(NamedTuple):
 Factor = tuple[Fronts, ...]
 
 
+def _at(array: Array, *places: Array) -> Array:
+    return array.at[places].get(**IN_BOUNDS)
+
+
 def _pick(matrices: Array, which: Array, rows: Array, columns: Array) -> Array:
-    """Some rows and columns of some matrices, with zero wherever an index is past the end."""
-    side = matrices.shape[1]
-    if not side:
-        return jnp.zeros((len(which), rows.shape[1], columns.shape[1]))
-    kind = np.int32 if matrices.size < 2**31 - side**2 else np.int64
-    starts = (which.astype(kind)[:, None] * side + rows.astype(kind)) * side
-    places = starts[:, :, None] + columns.astype(kind)[:, None, :]
-    found = matrices.ravel().at[places].get(mode="clip", wrap_negative_indices=False)
-    return jnp.where((rows < side)[:, :, None] & (columns < side)[:, None, :], found, 0)
+    """Some rows and columns of some matrices."""
+    return _at(matrices, which[:, None, None], rows[:, :, None], columns[:, None, :])
 
 
 def _inherited(level: Level, updates: Array, rows: slice, columns: slice) -> Array:
     """The sum of what the children hand to one block of each front."""
     count, children, _ = level.in_children.shape
-    eldest, places = jnp.arange(count) * children, level.in_children
+    eldest, places = jnp.arange(count, dtype=np.int32) * children, level.in_children
     return sum(
         _pick(updates, eldest + k, places[:, k, rows], places[:, k, columns])
         for k in range(children)
     )
 
 
-def _eliminate(corners: Array, sides: Array) -> Fronts:
-    def one(corner: Array, side: Array) -> Fronts:
+def _eliminate(panels: Array) -> Fronts:
+    def one(panel: Array) -> Fronts:
+        corner, side = jnp.split(panel.T, [len(panel)])
         lower = jax.lax.linalg.cholesky(corner, symmetrize_input=False)
         # Multiplying by the inverse would lose the digits that noiseless data needs.
         solve = functools.partial(jax.lax.linalg.triangular_solve, lower, lower=True)
         return Fronts(solve(jnp.eye(len(lower))), solve(side, transpose_a=True))
 
-    if on_cpu() or not 1 < len(corners) <= _FEW:
-        return jax.vmap(one)(corners, sides)
-    return jax.lax.map(lambda front: one(*front), (corners, sides))
+    if on_cpu() or not 1 < len(panels) <= _FEW:
+        return jax.vmap(one)(panels)
+    return jax.lax.map(one, panels)
+
+
+def _assemble(level: Level, entries: Array, updates: Array | None) -> tuple[Array, Array]:
+    """[A, Bᵀ], with only the upper half of A; and C."""
+    (count, width), reach = level.pivots.shape, level.border.shape[1]
+    panels, rests = jnp.zeros((count, width, width + reach)), jnp.zeros(())
+    if updates is not None:
+        panels = _inherited(level, updates, slice(width), slice(None))
+        rests = _inherited(level, updates, slice(width, None), slice(width, None))
+    return panels.ravel().at[level.places].add(entries, **IN_BOUNDS).reshape(panels.shape), rests
 
 
 @kernel(shuffles=True)
-def factorise(plan: Plan, values: Array) -> tuple[Factor, Array]:
-    """The factor of a matrix, and its log determinant: NaN unless it is positive definite."""
-    factor, log_determinant = [], jnp.zeros(())
-    updates = jnp.zeros((len(plan[0].pivots), 0, 0))
-    for level in plan:
-        (count, width), reach = level.pivots.shape, level.border.shape[1]
-        own, rest = slice(width), slice(width, None)
-        halves = jnp.zeros(count * (width + reach) * width).at[level.places]
-        panel = halves.add(values[level.entries] / 2).reshape(count, width + reach, width)
-        padding = jnp.where(level.unused[:, None, :], jnp.eye(width)[None], 0)
-        corner = panel[:, own] + panel[:, own].mT + padding
-        inverse, coupling = _eliminate(
-            corner + _inherited(level, updates, own, own),
-            panel[:, rest] + _inherited(level, updates, rest, own),
-        )
-        updates = _inherited(level, updates, rest, rest) - coupling @ coupling.mT
-        log_determinant -= 2 * jnp.log(jnp.diagonal(inverse, axis1=1, axis2=2)).sum()
+def factorise(plan: Plan, values: Array, vector: Array) -> tuple[Factor, Array]:
+    """The factor of a matrix, and its log determinant: NaN unless it is positive definite.
+
+    `selected_inverse` will solve for the `vector`.
+    """
+    listed = _at(jnp.concatenate([values / 2, vector, np.ones(1)]), plan.entries)
+    ends = np.cumsum([len(level.places) for level in plan.levels])[:-1]
+    factor, diagonals, updates = [], [], None
+    for level, entries in zip(plan.levels, jnp.split(listed, ends), strict=True):
+        panels, rests = _assemble(level, entries, updates)
+        inverse, coupling = _eliminate(panels)
+        # Left to itself, XLA would store what each child hands on, and subtract at the next depth.
+        updates = jax.lax.optimization_barrier(rests - coupling @ coupling.mT)
         factor.append(Fronts(inverse, coupling))
-    return tuple(factor), log_determinant
+        diagonals.append(inverse.reshape(len(inverse), -1)[:, :: inverse.shape[1] + 1].ravel())
+    return tuple(factor), -2 * jnp.log(jnp.concatenate(diagonals)).sum()
 
 
 @kernel("count", shuffles=True)
-def selected_inverse(plan: Plan, factor: Factor, *, count: int) -> Array:
-    """The inverse of the matrix at each of its `count` entries, and 0 at those left out."""
-    found, parents = [], jnp.zeros((1, 0, 0))
-    for level, (inverse, coupling) in zip(plan[::-1], factor[::-1], strict=True):
-        parent = jnp.arange(len(inverse)) // (len(inverse) // len(parents))
-        outer, gain = _pick(parents, parent, level.in_parent, level.in_parent), coupling @ inverse
-        side = -outer @ gain
-        panel = jnp.concatenate([inverse.mT @ inverse - gain.mT @ side, side], axis=1)
-        parents = jnp.concatenate([panel, jnp.concatenate([side.mT, outer], axis=1)], axis=2)
-        found.append(panel.ravel()[level.places])
-    entries = jnp.concatenate([level.entries for level in plan[::-1]])
-    return jnp.zeros(count).at[entries].set(jnp.concatenate(found), unique_indices=True)
+def selected_inverse(plan: Plan, factor: Factor, *, count: int) -> tuple[Array, Array]:
+    """The inverse of the matrix at its `count` entries, 0 at those left out; and the solution."""
+    found, parents = [jnp.zeros(1)], jnp.diag(np.array([_FAINT, 0]))[None]
+    for level, (inverse, coupling) in zip(plan.levels[::-1], factor[::-1], strict=True):
+        parent = jnp.arange(len(inverse), dtype=np.int32) // (len(inverse) // len(parents))
+        rests, gain = _pick(parents, parent, level.in_parent, level.in_parent), coupling @ inverse
+        side = -(gain.mT @ rests)
+        panels = jnp.concatenate([inverse.mT @ inverse - side @ gain, side], axis=2)
+        parents = jnp.concatenate([panels, jnp.concatenate([side.mT, rests], axis=2)], axis=1)
+        found.append(_at(panels.ravel(), level.places))
+    entries = _at(jnp.concatenate(found[::-1]), plan.listed)
+    return entries[:count], entries[count:] / -_FAINT
 
 
 def _rows(vectors: Array, unknowns: Array) -> Array:
@@ -110,7 +121,7 @@ def _rows(vectors: Array, unknowns: Array) -> Array:
 
 @kernel(shuffles=True)
 def _forward(plan: Plan, factor: Factor, vectors: Array) -> Array:
-    for level, (inverse, coupling) in zip(plan, factor, strict=True):
+    for level, (inverse, coupling) in zip(plan.levels, factor, strict=True):
         solved = inverse @ _rows(vectors, level.pivots)
         vectors = vectors.at[level.pivots].set(solved, mode="drop")
         vectors = vectors.at[level.border].add(-coupling @ solved, mode="drop")
@@ -119,25 +130,24 @@ def _forward(plan: Plan, factor: Factor, vectors: Array) -> Array:
 
 @kernel(shuffles=True)
 def _backward(plan: Plan, factor: Factor, vectors: Array) -> Array:
-    for level, (inverse, coupling) in zip(plan[::-1], factor[::-1], strict=True):
+    for level, (inverse, coupling) in zip(plan.levels[::-1], factor[::-1], strict=True):
         rest = _rows(vectors, level.pivots).mT - _rows(vectors, level.border).mT @ coupling
         vectors = vectors.at[level.pivots].set((rest @ inverse).mT, mode="drop")
     return vectors
 
 
 def compilations(plan: Plan, size: int, entries: int) -> list[Callable[[], None]]:
-    """Jobs that compile a plan's kernels, slowest first. They may run side by side."""
+    """Jobs that compile `factorise`, `selected_inverse` and `whiten`. They may run side by side."""
 
     def array(*shape: int) -> Array:
         return jax.ShapeDtypeStruct(shape, np.float64)
 
-    shapes = ((*level.pivots.shape, level.border.shape[1]) for level in plan)
+    shapes = ((*level.pivots.shape, level.border.shape[1]) for level in plan.levels)
     factor = tuple(Fronts(array(count, s, s), array(count, b, s)) for count, s, b in shapes)
     return [
-        functools.partial(factorise.compile, plan, array(entries)),
+        functools.partial(factorise.compile, plan, array(entries), array(size)),
         functools.partial(selected_inverse.compile, plan, factor, count=entries),
         functools.partial(_forward.compile, plan, factor, array(size, BLOCK)),
-        functools.partial(_backward.compile, plan, factor, array(size, BLOCK)),
     ]
 
 

@@ -5,7 +5,9 @@ H is given by its diagonal `h`, in cells, and its correlation `tilt`.
 
 import functools
 import math
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,6 +23,9 @@ _BEND, _SKEW = _STEP.T @ _STEP, np.abs(_STEP).T @ _STEP / 2
 _ENDS = np.diag([1.0, 0, 0, 0, 1])
 _MASS = np.eye(FEWEST_NODES) - _ENDS / 2
 
+# The diagonal of H, and its correlation.
+Operator = tuple[Array, Array]
+
 
 def _along_each(matrix: np.ndarray, axes: int) -> list[np.ndarray]:
     return [matrix] if axes == 1 else [np.kron(matrix, _MASS), np.kron(_MASS, matrix)]
@@ -35,7 +40,7 @@ def _weights(h: Array, tilt: Array) -> Array:
     return jnp.stack([h[0], h[1], cross, -(cross**2) / h.sum()])
 
 
-def precision(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> Array:
+def precision(outer: Operator, inner: Operator) -> Array:
     """1 + 2L + L'² on the smallest mesh, where L is the operator of `outer` and L' of `inner`."""
     axes = len(outer[0])
     mixed = [np.kron(_SKEW.T, _SKEW) + np.kron(_SKEW, _SKEW.T), np.kron(_BEND, _BEND)]
@@ -50,7 +55,7 @@ def precision(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> Array:
     return mass + 2 * first + (second / np.diag(mass)[None, :]) @ second
 
 
-def spectrum(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> tuple[Array, list[Array]]:
+def _spectrum(outer: Operator, inner: Operator) -> tuple[Array, list[Array]]:
     """The same field on an endless mesh, as the variances of waves; and their frequencies by axis.
 
     The frequencies are those of the midpoint rule, crowded towards zero, where the peak is.
@@ -70,3 +75,36 @@ def spectrum(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> tuple[Ar
         terms += [2 * jnp.sin(frequencies[0]) * jnp.sin(frequencies[1]), terms[0] * terms[1]]
     first, second = (sum(map(jnp.multiply, _weights(*one), terms)) for one in (outer, inner))
     return functools.reduce(jnp.multiply, shares) / (1 + 2 * first + second**2), frequencies
+
+
+def _in_reverse(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A function of many operations and few results, with one Jacobian for all its tangents."""
+    wrapped = jax.custom_jvp(function)
+
+    @wrapped.defjvp
+    def _(values: tuple[Operator, ...], tangents: tuple[Operator, ...]) -> tuple[Array, Array]:
+        slopes = jax.tree.leaves(jax.jacrev(lambda values: function(*values))(values))
+        pairs = zip(slopes, jax.tree.leaves(tangents), strict=True)
+        return function(*values), sum(jnp.tensordot(a, b, b.ndim) for a, b in pairs)
+
+    return wrapped
+
+
+@_in_reverse
+def variance(outer: Operator, inner: Operator) -> Array:
+    """The variance that `precision` gives the field on an endless mesh."""
+    return _spectrum(outer, inner)[0].sum()
+
+
+@_in_reverse
+def halfway(outer: Operator, inner: Operator) -> Array:
+    """The share of that variance that interpolation misses, halfway along each axis.
+
+    It is measured over two cells and over four, and carried on to one in the same ratio.
+    """
+    variances, frequencies = _spectrum(outer, inner)
+    two, four = (
+        jnp.stack([(variances * (1 - jnp.cos(step * one)) ** 2).sum() for one in frequencies])
+        for step in (1, 2)
+    )
+    return two**2 / (four * variances.sum())

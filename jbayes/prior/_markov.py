@@ -14,8 +14,8 @@ from jbayes._foundation.trees import Array, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis
 from jbayes.basis._lattice import Lattice
+from jbayes.prior import _differences as differences
 from jbayes.prior._base import Prior
-from jbayes.prior._differences import precision, spectrum
 from jbayes.prior._waves import Waves, quadrature
 
 # Lengthscales are learned between these, in cells of their mesh. Longer ones would cost digits.
@@ -134,27 +134,23 @@ class Markov(Prior):
     def _operators(self, lattice: Lattice) -> tuple[tuple[Array, Array], ...]:
         """H and J on each mesh, as their diagonals in its own cells and their correlations."""
         pairs = (self.lengthscale, self.tilt), (self.grain, self.grain_tilt)
-        return tuple(((length / lattice.cells) ** 2 / self._order, tilt) for length, tilt in pairs)
+        return tuple(
+            (jnp.square(length / lattice.cells) / self._order, jnp.asarray(tilt))
+            for length, tilt in pairs
+        )
 
     def precisions(self, lattice: Lattice) -> Array:
         """The precision of each field, were its mesh the smallest that can be."""
 
         def one(variance: Array, *operators: tuple[Array, Array]) -> Array:
-            return precision(*operators) * spectrum(*operators)[0].sum() / variance
+            return differences.precision(*operators) * differences.variance(*operators) / variance
 
         return jax.vmap(one)(self.variance, *self._operators(lattice))
 
     def between_nodes(self, lattice: Lattice) -> Array:
-        """The variance that interpolation on the finest mesh misses halfway along each axis.
-
-        It is measured over two cells and over four, and carried on to one in the same ratio.
-        """
-        variances, frequencies = spectrum(*jax.tree.map(lambda a: a[0], self._operators(lattice)))
-        two, four = (
-            jnp.stack([(variances * (1 - jnp.cos(step * one)) ** 2).sum() for one in frequencies])
-            for step in (1, 2)
-        )
-        return self.variance[0] * two**2 / (four * variances.sum())
+        """The variance that interpolation on the finest mesh misses halfway along each axis."""
+        finest = jax.tree.map(lambda part: part[0], self._operators(lattice))
+        return self.variance[0] * differences.halfway(*finest)
 
     def _standardised(self, steps: Array) -> Array:
         """Steps (axes, n) in the frame of each mesh in which H is the identity."""

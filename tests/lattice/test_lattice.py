@@ -1,16 +1,20 @@
 """A lattice model with given hyperparameters, against the dense solver and dense formulas."""
 
+import functools
 import pickle
 
 import jax
 import numpy as np
 import pytest
-from scipy import linalg, sparse, special
+from scipy import linalg, sparse, special, stats
 
 import jbayes as jb
 from jbayes._gaussian.rows import Rows
-from jbayes._lattice.evidence import evidence
-from jbayes._models.rough import search
+from jbayes._lattice import patches
+from jbayes._lattice.evidence import evidence_and_slopes
+from jbayes._lattice.rows import noise_shapes
+from jbayes._lattice.stencils import coefficients_of
+from jbayes._models.rough import space
 from jbayes._models.rough.specify import observed, on_device, specify_rough
 from jbayes.basis import Constant, Lattice, Linear
 from jbayes.prior import Flat, Isotropic, Markov, Normal
@@ -45,22 +49,26 @@ def operator(shape, h, tilt, slope):
     return matrix + np.diag(edges.ravel()), np.outer(*widths).ravel()
 
 
-def field_covariance(k, shape):
-    """The prior covariance of one mesh, scaled by the variance at the centre of a large one."""
+def precision(k, shape):
+    """The prior precision of one mesh, before it is scaled."""
     outer, inner = (
         (length[k] / LATTICE.cells[k]) ** 2 / 2 for length in (MARKOV.lengthscale, MARKOV.grain)
     )
     slope = 0.55 / np.sqrt(np.maximum(outer, inner))
+    first, areas = operator(shape, outer, MARKOV.tilt[k], slope)
+    second = sparse.csr_array(operator(shape, inner, MARKOV.grain_tilt[k], slope)[0])
+    return np.diag(areas) + 2 * first + (second @ sparse.diags_array(1 / areas) @ second)
 
-    def precision(shape):
-        first, areas = operator(shape, outer, MARKOV.tilt[k], slope)
-        second = sparse.csr_array(operator(shape, inner, MARKOV.grain_tilt[k], slope)[0])
-        return np.diag(areas) + 2 * first + (second @ sparse.diags_array(1 / areas) @ second)
 
-    # Far from the edges every row is the same stencil, whose transform gives the spectrum.
-    stencil = np.roll(np.pad(precision((9, 9))[40].reshape(9, 9), (0, 247)), (-4, -4), (0, 1))
-    unit = np.mean(1 / np.fft.fft2(stencil).real)
-    return MARKOV.variance[k] / unit * np.linalg.inv(precision(shape))
+def spectrum(k):
+    """Far from the edges every row is the same stencil, whose transform gives the spectrum."""
+    stencil = np.roll(np.pad(precision(k, (9, 9))[40].reshape(9, 9), (0, 247)), (-4, -4), (0, 1))
+    return 1 / np.fft.fft2(stencil).real
+
+
+def field_covariance(k, shape):
+    """The prior covariance of one mesh, scaled by the variance at the centre of a large one."""
+    return MARKOV.variance[k] / spectrum(k).mean() * np.linalg.inv(precision(k, shape))
 
 
 def rows(seed, count, *, on_nodes=False):
@@ -118,21 +126,51 @@ def test_evidence_and_variances_equal_the_dense_solvers(pair):
     assert ours.effective_degrees_of_freedom == pytest.approx(theirs.effective_degrees_of_freedom)
 
 
-def test_the_gradient_matches_finite_differences(post, x64):
-    belief, (X, y) = post._beliefs[0], rows(0, 200)
-    data = on_device(observed(Rows(np.ones(200), X, y), np.linspace(0, 0.2, 200)))
+def exact_evidence(design, X, y, errors):
+    data = on_device(observed(Rows(np.ones(200), X, y), errors))
+    return functools.partial(evidence_and_slopes, design, data)
+
+
+def patch_evidence(design, X, y, errors, share=(1, 0.5, 1, 0.2, 1)):
+    found = patches.patches_of(design, X.reshape(5, 40, 3), *np.reshape([y, errors**2], (2, 5, 40)))
+    return functools.partial(patches.evidence, found, np.array(share, float))
+
+
+@pytest.mark.parametrize("objective", [exact_evidence, patch_evidence])
+def test_the_gradient_matches_finite_differences(objective, post, x64):
+    belief = post._beliefs[0]
+    objective = objective(belief.design, *rows(0, 200), np.linspace(0, 0.2, 200))
     spec = specify_rough(belief.model.basis, [Flat(), Markov(), Isotropic()], None)
-    (point,), shapes = search._starts(spec, belief.model, 1)
+    (point,), shapes = space._starts(spec, belief.model, 1)
 
     def at(point):
-        _, given, changes, _ = search.on_host(search._unpack, spec, point, shapes=shapes)
-        return evidence(belief.design, data, given, changes)
+        return objective(*space.on_host(space._unpack, spec, point, shapes=shapes)[1:3])
 
-    found, steps = at(point), 1e-5 * np.eye(len(point))
-    wanted = [(at(point + step).value - at(point - step).value) / 2e-5 for step in steps]
+    (_, gradient, information), steps = at(point), 1e-5 * np.eye(len(point))
+    wanted = [(at(point + step)[0] - at(point - step)[0]) / 2e-5 for step in steps]
     assert len(point) == 16
-    np.testing.assert_allclose(found.gradient, wanted, rtol=1e-6, atol=1e-6)
-    assert np.linalg.eigvalsh(found.information)[0] > -1e-9
+    np.testing.assert_allclose(gradient, wanted, rtol=1e-6, atol=1e-6)
+    assert np.linalg.eigvalsh(information)[0] > -1e-9
+
+
+def test_patches_have_the_density_of_an_endless_lattice(post, x64):
+    belief, (X, y), errors = post._beliefs[0], rows(0, 200), np.linspace(0, 0.2, 200)
+    given = coefficients_of(belief.model)
+    changes = jax.tree.map(lambda part: np.zeros((16, *part.shape)), given)
+    found = patch_evidence(belief.design, X, y, errors, np.ones(5))(given, changes)[0]
+
+    blocks = []
+    for k, shape in enumerate(LATTICE.meshes.shapes):
+        nodes = np.indices(shape).reshape(2, -1)
+        by_lag = np.fft.ifft2(spectrum(k)).real / spectrum(k).mean()
+        blocks.append(MARKOV.variance[k] * by_lag[*(nodes[:, :, None] - nodes[:, None, :])])
+    between = np.asarray(noise_shapes(belief.design.at(X))).T[:, 1:] @ given.noise[1:]
+    joint = LATTICE(X) @ linalg.block_diag(*blocks) @ LATTICE(X).T
+    joint = joint * np.kron(np.eye(5), np.ones((40, 40))) + np.diag(NOISE + between + errors**2)
+    joint += np.outer(X[:, 2], X[:, 2]) / SLOPE_PRECISION
+    steps = np.kron(np.eye(5), np.diff(np.eye(40), axis=0))
+    wanted = stats.multivariate_normal(cov=steps @ joint @ steps.T).logpdf(steps @ y)
+    assert found - len(steps) / 2 * np.log(2 * np.pi) == pytest.approx(wanted, abs=1e-6)
 
 
 def test_updates_in_any_order_give_the_posterior_of_one_fit(post):

@@ -12,9 +12,10 @@ import jbayes as jb
 from jbayes._foundation.columns import Columns
 from jbayes._inference.newton import Trial, maximise
 from jbayes._lattice.rows import Data
-from jbayes._models.auto import loop, meshing, moving, sines
+from jbayes._models.auto import loop, meshing, sines
 from jbayes._models.auto.roughness import look
 from jbayes._models.auto.sizer import Region
+from jbayes._models.rough import search
 from jbayes.basis import Auto, Constant, Lattice, Linear
 from jbayes.prior import Markov
 
@@ -96,8 +97,16 @@ def test_a_field_smoother_than_the_prior_gets_honest_intervals_in_gaps(rng, monk
         return np.mean(((y - found.mean) ** 2 / found.variance)[HELD])
 
     checked = squared_errors()
-    monkeypatch.setattr(moving, "widened_for_gaps", lambda *_: None)
+    monkeypatch.setattr(search, "are_worthwhile", lambda _: False)  # the evidence alone
     assert 0.5 < checked < 1.5 < squared_errors()
+
+
+def test_a_signal_too_faint_for_patches_is_learned_from_all_the_rows(series, rng):
+    y = np.where(HELD, np.nan, 0.01 * walk(0) + rng.normal(size=LENGTH))
+    found = jb.fit(TIME, y, prior=Markov())
+    best = jb.fit(TIME, y, found.basis, start=found)
+    assert found.log_evidence == pytest.approx(best.log_evidence, abs=3)
+    assert found.noise_variance == pytest.approx(1, abs=0.05)
 
 
 def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):

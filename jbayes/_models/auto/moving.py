@@ -6,12 +6,10 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import is_learned
 from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.rows import Rows
 from jbayes._lattice.belief import LatticeBelief
 from jbayes._models.auto.draft import Draft
-from jbayes._models.auto.gaps import widened_for_gaps
 from jbayes._models.auto.meshing import choose_lattice
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.roughness import ENOUGH_ROWS, Look, look
@@ -137,7 +135,5 @@ class Move(NamedTuple):
         terms[self.place] = lattice.bind(columns)
         priors[self.place] = _with_hyperpriors(self.prior, lattice, draft.spread)
         spec = specify_rough(side_by_side(terms), priors, draft.noise)
-        found = fit_rough(rows, warm(spec, start) if start else spec, columns, std_error, restarts)
-        if not is_learned(self.prior.variance) or not (wider := widened_for_gaps(found, data)):
-            return found
-        return fit_rough(rows, wider, columns, std_error)._replace(converged=found.converged)
+        spec = warm(spec, start) if start else spec
+        return fit_rough(rows, spec, columns, std_error, restarts, every_scale=True)

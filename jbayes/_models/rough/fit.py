@@ -1,16 +1,20 @@
 """Fitting a lattice model."""
 
+import functools
 import itertools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.errors import SingularError
 from jbayes._foundation.host import host, on_host
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import EPSILON
+from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
@@ -24,7 +28,7 @@ from jbayes._lattice.rows import Data
 from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
 from jbayes._models.rough.repeats import counted_once
-from jbayes._models.rough.search import search
+from jbayes._models.rough.search import Outcome, Search
 from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
 from jbayes.basis import Lattice
 from jbayes.basis._base import side_by_side
@@ -76,21 +80,45 @@ def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Mo
     return jax.device_get((Model(side_by_side(terms), tuple(priors), noise), design))
 
 
+def _searched(
+    search: Callable[..., Search], spec: Model, restarts: int, every_scale: bool
+) -> Outcome:
+    """The outcome of a search that shows its progress."""
+    task = f"fitting {spec.basis.size:,} functions"
+    with progress_bar(task, unit="step", mininterval=0, miniters=1) as bar:
+
+        def report(stage: str) -> None:
+            bar.set_postfix_str(stage, refresh=False)
+            bar.update()
+
+        found = search(report).run(spec, restarts, every_scale=every_scale)
+    if not np.isfinite(found.at.value):
+        raise SingularError(
+            "The evidence is not finite; check the scale of the prior and the noise, and that no "
+            "lengthscale is thousands of times its mesh's spacing."
+        )
+    return found
+
+
 def fit_rough(
-    rows: Rows, spec: Model, columns: Columns, std_error: Array | None, restarts: int | None = None
+    rows: Rows,
+    spec: Model,
+    columns: Columns,
+    std_error: Array | None,
+    restarts: int | None = None,
+    *,
+    every_scale: bool = False,
 ) -> LatticeBelief:
-    """The posterior of one output."""
+    """The posterior of one output. `every_scale` is as for `Search.run`."""
     data = observed(rows, std_error)
     diagnose.require_observations(count := data.weight.sum())
     require_inside(lattice := Terms.of(spec).lattice, data.X, columns)
     squares = data.weight @ (data.y - data.weight @ data.y / count) ** 2
-    once = counted_once(data, lattice) if unknowns(spec) else None
-    guess, design = _start(spec, once or data, squares / count or 1.0, columns)
+    once = (counted_once(data, lattice) if unknowns(spec) else None) or data
+    guess, design = _start(spec, once, squares / count or 1.0, columns)
+    search = functools.partial(Search, guess, design, on_device(data), once)
     spec = spec._replace(basis=guess.basis)
-    model, at, converged = search(spec, guess, design, on_device(once or data), restarts or 1)
-    if once:
-        del at  # before the next is made
-        at = search(model, guess, design, on_device(data), 1)[1]
+    model, at, converged = _searched(search, spec, restarts or 1, every_scale)
     figures = {
         "log_evidence": at.value,
         "effective_size": effective_size(at.sums, at.solution),
