@@ -1,5 +1,6 @@
 """`jb.fit` as a scikit-learn regressor."""
 
+import contextlib
 import math
 from typing import Any, Self
 
@@ -18,16 +19,19 @@ except ImportError:
 __all__ = ["BasisRegressor"]
 
 
-def _is_sound(array: Any, *row_shape: int) -> bool:
-    """Whether scikit-learn's checks, which take longer than a small fit, would change nothing."""
-    if type(array) is not np.ndarray or array.dtype != float or array.ndim != 1 + len(row_shape):
-        return False
-    fits = array.shape[1:] == row_shape and array.size > 0
-    return fits and math.isfinite(np.einsum(array, range(array.ndim), ()))
+def _is_plain(array: Any, rank: int) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, could only find NaN."""
+    return (
+        type(array) is np.ndarray and array.dtype == float and array.ndim == rank and array.size > 0
+    )
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return math.isfinite(np.einsum(array, range(array.ndim), ()))
 
 
 def _as_numbers(values: Any, name: str, **options: Any) -> np.ndarray:
-    if _is_sound(values):
+    if _is_plain(values, 1) and _is_finite(values):
         return values
     return validation.check_array(values, ensure_2d=False, input_name=name, **options)
 
@@ -89,9 +93,14 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.restarts = restarts
         self.warm_start = warm_start
 
+    def _takes_as_it_is(self, X: Any, *, reset: bool) -> bool:
+        is_plain = _is_plain(X, 2) and not hasattr(self, "feature_names_in_")
+        return is_plain and (reset or X.shape[1] == self.n_features_in_)
+
     def _inputs(self, X: Any, *, reset: bool, least: int = 1) -> Any:
         """X, checked as scikit-learn would, but keeping names, dates and labels."""
-        if not (reset or hasattr(self, "feature_names_in_")) and _is_sound(X, self.n_features_in_):
+        if self._takes_as_it_is(X, reset=reset) and len(X) >= least and _is_finite(X):
+            self.n_features_in_ = X.shape[1]
             return X
         validation.validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         names = getattr(self, "feature_names_in_", None)
@@ -176,7 +185,13 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if not self.__sklearn_is_fitted__():
             validation.check_is_fitted(self)
-        X = self._inputs(X, reset=False)
+        if self._takes_as_it_is(X, reset=False):
+            # jbayes looks for NaN too. If it objects, scikit-learn's message comes first.
+            with contextlib.suppress(jb.InputError):
+                return self._predict(X, return_std)
+        return self._predict(self._inputs(X, reset=False), return_std)
+
+    def _predict(self, X: Any, return_std: bool) -> Any:
         if not return_std:
             return np.array(self.posterior_.predict_mean(X))
         prediction = self.posterior_.predict(X)

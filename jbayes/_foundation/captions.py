@@ -29,7 +29,7 @@ class Caption(NamedTuple):
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return json.loads(self.attributes)
+        return {} if self.attributes == "{}" else json.loads(self.attributes)
 
     @property
     def title(self) -> str:
@@ -100,7 +100,7 @@ def caption_of(values: Any) -> Caption:
         return caption
     attrs = json.dumps({str(key): value for key, value in values.attrs.items()}, default=_plain)
     numeric = values.dtype.name if values.dtype.kind in "iuf" else ""
-    return caption._replace(dtype=dtype or numeric, attributes=attrs)
+    return Caption(caption.name, dtype or numeric, attrs)
 
 
 def is_data_array(value: Any) -> bool:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from jbayes._foundation.elementwise import broadcast
 from jbayes._foundation.gamma import log_beta_density, log_rising_excess
 from jbayes._foundation.residence import stays
 from jbayes._foundation.roots import find_roots
@@ -37,9 +38,13 @@ class Components(abc.ABC):
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        # Large fields on an accelerator only pass through, on their way to a distribution.
-        xp = jnp if any(map(stays, fields.values())) else np
-        fields.update(zip(list(fields), xp.broadcast_arrays(*fields.values()), strict=True))
+        if {np.ndarray}.issuperset(map(type, fields.values())):
+            arrays = broadcast(*fields.values())
+        else:  # Large fields on an accelerator only pass through, on their way to a distribution.
+            arrays = (jnp if any(map(stays, fields.values())) else np).broadcast_arrays(
+                *fields.values()
+            )
+        fields.update(zip(list(fields), arrays, strict=True))
 
     def select(self, cells: Any) -> Self:
         """The mixtures in some of the cells."""

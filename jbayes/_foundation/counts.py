@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jbayes._foundation.components import Components, beta_moments
-from jbayes._foundation.elementwise import elementwise
+from jbayes._foundation.elementwise import broadcast, elementwise
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.gamma import log_beta_binomial
-from jbayes._foundation.numbers import require
+from jbayes._foundation.numbers import everywhere, require
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.residence import as_data
 from jbayes._foundation.skewed import Skewed, take
@@ -33,13 +33,15 @@ def read_counts(successes: Any, trials: Any) -> tuple[Array, Array]:
     """Successes and trials of one shape, checked. A pair with a NaN becomes 0 of 0."""
     successes, trials = as_data(successes, "successes"), as_data(trials, "trials")
     try:
-        successes, trials = namespace(successes, trials).broadcast_arrays(successes, trials)
+        successes, trials = broadcast(successes, trials)
     except ValueError:
         raise InputError(
             f"successes has shape {successes.shape} but trials has {trials.shape}; pass one "
             "number of trials for all, or one for each."
         ) from None
-    xp = namespace(successes)
+    xp = namespace(successes, trials)
+    if xp is np and everywhere(_is_whole(successes) & _is_whole(trials) & (successes <= trials)):
+        return successes, trials
     absent = xp.isnan(successes + trials)
     successes, trials = xp.where(absent, 0, successes), read_trials(xp.where(absent, 0, trials))
     _require_whole(successes, "successes")
@@ -55,8 +57,12 @@ def _place(bad: Array) -> str:
     )
 
 
+def _is_whole(counts: Array) -> Array:
+    return (counts < np.inf) & (counts == abs(namespace(counts).rint(counts)))
+
+
 def _require_whole(counts: Array, name: str) -> None:
-    bad = (counts < 0) | (counts == np.inf) | (counts != counts.round())
+    bad = ~_is_whole(counts)
     require(~bad, f"{name} must be whole numbers, zero or more, and is not{_place(bad)}.")
 
 

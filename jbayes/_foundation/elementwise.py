@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,21 @@ from jbayes._foundation import residence
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.threads import MOST_THREADS, in_threads
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._foundation.trees import Array, is_traced, namespace
 
 _BLOCK = 1 << 14
+
+
+def _shape(arrays: Sequence[Array]) -> tuple[int, ...]:
+    shapes = {getattr(array, "shape", ()) for array in arrays}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def broadcast(*arrays: Array) -> Sequence[Array]:
+    """`broadcast_arrays`, which takes microseconds to find that there is nothing to do."""
+    if len({array.shape for array in arrays}) == 1:
+        return arrays
+    return namespace(*arrays).broadcast_arrays(*arrays)
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,15 +38,13 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     def compiled(*arrays: Array) -> Any:
         return function(*jnp.broadcast_arrays(*arrays))
 
+    quiet = np.errstate(all="ignore")(function)
+
     @functools.wraps(function)
     def call(*arrays: Array) -> Any:
-        shapes = set(map(np.shape, arrays))
-        size = math.prod(next(iter(shapes)) if len(shapes) == 1 else np.broadcast_shapes(*shapes))
-        if is_traced(*arrays) or size > residence.WORTH_COMPILING:
+        if is_traced(*arrays) or math.prod(_shape(arrays)) > residence.WORTH_COMPILING:
             return compiled(*arrays)
-        at_hand = map(fetch, arrays)
-        with np.errstate(all="ignore"):
-            return function(*(at_hand if len(shapes) == 1 else np.broadcast_arrays(*at_hand)))
+        return quiet(*broadcast(*[a if type(a) is np.ndarray else fetch(a) for a in arrays]))
 
     return call
 

@@ -10,6 +10,7 @@ import math
 import numpy as np
 import scipy  # which loads `scipy.special` on first use
 
+from jbayes._foundation.numbers import everywhere
 from jbayes._foundation.trees import Array, namespace
 
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
@@ -18,7 +19,13 @@ _MODERATE = 1e3
 
 
 def _is_moderate(largest: Array, *others: Array) -> bool:
-    return namespace(largest, *others) is np and np.asarray(largest).max(initial=0) < _MODERATE
+    return namespace(largest, *others) is np and everywhere(np.less(largest, _MODERATE))
+
+
+def _log_beta(a: Array, b: Array) -> Array:
+    """`scipy.special.betaln` for moderate arguments, in half the time."""
+    log_gamma = scipy.special.gammaln
+    return log_gamma(a) + log_gamma(b) - log_gamma(a + b)
 
 
 def stirling_error(x: Array) -> Array:
@@ -50,8 +57,7 @@ def log_beta_kernel(rate: Array, complement: Array, a: Array, b: Array) -> Array
     """log of rateᵃ · complementᵇ / B(a, b), where the two add to 1 and neither is zero."""
     total = a + b
     if _is_moderate(total, rate):
-        logs = scipy.special.gammaln(total) - scipy.special.gammaln(a) - scipy.special.gammaln(b)
-        return logs + a * np.log(rate) + b * np.log(complement)
+        return a * np.log(rate) + b * np.log(complement) - _log_beta(a, b)
     errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
     misfit = deviance(a, total * rate) + deviance(b, total * complement)
     return errors - misfit + 0.5 * namespace(a, b).log(a / total * b / (2 * math.pi))
@@ -60,9 +66,10 @@ def log_beta_kernel(rate: Array, complement: Array, a: Array, b: Array) -> Array
 def log_beta_density(rate: Array, a: Array, b: Array) -> Array:
     """The log density of Beta(a, b), at the ends of its support and beyond them too."""
     xp, inside = namespace(rate), (rate > 0) & (rate < 1)
-    safe = xp.where(inside, rate, 0.5)
-    interior = log_beta_kernel(safe, 1 - safe, a, b) - xp.log(safe * (1 - safe))
-    if xp is np and np.all(inside):
+    is_plain = xp is np and everywhere(np.asarray(inside))
+    safe = rate if is_plain else xp.where(inside, rate, 0.5)
+    interior = log_beta_kernel(safe, rest := 1 - safe, a, b) - xp.log(safe * rest)
+    if is_plain:
         return interior
     near, far = xp.where(rate == 0, a, b), xp.where(rate == 0, b, a)
     end = xp.where(near == 1, xp.log(far), xp.where(near < 1, xp.inf, -xp.inf))
@@ -75,10 +82,8 @@ def log_beta_binomial(successes: Array, trials: Array, a: Array, b: Array) -> Ar
     xp, failures = namespace(a), trials - successes
     after = a + successes, b + failures
     if _is_moderate(a + b + trials, successes):
-        ways = np.log1p(trials) + scipy.special.betaln(successes + 1, failures + 1)
-        return np.where(
-            trials > 0, scipy.special.betaln(*after) - scipy.special.betaln(a, b) - ways, 0
-        )
+        ways = np.log1p(trials) + _log_beta(successes + 1, failures + 1)
+        return np.where(trials > 0, _log_beta(*after) - _log_beta(a, b) - ways, 0)
     rate, complement = (count / (a + b + trials) for count in after)
     likelihood = log_beta_kernel(rate, complement, successes + 1, failures + 1)
     likelihood -= xp.log(rate * complement * (trials + 1))

@@ -184,10 +184,12 @@ def on_callers_devices(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         context = jax.sharding.get_abstract_mesh()
-        is_plain = context.empty and jax.device_count() == 1 and not in_trace()
-        if is_plain and not any(_mesh_of(value, least=1) for value in (*args, *kwargs.values())):
-            return function(*args, **kwargs)
-        return _with_meshes(function, args, kwargs, context)
+        if not context.empty or jax.device_count() > 1 or in_trace():
+            return _with_meshes(function, args, kwargs, context)
+        for value in (*args, *kwargs.values()):
+            if type(value) is not np.ndarray and _mesh_of(value, least=1):
+                return _with_meshes(function, args, kwargs, context)
+        return function(*args, **kwargs)
 
     return run
 

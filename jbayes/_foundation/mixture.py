@@ -8,7 +8,7 @@ import numpy as np
 
 from jbayes._foundation.components import Components
 from jbayes._foundation.skewed import Skewed
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, assemble, replace
 
 # Each component is a whole distribution, so this many leave far less Monte Carlo error in a
 # quantile than several thousand plain draws do.
@@ -17,7 +17,8 @@ MOST_COMPONENTS = 512
 
 def spaced(count: int) -> np.ndarray:
     """Which of `count` draws to use as components."""
-    return np.linspace(0, count, min(count, MOST_COMPONENTS), endpoint=False).astype(int)
+    kept = min(count, MOST_COMPONENTS)
+    return np.arange(kept) * count // kept
 
 
 class Mixture(Skewed):
@@ -34,6 +35,13 @@ class Mixture(Skewed):
     _of_counts: bool = eqx.field(static=True, repr=False, default=False)
 
     _per_element = ("_mean", "_variance")
+
+    @classmethod
+    def _of(
+        cls, mean: Array, variance: Array, components: Any, block: int, *, of_counts: bool
+    ) -> Self:
+        fields = {"_components": components, "_cells_at_once": block, "_of_counts": of_counts}
+        return assemble(cls, _mean=mean, _variance=variance, _places=None, **fields)
 
     @property
     def _discrete(self) -> bool:

@@ -71,8 +71,9 @@ def as_numeric(value: Any, name: str) -> Array:
     elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
         value = value.to_numpy(dtype=value.dtype.base)  # zoned pandas times, as UTC
     try:
-        # NumPy would first look for two other protocols, which Polars is slow to deny.
-        array = np.asarray(value.__array__() if type(value).__name__ == "Series" else value)
+        # NumPy would first look for two other protocols, which these are slow to deny.
+        is_slow = type(value).__name__ in ("Series", "DataArray")
+        array = np.asarray(value.__array__() if is_slow else value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
     except ValueError as error:
@@ -96,6 +97,11 @@ def as_float(value: Any, name: str) -> Array:
     if isinstance(array, np.ndarray):
         return array.astype(np.float64)
     return array.astype(float) if is_traced(array) else fetch(array).astype(np.float64)
+
+
+def ones(*shape: int) -> np.ndarray:
+    """Ones, not to be changed: many of them take no memory."""
+    return np.ones(shape) if math.prod(shape) <= _FEW else np.broadcast_to(1.0, shape)
 
 
 def everywhere(holds: Array) -> bool:

@@ -40,14 +40,16 @@ class Skewed(Distribution):
         return 1 << 14
 
     @property
+    @in_float64
     def mean(self) -> Array:
         """The mean of each element."""
-        return in_float64(self._moments)()[0]
+        return self._moments()[0]
 
     @property
+    @in_float64
     def variance(self) -> Array:
         """The variance of each element."""
-        return in_float64(self._moments)()[1]
+        return self._moments()[1]
 
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
@@ -81,12 +83,13 @@ def take(shape: tuple[int, ...], cells: np.ndarray, *arrays: Array) -> list[np.n
 def _on_host(
     distribution: Skewed, method: Callable[..., Any], argument: Array, outputs: int = 1
 ) -> list[Array]:
-    shape = np.broadcast_shapes(distribution.shape, argument.shape)
-    distribution = distribution._at(None)
+    own = distribution.shape
+    shape = own if argument.shape in (own, ()) else np.broadcast_shapes(own, argument.shape)
 
     def compute(distribution: Skewed, argument: Array) -> list[np.ndarray]:
-        positions = np.arange(math.prod(distribution.shape)).reshape(distribution.shape)
-        cells, values = (a.ravel() for a in np.broadcast_arrays(positions, argument))
+        cells, values = np.empty(shape, int), np.empty(shape)
+        cells[...], values[...] = np.arange(math.prod(own)).reshape(own), argument
+        cells, values = cells.ravel(), values.ravel()
         results, block = np.empty((outputs, len(cells))), distribution._block
 
         def store(start: int) -> None:
@@ -94,12 +97,17 @@ def _on_host(
             with np.errstate(all="ignore"):
                 results[:, part] = method(distribution._cells(cells[part]), values[part])
 
-        list(in_threads(store, range(0, len(cells), block), "probabilities"))
+        if 0 < len(cells) <= block:
+            store(0)
+        else:
+            list(in_threads(store, range(0, len(cells), block), "probabilities"))
         return [result.reshape(shape) for result in results]
 
-    if not is_traced(distribution, argument):
+    if not is_traced(distribution._at(None), argument):
         return compute(distribution, argument)
     wanted = [jax.ShapeDtypeStruct(shape, float)] * outputs
     return for_caller(
-        jax.pure_callback(compute, wanted, distribution, argument, vmap_method="sequential")
+        jax.pure_callback(
+            compute, wanted, distribution._at(None), argument, vmap_method="sequential"
+        )
     )

@@ -132,6 +132,18 @@ def _require_width(width: int, like: Columns | None, name: str) -> None:
         )
 
 
+def _is_one_block(table: Any, names: tuple[Hashable, ...]) -> bool:
+    """Whether a pandas or Polars frame has just these columns, in order, and all of floats."""
+    if not hasattr(table, "to_numpy") or not hasattr(type(table), "dtypes"):
+        return False
+    if not names or column_names(table) != names or len(set(names)) < len(names):
+        return False
+    return all(
+        kind.kind == "f" if isinstance(kind, np.dtype) else getattr(kind, "is_float", bool)()
+        for kind in set(table.dtypes)
+    )
+
+
 def _by_column(
     table: Any, name: str, like: Columns | None, categories: Categories
 ) -> tuple[Array, Columns]:
@@ -144,6 +156,9 @@ def _by_column(
         if like and like.names:
             require_names(names, like.names, name)
             names = like.names
+        if not categories and _is_one_block(table, names):  # which pandas need not copy
+            _require_width(len(names), like, name)
+            return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
         raw = [table[column] for column in names]
     _require_width(len(raw), like, name)
     columns = Columns(len(raw), names).captioned(() if like else map(caption_of, raw))

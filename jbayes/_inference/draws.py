@@ -97,16 +97,14 @@ class Draws(Module):
         chains, draws = self.diverging.shape
         sampled = {"chain": np.arange(chains), "draw": np.arange(draws)}
 
-        def labelled(values: Array, coordinates: dict[str, np.ndarray]) -> Any:
-            return xarray.DataArray(np.asarray(values), list((sampled | coordinates).items()))
+        def dataset(draws: dict[str, tuple[Array, dict[str, np.ndarray]]]) -> Any:
+            data = {k: ([*sampled, *axes], np.asarray(x)) for k, (x, axes) in draws.items()}
+            labels = {name: axis for _, axes in draws.values() for name, axis in axes.items()}
+            return xarray.Dataset(data, sampled | labels, {"inference_library": "jbayes"})
 
-        posterior = {name: labelled(self._draws[name], self._coordinates(name)) for name in self}
-        attrs = {"inference_library": "jbayes"}
         groups = {
-            "posterior": xarray.Dataset(posterior, attrs=attrs),
-            "sample_stats": xarray.Dataset(
-                {"diverging": labelled(self.diverging, {})}, attrs=attrs
-            ),
+            "posterior": dataset({k: (self._draws[k], self._coordinates(k)) for k in self}),
+            "sample_stats": dataset({"diverging": (self.diverging, {})}),
         }
         is_old = arviz.__version__.startswith("0.")
         return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)

@@ -6,6 +6,7 @@ of the file's real size.
 """
 
 import errno
+import functools
 import json
 import math
 import os
@@ -38,6 +39,11 @@ class DamagedError(Exception):
     """What a file says does not add up. The reader turns this into an error that names the file."""
 
 
+@functools.cache
+def _name(dtype: np.dtype) -> str:
+    return dtype.name  # which NumPy works out afresh each time, slowly
+
+
 def _triangle(shape: tuple[int, ...], which: str) -> np.ndarray:
     """Which entries of a matrix are on its diagonal or to one side of it."""
     rows, columns = shape[-2:]
@@ -55,18 +61,18 @@ class _Packer:
 
     def __call__(self, value: Any) -> Any:
         array = np.asarray(value)
-        if array.dtype.name not in _TYPES:
+        if (name := _name(array.dtype)) not in _TYPES:
             raise InputError(f"An array of {array.dtype} cannot be saved; make it float64.")
-        if array.shape == () and array.dtype in (bool, float) and np.isfinite(array):
+        if array.shape == () and name in ("bool", "float64") and math.isfinite(array):
             return array.item()
-        entry = {"array": array.dtype.name, "shape": array.shape, "start": self.length}
+        entry = {"array": name, "shape": array.shape, "start": self.length}
         if array.ndim > 1 and 1 < min(array.shape[-2:]) >= max(array.shape[-2:]) / 2:
             for which in ("lower", "upper"):
                 kept = _triangle(array.shape, which)
                 if not array.any(where=~kept):
                     entry["triangle"], array = which, array[np.broadcast_to(kept, array.shape)]
                     break
-        self.blocks.append(np.ascontiguousarray(array, _TYPES[array.dtype.name]).reshape(-1))
+        self.blocks.append(np.ascontiguousarray(array, _TYPES[name]).reshape(-1))
         self.length += array.nbytes
         return entry
 
@@ -95,11 +101,10 @@ class _Unpacker:
                 f"it claims an array of shape {shape}, but holds only {len(self.numbers):,} bytes"
             )
         stored = np.frombuffer(self.numbers, dtype, count, start)
-        array = np.zeros(shape, dtype.name)
         if which is None:
-            array.reshape(-1)[:] = stored
-        else:
-            array[np.broadcast_to(_triangle(shape, which), shape)] = stored
+            return stored.astype(dtype.type).reshape(shape)
+        array = np.zeros(shape, dtype.type)
+        array[np.broadcast_to(_triangle(shape, which), shape)] = stored
         return array
 
 
@@ -122,14 +127,14 @@ def write(path: FilePath, version: int, document: dict[str, Any]) -> None:
     header = {"format": "jbayes", "version": version}
     text = json.dumps(header | document, default=packer, allow_nan=False, separators=(",", ":"))
     target = Path(os.path.realpath(path))  # so that a link is followed, not replaced
-    if target.exists() and not target.is_file():
+    if (replaces := target.exists()) and not target.is_file():
         raise InputError(f"{os.fspath(path)!r} is a folder or a device; give the name of a file.")
-    if target.exists() and not os.access(target, os.W_OK):
+    if replaces and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     draft = target.with_name(f".jbayes-{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
-            if target.exists():
+            if replaces:
                 shutil.copymode(target, draft)
             _write_members(file, text, packer.blocks)
         draft.replace(target)

@@ -1,6 +1,7 @@
 """Rectangular grids of points, held as their axes."""
 
 import math
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +16,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import first_place, on_callers_devices
 from jbayes._foundation.numbers import as_float, as_numeric
 from jbayes._foundation.table import encode, read_points, require_finite, require_names
-from jbayes._foundation.trees import Array, Module, is_traced, namespace, replace
+from jbayes._foundation.trees import Array, Module, assemble, is_traced, namespace, replace
 from jbayes._interchange.arrays import on_axes
 from jbayes._interchange.covering import covering_axes
 from jbayes.basis._sites import Sites
@@ -45,14 +46,23 @@ class Grid(Module):
     captions: tuple[Caption, ...] = eqx.field(static=True)
 
     def __init__(self, /, *axes: Any, **named_axes: Any) -> None:
-        if bool(axes) == bool(named_axes):
+        given = () if axes and named_axes else axes or tuple(named_axes.values())
+        vars(self).update(vars(self._of(given, tuple(named_axes) or None, map(caption_of, given))))
+
+    @classmethod
+    def _of(cls, axes: Collection[Any], names: Any, captions: Iterable[Caption]) -> "Grid":
+        if not axes:
             raise InputError("Grid needs at least one axis, and all by position or all by name.")
-        self.names = tuple(named_axes) or None
-        self.rasters, self.raster_names, self.mask = (), (), None
-        labelled = named_axes.items() if named_axes else enumerate(axes)
-        self.axes = tuple(_read_axis(values, f"Grid axis {label!r}") for label, values in labelled)
-        captions = map(caption_of, named_axes.values() or axes)
-        self.captions = tuple(caption._replace(name="") for caption in captions)
+        labelled = zip(names or range(len(axes)), axes, strict=True)
+        return assemble(
+            cls,
+            axes=tuple(_read_axis(values, f"Grid axis {label!r}") for label, values in labelled),
+            names=names,
+            rasters=(),
+            raster_names=(),
+            mask=None,
+            captions=tuple(Caption("", *caption[1:]) for caption in captions),
+        )
 
     @classmethod
     def like(cls, array: Any) -> "Grid":
@@ -69,12 +79,12 @@ class Grid(Module):
         for name, axis in axes.items():
             if not isinstance(name, str):
                 raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
-            if axis.size and isinstance(axis.values[0], str):
+            if axis.dtype.kind in "OUT" and axis.size and isinstance(axis.values[0], str):
                 raise InputError(
                     f"The coordinate {name!r} holds text. Select one of its entries; or, to fit "
                     'each on its own, rename it "output".'
                 )
-        return cls(**axes)
+        return cls._of(axes.values(), tuple(axes), map(caption_of, axes.values()))
 
     @classmethod
     @on_callers_devices
@@ -96,8 +106,8 @@ class Grid(Module):
         axes = covering_axes(points, columns, shape, spacing, margin)
         names = tuple(map(columns.key, range(columns.width)))
         named = all(isinstance(name, str) for name in names)
-        captions = tuple(columns.caption(k)._replace(name="") for k in range(columns.width))
-        return replace(cls(*axes), names=names if named else None, captions=captions)
+        captions = map(columns.caption, range(columns.width))
+        return cls._of(axes, names if named else None, captions)
 
     @property
     def shape(self) -> tuple[int, ...]:

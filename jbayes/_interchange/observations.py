@@ -8,7 +8,7 @@ from jbayes._foundation.captions import BLANK, caption_of, is_data_array
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mesh import first_place
-from jbayes._foundation.numbers import all_finite, as_numeric
+from jbayes._foundation.numbers import all_finite, as_numeric, ones
 from jbayes._foundation.table import (
     Categories,
     as_frame,
@@ -21,8 +21,6 @@ from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.rows import Cells, as_cells
 from jbayes._interchange.grid import Grid, as_where, grid_sites, on
 from jbayes.basis import Basis
-
-_FEW = 4096
 
 
 class Observations(NamedTuple):
@@ -86,7 +84,7 @@ def _read_errors(std_error: Any, y: Array, shape: tuple[int, ...]) -> Array:
 def _ones(y: Array) -> Array:
     """A weight of 1 for each row, made where y is so that it need not travel there."""
     if isinstance(y, np.ndarray) or is_traced(y):
-        return np.ones(len(y)) if len(y) <= _FEW else np.broadcast_to(1.0, len(y))
+        return ones(len(y))
     return namespace(y).ones_like(y if y.ndim == 1 else y[:, 0], float)
 
 

@@ -66,5 +66,7 @@ def allowed_centring(model: Model) -> Basis:
 
 def centred(model: Model, origin: Array | None) -> Model:
     """The model measured from `origin`, as far as that leaves it unchanged."""
-    moved = model._replace(basis=centre(model.basis, origin))
+    if (basis := centre(model.basis, origin)) is model.basis and origin is None:
+        return model
+    moved = model._replace(basis=basis)
     return model._replace(basis=allowed_centring(moved))

@@ -104,7 +104,7 @@ class Beta(Skewed):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(self.a.shape, self.b.shape)
+        return common_shape(a=self.a.shape, b=self.b.shape)
 
     @in_float64
     def update(self, successes: Any, trials: Any) -> "Beta":

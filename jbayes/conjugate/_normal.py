@@ -7,14 +7,16 @@ import jax
 import numpy as np
 
 from jbayes._foundation import symmetric
-from jbayes._foundation.elementwise import common_shape, elementwise
+from jbayes._foundation.elementwise import broadcast, common_shape, elementwise
 from jbayes._foundation.gamma import log_rising_excess
-from jbayes._foundation.numbers import as_finite, as_positive, require
+from jbayes._foundation.numbers import all_finite, as_finite, as_positive, ones, require
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.residence import as_data, stays
 from jbayes._foundation.student import StudentT
 from jbayes._foundation.trees import Array, namespace, replace
 from jbayes.conjugate._variance import InverseGamma
+
+_UNIT = np.ones(())
 
 
 class Sample(NamedTuple):
@@ -26,23 +28,28 @@ class Sample(NamedTuple):
     log_peak: Array  # the sum of ½ log(precision / 2π)
 
 
-def _read_sample(y: Any, noise_variance: Any) -> Sample:
-    y = as_data(y, "y")
-    noise = as_data(noise_variance, "noise_variance", as_positive)
-    require(
-        abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
-    )
-    y = namespace(y).atleast_1d(y)
+def _read_noise(noise_variance: Any) -> Array:
+    return as_data(noise_variance, "noise_variance", as_positive)
+
+
+def _read_sample(y: Any, noise: Array) -> Sample:
+    # Observations are not kept, so they need no copy.
+    y = y.view() if type(y) is np.ndarray and y.dtype == np.float64 else as_data(y, "y")
+    if not (is_complete := isinstance(y, np.ndarray) and all_finite(y)):
+        require(
+            abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
+        )
+    y = y if y.ndim else y[None]
     noise = noise if noise.ndim == y.ndim else noise[..., None]
-    common_shape(y=y.shape, noise_variance=noise.shape)
-    return (_summarise_on_device if stays(y) or stays(noise) else _summarise)(y, noise)
+    if noise.size != 1 or noise.ndim > y.ndim:
+        common_shape(y=y.shape, noise_variance=noise.shape)
+    if stays(y) or stays(noise):
+        return _summarise_on_device(y, noise)
+    return _summarise(y, noise, is_complete=is_complete)
 
 
-def _summarise(y: Array, noise: Array) -> Sample:
+def _summarise(y: Array, noise: Array, *, is_complete: bool = False) -> Sample:
     xp = namespace(y, noise)
-    precision, peak = 1 / noise, -0.5 * xp.log(2 * math.pi * noise)
-    seen = y == y
-    y = y if xp is np and seen.all() else xp.where(seen, y, 0)
 
     def total(*factors: Array) -> Array:
         # NumPy's own sum is slow along a short axis.
@@ -50,11 +57,16 @@ def _summarise(y: Array, noise: Array) -> Sample:
             return np.einsum(",".join(["...k"] * len(factors)), *factors)
         return xp.sum(math.prod(xp.broadcast_arrays(*factors)), axis=-1)
 
-    seen = seen.astype(float)
+    precision, peak = 1 / noise, -0.5 * xp.log(2 * math.pi * noise)
+    if is_complete and xp is np:
+        seen = ones(*y.shape)
+    else:
+        seen, y = (y == y).astype(float), xp.where(y == y, y, 0)
+        precision = xp.multiply(*broadcast(seen, precision))
     weight = total(seen, precision)
-    mean = total(y, precision) / xp.where(weight > 0, weight, 1)
-    squares = xp.square(xp.subtract(*xp.broadcast_arrays(y, mean[..., None])))
-    return Sample(weight, mean, total(squares, seen, precision), total(seen, peak))
+    mean = total(y, precision) / (weight + (weight == 0).astype(float))
+    residual = y - mean[..., None] if xp is np else xp.subtract(*broadcast(y, mean[..., None]))
+    return Sample(weight, mean, total(residual, residual, precision), total(seen, peak))
 
 
 # Fused, it makes no array as large as y.
@@ -119,7 +131,7 @@ class Normal(symmetric.Normal):
             y: The last axis holds one unit's observations. NaN is a missing one.
             noise_variance: One for each unit; or, with as many axes as y, for each observation.
         """
-        sample = _read_sample(y, noise_variance)
+        sample = _read_sample(y, _read_noise(noise_variance))
         common_shape(prior=self.mean.shape, units=sample.mean.shape)
         mean, square, total = _update_mean(
             self.mean, self._scale_squared, self.log_evidence, *sample
@@ -137,7 +149,7 @@ class Normal(symmetric.Normal):
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, if its mean were `mean`."""
-        mean, sample = as_data(mean, "mean"), _read_sample(y, noise_variance)
+        mean, sample = as_data(mean, "mean"), _read_sample(y, _read_noise(noise_variance))
         common_shape(mean=mean.shape, units=sample.mean.shape)
         return _log_likelihood(mean, *sample)
 
@@ -199,7 +211,7 @@ class NormalInverseGamma(StudentT):
     @in_float64
     def update(self, y: Any) -> "NormalInverseGamma":
         """The posterior. The last axis of y holds one unit's observations; NaN is a missing one."""
-        sample = _read_sample(y, 1.0)
+        sample = _read_sample(y, _UNIT)
         common_shape(prior=self.mean.shape, units=sample.mean.shape)
         *after, gain = _update_both(self.mean, self.count, self.a, self.b, *sample[:3])
         evidence = _add(gain, gain, self.log_evidence)[1]
@@ -219,7 +231,7 @@ class NormalInverseGamma(StudentT):
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, at the given mean and noise variance."""
-        noise = as_data(noise_variance, "noise_variance", as_positive)
-        mean, sample = as_data(mean, "mean"), _read_sample(y, 1.0)
+        noise = _read_noise(noise_variance)
+        mean, sample = as_data(mean, "mean"), _read_sample(y, _UNIT)
         common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
         return _log_joint_likelihood(mean, noise, *sample[:3])

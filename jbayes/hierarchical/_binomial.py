@@ -37,6 +37,8 @@ class _PowerLaw(NamedTuple):
 class _Outcomes(Evidence):
     """The distinct pairs of successes and trials, and how many groups had each."""
 
+    takes_numpy = True
+
     successes: Array
     trials: Array
     count: Array
@@ -46,7 +48,8 @@ class _Outcomes(Evidence):
         return self.count * log_beta_binomial(self.successes, self.trials, a, b)
 
     def log_evidence(self, values: Values) -> Array:
-        return self.log_terms(values["mean"], jnp.minimum(values["concentration"], CERTAIN)).sum()
+        size = values["concentration"]
+        return self.log_terms(values["mean"], namespace(size).minimum(size, CERTAIN)).sum()
 
     def describe(self, values: Values) -> Values:
         mean, concentration = values["mean"], jnp.minimum(values["concentration"], CERTAIN)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.trees import Array, namespace
+from jbayes._foundation.numbers import everywhere
+from jbayes._foundation.trees import Array, assemble, namespace
 from jbayes.conjugate._normal import log_student_evidence
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._pooling import FEW, pool
@@ -27,11 +28,15 @@ class Groups(NamedTuple):
 
     def observed(self) -> "Groups":
         seen = self.variance < np.inf
-        return Groups._make([*(array[seen] for array in self[:4]), self.constant])
+        return (
+            self
+            if everywhere(seen)
+            else Groups._make([*(a[seen] for a in self[:4]), self.constant])
+        )
 
     def with_unseen(self) -> "Groups":
         """With a last group, of no data, to stand for every group that has not been seen."""
-        return Groups._make([*map(np.append, self[:4], (0, np.inf, 0, 0)), self.constant])
+        return Groups._make([*np.hstack([self[:4], [[0], [np.inf], [0], [0]]]), self.constant])
 
 
 def gather(y: Array, variance: Array, labels: Labels) -> Groups:
@@ -42,7 +47,7 @@ def gather(y: Array, variance: Array, labels: Labels) -> Groups:
     weight = xp.where(used & ~exact, 1 / xp.where(variance > 0, variance, 1), 0)
 
     def total(array: Array) -> np.ndarray:
-        return labels.total(array.sum(axis=1))
+        return labels.total(array.sum(axis=1) if array.shape[1] > 1 else array[:, 0])
 
     precision, known = total(weight), total(exact)
     uncertain = (precision > 0) & (known == 0)
@@ -67,6 +72,8 @@ class SharedNoise(Evidence):
     `values["mean"]` is None for a flat mean, and otherwise has the variance `values["doubt"]`.
     """
 
+    takes_numpy = True
+
     variance: Array
     sums: Array  # (3, pools): of 1, the means and their squares, measured from `centre`
     centre: Array
@@ -80,11 +87,18 @@ class SharedNoise(Evidence):
         # The most precise mean is the origin, so that its huge weight multiplies an exact zero.
         centre = groups.mean[groups.variance.argmin()]
         offset = groups.mean - centre
-        variance, sums = pool(groups.variance, np.stack([offset**0, offset, offset**2]))
+        variance, sums = pool(groups.variance, np.array([offset**0, offset, offset**2]))
         size = room_for(min(most_sizes, FEW) if len(variance) <= FEW else most_sizes)
-        totals = groups.squares.sum(), groups.freedom.sum(), groups.constant, 1e-60 * unit**2
-        padded = pad(size, variance[-1], variance), pad(size, 0, sums)
-        return cls(*padded, np.asarray(centre), *map(np.asarray, totals))
+        return assemble(
+            cls,
+            variance=pad(size, variance[-1], variance),
+            sums=pad(size, 0, sums),
+            centre=np.asarray(centre),
+            within=np.asarray(groups.squares.sum()),
+            freedom=np.asarray(groups.freedom.sum()),
+            constant=np.asarray(groups.constant),
+            floor=np.asarray(1e-60 * unit**2),
+        )
 
     def _weigh(self, values: Values) -> tuple[Array, Array, Array]:
         """The precision of a mean about the population's, the total of those, and the average."""
@@ -110,6 +124,29 @@ class SharedNoise(Evidence):
         ratio = total * values["doubt"]
         mean = values["mean"] + ratio / (1 + ratio) * (self.centre + average - values["mean"])
         return values | {"mean": mean, "doubt": values["doubt"] / (1 + ratio)}
+
+
+def pool_effects(
+    values: Values, shrinkage: np.ndarray, observed: np.ndarray, kind: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance, over all the draws, of observed + shrinkage · (mean - observed).
+
+    `shrinkage`, which is overwritten, has a row for each `kind` of group. Every average over the
+    draws is a product with such a row, so groups of one size share the work. Both factors are
+    measured from their first draws, so that nothing cancels.
+    """
+    first, shift = shrinkage[:, 0].copy(), values["mean"] - values["mean"][0]
+    terms = np.array([shift**0, shift, shift**2 + values["doubt"], values["scale"] ** 2]).T
+    terms /= len(terms)
+    shrinkage -= first[:, None]
+    once, overall = (shrinkage @ terms)[kind].T, terms.sum(axis=0)
+    twice = (np.square(shrinkage, out=shrinkage) @ terms)[kind].T
+    first, gap = first[kind], values["mean"][0] - observed
+    moved = gap * once[0] + once[1] + first * overall[1]
+    square = gap * (gap * twice[0] + 2 * (twice[1] + first * once[1])) + twice[2]
+    square += first * (2 * once[2] + first * overall[2])
+    within = first * overall[3] + once[3]
+    return observed + first * gap + moved, np.maximum(square - moved**2, 0) + within
 
 
 class SeparateNoise(Evidence):

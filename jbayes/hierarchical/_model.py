@@ -8,14 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
-from jbayes._foundation.components import Components
+from jbayes._foundation.components import Components, pool_moments
 from jbayes._foundation.device import require_room_for_results
 from jbayes._foundation.display.places import Legend, Places, labelled
+from jbayes._foundation.elementwise import broadcast
 from jbayes._foundation.errors import ConvergenceWarning, InputError
 from jbayes._foundation.numbers import as_count
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.threads import run_together
-from jbayes._foundation.trees import Array, is_traced, replace
+from jbayes._foundation.trees import Array, in_trace, is_traced, on_host, replace
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
 from jbayes._models.diagnose import warn
@@ -88,6 +89,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Components:
         """The distribution of some elements of a query, under each of several draws."""
+
+    def _pooled(self, values: Values, query: Query, cells: np.ndarray) -> tuple[Array, Array]:
+        """The mean and variance of the mixture of those."""
+        return pool_moments(*self._components(values, query, cells).moments())
 
     @abc.abstractmethod
     def _estimates(self, values: Values) -> dict[str, Any]:
@@ -197,6 +202,9 @@ class Model(abc.ABC):
         if missing := [name for name, value in spec.items() if unknowns(value)]:
             names = " and ".join(missing).replace("root", "scale").replace("priors", "the prior")
             raise InputError(f"log_evidence needs a value for {names}.")
+        if self._evidence.takes_numpy and not in_trace() and not is_traced(spec):
+            with np.errstate(all="ignore"):
+                return np.asarray(self._evidence.log_evidence(on_host(spec)))
         return _log_evidence(self._evidence, spec)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -215,7 +223,7 @@ def broadcast_query(
     """A query with one number for each group. Left out, the groups are the fitted ones."""
     codes = np.arange(len(labels)) if groups is None else labels.find(groups)
     try:
-        codes, inputs = np.broadcast_arrays(codes, inputs)
+        codes, inputs = broadcast(codes, inputs if inputs.ndim else np.full(codes.shape, inputs))
     except ValueError:
         raise InputError(
             f"{name} has shape {inputs.shape} but there are {codes.size} groups to predict; pass "

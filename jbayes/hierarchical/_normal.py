@@ -12,18 +12,19 @@ from jbayes._foundation.errors import InputError, SingularError
 from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned, widened
 from jbayes._foundation.numbers import as_finite, as_float, require
 from jbayes._foundation.precision import in_float64
+from jbayes._foundation.trees import Array
 from jbayes._models.hyperpriors import LogNormal
 from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
-from jbayes.hierarchical._means import SeparateNoise, SharedNoise
+from jbayes.hierarchical._means import SeparateNoise, SharedNoise, pool_effects
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Values
 from jbayes.hierarchical._results import as_distribution, one_draw
 from jbayes.hierarchical._unknowns import anywhere, is_left_to_data, positive, require_unbounded
 
-_SCAN = 48
+_SCAN = np.linspace(0, 1, 48)
 _TYPICAL_DF = 10.0
 
 
@@ -49,6 +50,17 @@ def _as_normal(mean: Any) -> tuple[Any, np.ndarray]:
     if type(mean).__name__ == "Normal":
         return as_float(mean.loc, "mean"), as_float(mean.scale, "mean") ** 2
     return None if hasattr(mean, "log_prob") else mean, np.zeros(())
+
+
+def _ratio(values: Values) -> np.ndarray:
+    return np.maximum(values["scale"] ** 2 / values["noise_variance"], 1e-300)
+
+
+def _shrinkage(ratio: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        share = ratio * (1 / variance)
+    share += 1
+    return np.divide(1, share, out=share)
 
 
 class Normal(Model):
@@ -156,11 +168,11 @@ class Normal(Model):
         centre = centre_of(mean, float(shared.centre)) if known is None else float(known)
         errors = np.sqrt(noise * shared.variance[shared.variance > 0])
         least = 0.2 * errors.min(initial=unit) / len(self._seen.mean) ** 0.25
-        scales = np.geomspace(least, 4 * (unit + abs(centre - shared.centre)), _SCAN)
+        scales = least * (4 * (unit + abs(centre - shared.centre)) / least) ** _SCAN
         values = {"mean": known, "doubt": doubt, "scale": scales[:, None], "noise_variance": noise}
         means, hyperprior = shared.describe(values)["mean"][None], mean if known is None else None
         if hyperprior is not None:
-            values["mean"] = means = np.stack([means[0], np.full(_SCAN, centre)])
+            values["mean"] = means = np.stack([means[0], np.full_like(_SCAN, centre)])
         best = best_start(hyperprior, means, np.atleast_2d(shared.log_evidence(values)))
         return float(means[best]), float(scales[best[1]])
 
@@ -223,9 +235,8 @@ class Normal(Model):
     def _condition(self, values: Values, codes: Any) -> _Given:
         observed, variance, squares, freedom = (array[codes] for array in self._groups[:4])
         mean, scale, noise = (values[name][:, None] for name in ("mean", "scale", "noise_variance"))
-        ratio = np.maximum(scale**2 / noise, 1e-300)
-        with np.errstate(divide="ignore"):
-            shrinkage = 1 / (1 + ratio * (1 / variance))
+        ratio = _ratio(values)[:, None]
+        shrinkage = _shrinkage(ratio, variance)
         gap, df = mean - observed, None
         if self._separate:
             prior = np.minimum(values["noise_df"], CERTAIN)[:, None]
@@ -251,6 +262,16 @@ class Normal(Model):
             if given.df is None
             else Students(given.mean, square, given.df)
         )
+
+    def _pooled(self, values: Values, query: Query, cells: np.ndarray) -> tuple[Array, Array]:
+        if self._separate:
+            return super()._pooled(values, query, cells)
+        observed, variance = (array[query.codes[cells]] for array in self._groups[:2])
+        distinct, kind = np.unique(variance, return_inverse=True)
+        shrinkage = _shrinkage(_ratio(values), distinct[:, None])
+        mean, square = pool_effects(values, shrinkage, observed, kind)
+        noise = values["noise_variance"].mean() if self._added is None else self._added
+        return mean, square + query.inputs[cells] ** 2 + noise if query.noisy else square
 
     def _estimates(self, values: Values) -> dict[str, Any]:
         query, cells = self._query(None, None, noisy=False), np.arange(len(self._labels))

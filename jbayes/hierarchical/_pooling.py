@@ -15,7 +15,7 @@ _NODES, _PANEL = 16, 1.5
 
 
 def _totals(kind: np.ndarray, weights: np.ndarray, kinds: int) -> np.ndarray:
-    return np.stack([np.bincount(kind, row, kinds) for row in weights])
+    return np.array([np.bincount(kind, row, kinds) for row in weights])
 
 
 def pool(variance: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """An evidence with unknown hyperparameters, as the optimiser and the sampler see it."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,9 @@ _NODES = np.arange(-120, 121) / 5
 
 class Evidence(Module):
     """The statistics of grouped data, padded to one of a few sizes."""
+
+    # Whether `log_evidence` computes with NumPy for NumPy's values, and so needs no compiling.
+    takes_numpy: ClassVar[bool] = False
 
     @abc.abstractmethod
     def log_evidence(self, values: Values) -> Array:

@@ -1,6 +1,7 @@
 """What `fit` and `sample` return."""
 
 import functools
+import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation import symmetric
-from jbayes._foundation.components import Betas, Components, Normals, Students, pool_moments
+from jbayes._foundation.components import Betas, Components, Normals, Students
 from jbayes._foundation.counts import BetaBinomial, BetaBinomials
 from jbayes._foundation.display.places import lay_out
 from jbayes._foundation.display.plots import forest
@@ -237,17 +238,15 @@ class Draws(draws.Draws, _Predicts):
 
     def _distribution(self, query: "Query") -> Mixture:
         count, cells = self.diverging.size, np.arange(len(query.codes))
-        values = jax.tree.map(
-            lambda x: np.reshape(np.asarray(x), (count, *x.shape[2:])), self._values
-        )
+        values = jax.tree.map(lambda x: np.asarray(x).reshape(count, *x.shape[2:]), self._values)
         moments, step = np.empty((2, len(cells))), max(_BLOCK // count, 1)
-        for part in np.split(cells, range(step, len(cells), step)):
-            moments[:, part] = pool_moments(*self._model._components(values, query, part).moments())
-        thinned = jax.tree.map(lambda x: x[spaced(count)], values)
+        for part in (cells[start : start + step] for start in range(0, len(cells), step)):
+            moments[:, part] = self._model._pooled(values, query, part)
+        thinned = jax.tree.map(operator.itemgetter(spaced(count)), values)
         components = functools.partial(self._model._components, thinned, query)
         mean, variance = moments.reshape(2, *query.shape)
         counts = query.noisy and self._model._predictor == "trials"
-        return Mixture(mean, variance, components, _CELLS_AT_ONCE, counts)
+        return Mixture._of(mean, variance, components, _CELLS_AT_ONCE, of_counts=counts)
 
     def __repr__(self) -> str:
         return draws.Draws.__repr__(self)

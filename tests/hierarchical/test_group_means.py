@@ -296,3 +296,17 @@ def test_bounds_that_the_search_cannot_keep_are_refused():
         jb.hierarchical.Normal(y, groups, mean=bounded)
     with pytest.raises(jb.InputError, match="correlation cannot take the bounds"):
         jb.hierarchical.Regression(np.arange(4.0), y, groups=groups, correlation=bounded)
+
+
+@pytest.mark.parametrize("spread", [1.0, 0.0])
+def test_moments_pooled_by_group_size_are_those_of_each_draw(rng, spread):
+    """With no spread, a variance of 1e-18 must survive beside gaps of order 1."""
+    model = Normal([3, 1, 4, 1, 5, 9.0], std_error=[0, 1, 1, 2, np.inf, 2])
+    mean, scale, doubt = spread * rng.uniform(0.5, 2, (3, 50))
+    values = {"mean": 7 + mean, "scale": 1e-9 + scale, "doubt": doubt}
+    values["noise_variance"] = np.ones(50)
+    for noisy in (False, True):
+        query = model._query(0.3 if noisy else None, [5, 0, 1, 2, 3, 4, 99], noisy=noisy)
+        means, variances = model._components(values, query, np.arange(7)).moments()
+        expected = means.mean(axis=0), variances.mean(axis=0) + (means - means[0]).var(axis=0)
+        assert_allclose(model._pooled(values, query, np.arange(7)), expected, rtol=1e-10)

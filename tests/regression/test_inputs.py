@@ -11,6 +11,7 @@ from frames import polars
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
+from jbayes._foundation.table import read_points
 from jbayes.basis import Auto, BSpline, Constant, Custom, Gaussian, Linear, Polynomial, Sine
 from jbayes.prior import Flat, Isotropic, Matern, Normal, Smooth
 
@@ -183,3 +184,15 @@ def test_a_repeated_feature_is_named_when_flat_and_harmless_otherwise():
 def test_too_few_rows_for_flat_weights_are_improper():
     with pytest.raises(jb.SingularError, match="improper"):
         jb.fit([1, 2], [3, 5], LINE)
+
+
+def test_a_frame_of_floats_is_read_where_it_lies(rng):
+    frame = pd.DataFrame(rng.normal(size=(9, 3)), columns=list("abc"))
+    points, columns = read_points(frame, "X")
+    assert np.shares_memory(points, frame.to_numpy())
+    for other in (
+        frame[list("cab")],
+        frame.astype("Float64"),
+        polars().DataFrame(frame.to_dict("list")),
+    ):
+        assert_array_equal(read_points(other, "where", columns)[0], points)

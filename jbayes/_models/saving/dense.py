@@ -30,11 +30,17 @@ _FIGURES = {
     "residual_sum_of_squares": "residual_squares",
     "gram_error": "error",
 }
+# NumPy squares a root of this size in the time that a call to a kernel takes.
+_FEW_WEIGHTS = 64
 
 
 @jax.jit
-def _squared(root: Array) -> Array:
+def _product(root: Array) -> Array:
     return root.mT @ root
+
+
+def _squared(root: np.ndarray) -> Array:
+    return root.mT @ root if root.shape[-1] <= _FEW_WEIGHTS else _product(root)
 
 
 def _write_sums(summary: Summary, writer: Writer) -> Record:
@@ -67,7 +73,8 @@ def _read_squares(record: Record, reader: Reader, size: int) -> tuple[Array, Arr
         return _squared(whole), whole
     lower, last = reader.numbers(record["gram"], size, size), record["gram_y"]
     gram = np.empty((*reader.stack, size + 1, size + 1))
-    gram[..., :-1, :-1] = np.where(np.tri(size, dtype=bool), lower, lower.mT)
+    gram[..., :-1, :-1] = lower.mT
+    np.copyto(gram[..., :-1, :-1], lower, where=np.tri(size, dtype=bool))
     gram[..., -1, :] = gram[..., -1] = reader.numbers(last, size + 1)
     return gram, None
 

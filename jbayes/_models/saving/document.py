@@ -8,7 +8,7 @@ import jax
 
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import is_traced
+from jbayes._foundation.trees import assemble, is_traced
 from jbayes._gaussian.belief import Belief
 from jbayes._interchange import archive
 from jbayes._interchange.archive import DamagedError, FilePath, RefusedError
@@ -70,7 +70,8 @@ def _read_posterior(document: Record, reader: Reader) -> Posterior:
     if not fits or (len(fits) > 1 and (stacked or not document["output_axis"])):
         raise DamagedError(f"it has {len(fits)} fits, which does not suit its outputs")
     reader = reader._replace(stack=(document["stacked"],) if stacked else ())
-    return Posterior(
+    return assemble(
+        Posterior,
         _beliefs=tuple(find_kind(_FITS, fit).read(fit, reader) for fit in fits),
         _columns=reader.columns,
         _has_outputs=bool(document["output_axis"]),
