@@ -133,7 +133,7 @@ def evidence_surface(
         for c in itertools.product(*corners)
     ]
     diagnose.check_data(summary, models[0], columns)
-    accurate = in_trace() or all(_error(summary, model) <= TOLERANCE for model in models)
+    accurate = in_trace() or all(float(_error(summary, model)) <= TOLERANCE for model in models)
     diagnose.require_digits(accurate or summary.root is not None)
     exact = summary.root is not None and (in_trace() or not accurate)
     return _surface(summary, spec, tuple(axes.values()), names=tuple(axes), exact=bool(exact))
