@@ -75,7 +75,7 @@ def _time_type(values: Any) -> str:
     if kind in ("m", "M"):
         return str(dtype) if isinstance(dtype, np.dtype) else _DATE if kind == "M" else _DURATION
     # Polars has no kinds, and reads thousands of values to give the first.
-    if kind not in (None, "O") or (hasattr(dtype, "is_numeric") and dtype.is_numeric()):
+    if kind not in (None, "O") or getattr(dtype, "is_numeric", bool)():
         return ""
     try:
         first = next(iter(values), None)
@@ -105,7 +105,7 @@ def caption_of(values: Any) -> Caption:
 
 def is_data_array(value: Any) -> bool:
     """Whether `value` is an `xarray.DataArray`, without importing xarray."""
-    kind = type(value)
+    kind: Any = type(value)
     return kind is not np.ndarray and _is_labelled(kind)
 
 

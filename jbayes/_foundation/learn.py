@@ -132,4 +132,4 @@ def current(tree: Any) -> Any:
     leaves, structure = jax.tree_util.tree_flatten(tree, is_learned)
     if not any(map(is_learned, leaves)):
         return tree
-    return structure.unflatten([a.initial if is_learned(a) else a for a in leaves])
+    return jax.tree.unflatten(structure, [a.initial if is_learned(a) else a for a in leaves])

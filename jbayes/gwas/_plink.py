@@ -119,8 +119,8 @@ def _base_pairs(cell: str) -> int:
 
 
 def _read_map(path: Path) -> Variants:
-    (chromosome, name, _, position, allele, other), lines = _read_table(path)
-    position = _parse(position, _base_pairs, path, lines, "position in base pairs")
+    (chromosome, name, _, places, allele, other), lines = _read_table(path)
+    position = _parse(places, _base_pairs, path, lines, "position in base pairs")
     return Variants(as_text(name), as_text(chromosome), position, as_text(allele), as_text(other))
 
 
@@ -129,7 +129,7 @@ def _require_same_people(first: Path, samples: Sequence[str], path: Path) -> Non
     if len(others) != len(samples):
         problem = f"lists {len(others)} people, but {first} lists {len(samples)}"
     elif others != samples:
-        row = np.argmax(as_text(others) != as_text(samples))
+        row = int(np.argmax(as_text(others) != as_text(samples)))
         problem = f"has {others[row]!r} on line {lines[row]}, where {first} has {samples[row]!r}"
     else:
         return
