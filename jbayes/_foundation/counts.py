@@ -10,11 +10,11 @@ from jbayes._foundation.components import Components, beta_moments
 from jbayes._foundation.elementwise import broadcast, elementwise
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.gamma import log_beta_binomial
-from jbayes._foundation.numbers import everywhere, require
+from jbayes._foundation.numbers import everywhere, in_row, require
 from jbayes._foundation.precision import in_float64
 from jbayes._foundation.residence import as_data
 from jbayes._foundation.skewed import Skewed, take
-from jbayes._foundation.trees import Array, is_traced, namespace
+from jbayes._foundation.trees import Array, namespace
 
 # The most probabilities to tabulate at once.
 _TABLE = 1 << 20
@@ -46,15 +46,9 @@ def read_counts(successes: Any, trials: Any) -> tuple[Array, Array]:
     successes, trials = xp.where(absent, 0, successes), read_trials(xp.where(absent, 0, trials))
     _require_whole(successes, "successes")
     require(
-        successes <= trials, f"successes exceeds trials{_place(successes > trials)}; swap them?"
+        successes <= trials, f"successes exceeds trials{in_row(successes > trials)}; swap them?"
     )
     return successes, trials
-
-
-def _place(bad: Array) -> str:
-    return (
-        "" if is_traced(bad) or not (bad.ndim and bad.any()) else f" in row {bad.nonzero()[0][0]}"
-    )
 
 
 def _is_whole(counts: Array) -> Array:
@@ -63,7 +57,7 @@ def _is_whole(counts: Array) -> Array:
 
 def _require_whole(counts: Array, name: str) -> None:
     bad = ~_is_whole(counts)
-    require(~bad, f"{name} must be whole numbers, zero or more, and is not{_place(bad)}.")
+    require(~bad, f"{name} must be whole numbers, zero or more, and is not{in_row(bad)}.")
 
 
 def _count_moments(trials: Array, a: Array, b: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import admit, fetch, is_spread
+from jbayes._foundation.mesh import admit, fetch, first_place, is_spread
 from jbayes._foundation.trees import Array, is_traced
 
 _UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -117,6 +117,13 @@ def require(holds: Array, message: str) -> None:
         raise InputError(message)
 
 
+def in_row(bad: Array) -> str:
+    """Words for where the first true flag is, to follow a fault. Empty for a single number."""
+    if is_traced(bad) or not (bad.ndim and bad.any()):
+        return ""
+    return f" in row {first_place(bad)[0]}"
+
+
 @jax.jit
 def _finite_on_device(array: Array) -> Array:
     return jnp.isfinite(array).all()
@@ -142,7 +149,8 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
         wanted = ("a single number", "a number or a vector", "at most a matrix")[rank]
         raise InputError(f"{name} has shape {array.shape} but must be {wanted}.")
     if not is_traced(array) and not all_finite(array):
-        raise InputError(f"{name} has NaN or infinity; it must be finite.")
+        place = in_row(~np.isfinite(array))
+        raise InputError(f"{name} has NaN or infinity{place}; it must be finite.")
     return array
 
 
@@ -151,7 +159,8 @@ def as_positive(value: Any, name: str, *, rank: int | None = None, or_zero: bool
     array = as_finite(value, name, rank=rank)
     if not is_traced(array) and not everywhere(array >= 0 if or_zero else array > 0):
         needed = "zero or positive" if or_zero else "positive"
-        raise InputError(f"{name} must be {needed}, not {array.min():g}.")
+        bad = array < 0 if or_zero else array <= 0
+        raise InputError(f"{name} must be {needed}, not {array[bad][0]:g}{in_row(bad)}.")
     return array
 
 

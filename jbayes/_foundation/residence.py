@@ -31,7 +31,8 @@ def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **opti
         return read(value, name, **options)
     array = admit(value).astype(float)
     # A compiled minimum may skip NaN.
-    read(np.nan if jnp.isnan(array).any() else [array.min(), array.max()], name, **options)
+    for end in [np.nan] if jnp.isnan(array).any() else [array.min(), array.max()]:
+        read(end, name, **options)
     return array
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jbayes._foundation.display.places import as_labels
-from jbayes._foundation.display.text import Text, show, table
+from jbayes._foundation.display.text import Text, left_out, show, table
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.extras import import_extra
 from jbayes._foundation.precision import for_caller
@@ -76,6 +76,11 @@ class Draws(Module):
         """The effective sample size for the 5% and 95% quantiles, by name."""
         return self._each(diagnostics.tail_ess)
 
+    @property
+    def _missing(self) -> int:
+        """How many observations were left out."""
+        return 0
+
     def _dimensions(self, name: str) -> dict[str, Any]:
         """The labels along the dimensions of a name after chain and draw, or the first of them."""
         return {}
@@ -123,7 +128,7 @@ class Draws(Module):
             if draws[0, 0].size > _MOST_ROWS:
                 notes.append(f"… and {draws[0, 0].size - _MOST_ROWS:,} more of {name}")
         lines = table(("mean", "std", "2.5%", "97.5%", "ess", "r_hat"), rows)
-        return Text("\n".join([repr(self), *lines, *notes]))
+        return Text("\n".join([repr(self), *lines, *notes, *left_out(self._missing)]))
 
     def __repr__(self) -> str:
         chains, draws = self.diverging.shape

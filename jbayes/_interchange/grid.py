@@ -129,7 +129,7 @@ class Grid(Module):
         terms in them keep the fast route. They may be NaN where the grid is masked. An
         `xarray.DataArray` is matched to named axes by its dimensions and coordinates.
         """
-        added = {name: as_numeric(on(self, array, name), name) for name, array in rasters.items()}
+        added = {k: as_numeric(in_grid_order(self, array, k), k) for k, array in rasters.items()}
         for name, raster in added.items():
             self._require_shape(raster, name)
             if name in (*(self.names or ()), *self.raster_names):
@@ -143,7 +143,7 @@ class Grid(Module):
     @on_callers_devices
     def where(self, mask: Any) -> "Grid":
         """The grid restricted to the cells where `mask` is true. Results elsewhere are NaN."""
-        mask = as_numeric(on(self, mask, "mask"), "mask")
+        mask = as_numeric(in_grid_order(self, mask, "mask"), "mask")
         self._require_shape(mask, "mask")
         mask = (mask != 0) & (mask == mask) if mask.dtype != bool else mask.copy()
         return replace(self, mask=mask if self.mask is None else mask & self.mask)
@@ -164,7 +164,7 @@ def _extent(axis: Array, caption: Caption) -> str:
     return f"{len(axis):,} from {first} to {last}" if len(axis) > 1 else f"1 at {first}"
 
 
-def on(where: Any, values: Any, name: str) -> Any:
+def in_grid_order(where: Any, values: Any, name: str) -> Any:
     """`values`, in the order of a grid's cells if both have named dimensions."""
     if isinstance(where, Grid) and where.names and is_data_array(values):
         return on_axes(values, where.names, where.axes, name)

@@ -19,7 +19,7 @@ from jbayes._foundation.table import (
 )
 from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.rows import Cells, as_cells
-from jbayes._interchange.grid import Grid, as_where, grid_sites, on
+from jbayes._interchange.grid import Grid, as_where, grid_sites, in_grid_order
 from jbayes.basis import Basis
 
 
@@ -157,7 +157,7 @@ def read_observations(
     grid, mask = (X, X.mask) if isinstance(X, Grid) else (None, None)
     if grid:
         given = {"y": y, "sample_weight": sample_weight, "std_error": std_error}
-        y, sample_weight, std_error = (on(grid, value, name) for name, value in given.items())
+        y, sample_weight, std_error = (in_grid_order(grid, v, k) for k, v in given.items())
         shape, (X, columns) = grid.shape, _grid_rows(grid, like, categories, grids)
     else:
         X, columns = read_points(X, "X", like, categories)

@@ -21,7 +21,7 @@ from jbayes._foundation.trees import Array, Module, assemble, namespace, replace
 from jbayes._gaussian.rows import Cells
 from jbayes._interchange import queries
 from jbayes._interchange.archive import FilePath
-from jbayes._interchange.grid import as_where, on, places_of, read_where
+from jbayes._interchange.grid import as_where, in_grid_order, places_of, read_where
 from jbayes._interchange.observations import Observations, read_observations
 from jbayes._models import naming, outputs, report, rework
 from jbayes._models.centring import centre
@@ -117,7 +117,7 @@ class Posterior(Module):
         if std_error is None:
             return found
         rework.require_known_noise(self._beliefs[0], std_error)
-        errors = on(as_where(where, self._columns), std_error, "std_error")
+        errors = in_grid_order(as_where(where, self._columns), std_error, "std_error")
         return Normal(found.mean, queries.with_errors(found._scale_squared, errors, sites))._at(at)
 
     @in_float64
@@ -159,7 +159,8 @@ class Posterior(Module):
         `weights` has an entry for each place, such as its area. Masked cells are left out.
         """
         sites = read_where(where, self._columns, 4)
-        shares = queries.shares(on(as_where(where, self._columns), weights, "weights"), sites)
+        weights = in_grid_order(as_where(where, self._columns), weights, "weights")
+        shares = queries.shares(weights, sites)
         return self._moments(lambda b: solver(b).weighted_sum(b, sites, shares))
 
     @in_float64

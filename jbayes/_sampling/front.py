@@ -122,4 +122,5 @@ def sample(
     (diverging, named, each), several = zip(*found, strict=True), data.y.ndim == 2
     at_mode = Posterior(tuple(one.mode for one in each), columns, several, isinstance(prior, list))
     named = _stack(list(named)) if several else named[0]
-    return Draws(named, np.any(diverging, axis=0), Predictor(each, at_mode))
+    predictor = Predictor(each, at_mode, int((data.y != data.y).sum()))
+    return Draws(named, np.any(diverging, axis=0), predictor)

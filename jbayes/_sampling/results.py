@@ -19,7 +19,7 @@ from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.predict import moments_at
 from jbayes._inference import draws
-from jbayes._interchange.grid import as_where, on, read_where
+from jbayes._interchange.grid import as_where, in_grid_order, read_where
 from jbayes._interchange.queries import with_errors
 from jbayes._models import naming, revisit
 from jbayes._models.posterior import Posterior
@@ -39,8 +39,9 @@ def _belief(target: Regression, values: list[Array]) -> Belief:
 class Predictor:
     """The draws of each output, and a posterior with their mixed moments, made when first used."""
 
-    def __init__(self, outputs: Sequence[Output], at_mode: Posterior) -> None:
+    def __init__(self, outputs: Sequence[Output], at_mode: Posterior, missing: int) -> None:
         self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(outputs[0].draws)
+        self.missing = missing
         self.shares_basis = not revisit.needs_rows(outputs[0].target.spec, False)
 
     @functools.cached_property
@@ -106,10 +107,15 @@ class Draws(draws.Draws):
         where = as_where(where, post._columns)
         sites, added = read_where(where, post._columns, 0), 0 * mean
         if std_error is not None:
-            added = fetch_small(with_errors(added, on(where, std_error, "std_error"), sites))
+            errors = in_grid_order(where, std_error, "std_error")
+            added = fetch_small(with_errors(added, errors, sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
         found = Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
         return found._at(post._places(where, sites))
+
+    @property
+    def _missing(self) -> int:
+        return self._predictor.missing
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         post, shape = self._predictor.at_mode, self._draws[name].shape[2:]

@@ -9,7 +9,7 @@ import numpy as np
 from jbayes._foundation import symmetric
 from jbayes._foundation.elementwise import broadcast, common_shape, elementwise
 from jbayes._foundation.gamma import log_rising_excess
-from jbayes._foundation.numbers import all_finite, as_finite, as_positive, ones, require
+from jbayes._foundation.numbers import all_finite, as_finite, as_positive, in_row, ones, require
 from jbayes._foundation.precision import for_caller, in_float64
 from jbayes._foundation.residence import as_data, stays
 from jbayes._foundation.student import StudentT
@@ -36,9 +36,8 @@ def _read_sample(y: Any, noise: Array) -> Sample:
     # Observations are not kept, so they need no copy.
     y = y.view() if type(y) is np.ndarray and y.dtype == np.float64 else as_data(y, "y")
     if not (is_complete := isinstance(y, np.ndarray) and all_finite(y)):
-        require(
-            abs(y) != np.inf, "y has an infinite value; correct it, or make it NaN to leave it out."
-        )
+        bad = abs(y) == np.inf
+        require(~bad, f"y is infinite{in_row(bad)}; correct it, or make it NaN to leave it out.")
     y = y if y.ndim else y[None]
     noise = noise if noise.ndim == y.ndim else noise[..., None]
     if noise.size != 1 or noise.ndim > y.ndim:

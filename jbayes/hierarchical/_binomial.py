@@ -97,6 +97,10 @@ class Binomial(Model):
         self._given = {name: self._read(name, value) for name, value in given.items()}
         self._load(_read_rows(successes, trials), groups)
 
+    @property
+    def _missing(self) -> int:
+        return int((self._rows[1] == 0).sum())
+
     def _read(self, name: str, value: Any) -> Any:
         value = as_hyperparameter(value, name)
         if name == "mean" and is_learned(value):

@@ -71,6 +71,11 @@ class Model(abc.ABC):
         """The label of each group, in the order of `effects`."""
         return self._labels.distinct
 
+    @property
+    @abc.abstractmethod
+    def _missing(self) -> int:
+        """How many observations were left out."""
+
     @abc.abstractmethod
     def _read(self, name: str, value: Any) -> Any:
         """A hyperparameter as the user gave it, checked."""

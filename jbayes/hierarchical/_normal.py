@@ -130,6 +130,10 @@ class Normal(Model):
         self._stride = 1 if self._separate else 2
         self._load(read_rows(y, std_error, df), groups)
 
+    @property
+    def _missing(self) -> int:
+        return int((self._rows.y != self._rows.y).sum())
+
     def _read(self, name: str, value: Any) -> Any:
         if name == "noise_df" and isinstance(value, float) and value == math.inf:
             return np.array(math.inf)

@@ -109,6 +109,10 @@ class Regression(Model):
         rows = Rows(namespace(self._y).ones_like(self._y), self._X, self._y)
         self._load(plan(rows, basis.bind(self._columns), prior, self._columns, self._deviations))
 
+    @property
+    def _missing(self) -> int:
+        return len(self._y) - self._rows.rows
+
     def _read(self, name: str, value: Any) -> Any:
         if name == "noise_variance":
             return as_hyperparameter(value, name)

@@ -14,7 +14,7 @@ from jbayes._foundation.counts import BetaBinomial, BetaBinomials
 from jbayes._foundation.display.places import lay_out
 from jbayes._foundation.display.plots import forest
 from jbayes._foundation.display.selection import Selection
-from jbayes._foundation.display.text import Text, table
+from jbayes._foundation.display.text import Text, left_out, table
 from jbayes._foundation.errors import InputError
 from jbayes._foundation.mixture import Mixture, spaced
 from jbayes._foundation.precision import in_float64
@@ -160,6 +160,7 @@ class Fit(_Predicts):
             )
         if self.noise_df is not None and np.isinf(self.noise_df):
             notes.append("The groups' noise variances differ no more than chance would make them.")
+        notes += left_out(self._model._missing)
         return notes + ([] if self.converged else ["The search did not converge."])
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
@@ -224,6 +225,10 @@ class Draws(draws.Draws, _Predicts):
 
     _model: "Model" = eqx.field(static=True)
     _values: Values
+
+    @property
+    def _missing(self) -> int:
+        return self._model._missing
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         return self._model._dimensions(name)

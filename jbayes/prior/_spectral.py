@@ -24,6 +24,9 @@ from jbayes.prior._base import Prior, along, per_axis, require_one_per_axis
 from jbayes.prior._waves import Waves, quadrature
 
 _NOTHING = 1e-9
+# Every basis misses at least this share of the variance. Without it, rows with no noise would take
+# a very smooth process to where even QR keeps no digits.
+_ROUNDING = 1e-18
 
 
 def sines(term: Basis) -> tuple[Sine, ...]:
@@ -141,8 +144,9 @@ class Spectral(Prior):
         return top * self._lengthscales(term)
 
     def remainder(self, term: Basis) -> Array:
-        share = term.missed if isinstance(term, Kernel) else self.mass_above(self._cutoffs(term))
-        return self.variance * share
+        if isinstance(term, Kernel):
+            return self.variance * term.missed
+        return self.variance * (self.mass_above(self._cutoffs(term)) + _ROUNDING)
 
     def waves(self, term: Basis) -> tuple[Waves | None, Waves | None]:
         if isinstance(term, Kernel):

@@ -99,8 +99,9 @@ def test_gradients_of_the_evidence(x64):
     ("call", "message"),
     [
         (lambda: Normal(0, -1), "variance must be zero or positive"),
-        (lambda: Normal(0, 1).update([1, np.inf], 1), "infinite"),
+        (lambda: Normal(0, 1).update([1, np.inf], 1), "infinite in row 1"),
         (lambda: Normal(0, 1).update([1, 2], 0), "noise_variance must be positive"),
+        (lambda: Normal(0, 1).update([1, 2, 3], [1, -1, -2]), "not -1 in row 1"),
         (lambda: Normal([0, 1], 1).update(np.ones((3, 2)), 1), "do not broadcast"),
         (lambda: NormalInverseGamma(0, 0, 1, 1), "count must be positive"),
     ],

@@ -112,7 +112,8 @@ def test_least_squares_and_statistics_have_summaries():
     lines = jb.maximum_likelihood(table, [2, 2, 4, 8], line).summary().splitlines()[2:]
     assert dict(map(str.split, lines)) == {"intercept": "1", "day": "2", "noise_variance": "1"}
     assert repr(jb.summarize(table, [2, 2, np.nan, 8], line).summary()) == (
-        "Statistics(day; 2 features) from 3 rows\n  Constant() + Linear()"
+        "Statistics(day; 2 features) from 3 rows\n  Constant() + Linear()\n"
+        "1 missing observation(s) left out."
     )
 
 

@@ -228,6 +228,7 @@ def test_labels_of_any_kind_come_back():
     new = plain.predict(groups="F", std_error=3)
     assert new.variance == plain.population.variance + plain.scale**2 + (9 + plain.noise_variance)
     gaps = Normal([*SCORES, np.nan, None], [*SCHOOL, "A", "F"]).fit()
+    assert "2 missing" in gaps.summary()
     assert_allclose(gaps.effects.std, [*plain.effects.std, plain.latent(groups="F").std])
     assert_allclose(pickle.loads(pickle.dumps(plain)).predict().std, plain.predict().std)
 

@@ -54,6 +54,7 @@ def test_draws_match_quadrature_under_the_default_hyperprior():
     rates = stats.beta(a + SUCCESSES, b + TRIALS - SUCCESSES)
     draws, centre = Binomial(SUCCESSES, TRIALS).sample(0), weight @ rates.mean()
     assert draws.divergences == 0
+    assert "1 missing" in draws.summary()
     assert_moments(draws["effects"], centre, (weight @ rates.moment(2) - centre**2) ** 0.5)
     assert_moments(draws["population"], weight @ mean, np.cov(mean, aweights=weight, ddof=0) ** 0.5)
     low, high = draws.latent().interval(0.8)

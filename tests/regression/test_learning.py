@@ -186,3 +186,13 @@ def test_few_inducing_points_fit_rows_with_no_noise(rng):
     post = jb.fit(X, y, Constant() + jb.basis.Kernel(X[:12]))
     assert (abs(post.predict_mean(X) - y) < 4 * post.predict(X).std).all()
     assert post.predict(X).std.mean() < 0.05
+
+
+def test_an_infinitely_smooth_process_fits_rows_with_no_noise(rng):
+    x, between = rng.uniform(size=60), np.linspace(0.1, 0.9, 9)
+    post = jb.fit(
+        x, np.sin(6 * x), Constant() + Sine(-1, 2, 32), prior=jb.prior.SquaredExponential()
+    )
+    found = post.latent(between)
+    assert (abs(found.mean - np.sin(6 * between)) < 3 * found.std).all()
+    assert found.std.max() < 1e-7

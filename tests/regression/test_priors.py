@@ -114,4 +114,5 @@ def test_the_variance_above_the_top_frequency_is_a_student_tail_at_any_lengthsca
     # Were it too small at vast lengthscales, a search would run there to escape paying for it.
     for lengthscale in 10.0 ** np.array([-3, -1, 0, 2, 6, 12]):
         found = Matern(nu, lengthscale, 3.0).remainder(Sine(0, 1, 16))
-        assert_allclose(found, 6 * stats.t.sf(16.5 * np.pi * lengthscale, 2 * nu), rtol=1e-6)
+        tails = 2 * stats.t.sf(16.5 * np.pi * lengthscale, 2 * nu)
+        assert_allclose(found, 3 * (tails + 1e-18), rtol=1e-6)

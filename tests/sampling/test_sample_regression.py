@@ -144,10 +144,12 @@ def test_hyperparameters_inside_a_basis_and_one_for_each_weight(rng):
 
 def test_with_nothing_to_learn_the_weights_are_still_drawn(rng):
     x, y = rng.normal(size=(2, 9))
+    y[4] = np.nan
     basis, options = jb.basis.Constant() + jb.basis.BSpline(-3, 3, 6), {"noise_variance": 2}
     options |= {"prior": jb.prior.Smooth(precision=3), "std_error": abs(x)}
     draws, post = jb.sample(0, x, y, basis, **options), jb.fit(x, y, basis, **options)
     assert_moments(draws["weights"], post.weights.mean, post.weights.std)
+    assert "1 missing" in draws.summary()
     masked = jb.Grid(x).where(x > 0)
     assert_allclose(draws.predict(masked).interval(), post.predict(masked).interval())
 
