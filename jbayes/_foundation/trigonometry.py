@@ -6,10 +6,9 @@ reduction is exact, and what remains is a polynomial that vectorises.
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, namespace
 
 # Taylor coefficients of sin(πr) / r in r². The first one left out is below 2e-18 for |r| ≤ ½.
 _SERIES = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
@@ -29,7 +28,7 @@ def _near_zero(r: Array) -> Array:
 
 def sin_pi(t: Array) -> Array:
     """sin(πt)."""
-    if isinstance(t, np.ndarray):
-        return np.sin(np.pi * t)
-    r = t - 2 * jnp.floor(0.5 * t + 0.5)
-    return _near_zero(jnp.where(r > 0.5, 1 - r, jnp.where(r < -0.5, -1 - r, r)))
+    xp = namespace(t)
+    r = t - 2 * xp.floor(0.5 * t + 0.5)
+    r = xp.where(r > 0.5, 1 - r, xp.where(r < -0.5, -1 - r, r))
+    return np.sin(np.pi * r) if xp is np else _near_zero(r)

@@ -50,7 +50,8 @@ def khatri_rao(matrices: Sequence[Array]) -> Array:
     """The tensor product at each point of (mᵢ, n) matrices, last factor fastest."""
     product, *rest = matrices
     for matrix in rest:
-        product = (product[:, None, :] * matrix[None, :, :]).reshape(-1, matrix.shape[1])
+        pairs = product[:, None, :] * matrix[None, :, :]
+        product = pairs.reshape(len(product) * len(matrix), matrix.shape[1])
     return product
 
 

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.trees import Array, replace
+from jbayes._foundation.trees import Array, assemble, replace
 from jbayes.basis._base import Basis, Product, side_by_side
 
 
@@ -21,7 +21,7 @@ class _Derivative(Basis):
         return self.inner.reads
 
     def by_column(self) -> tuple[Basis, ...]:
-        return tuple(_Derivative(piece, self.index) for piece in self.inner.by_column())
+        return tuple(_slope(piece, self.index) for piece in self.inner.by_column())
 
     def features(self, X: Array) -> Array:
         if self.index not in self.reads:
@@ -30,12 +30,16 @@ class _Derivative(Basis):
         return jax.jvp(lambda X: self.inner.features(X), (X,), (step,))[1]
 
 
+def _slope(inner: Basis, index: int) -> Basis:
+    return assemble(_Derivative, inner=inner, index=index)
+
+
 def _of_term(term: Basis, index: int) -> Basis:
     readers = [k for k, factor in enumerate(term.factors) if index in factor.reads] or [0]
     if not isinstance(term, Product) or len(readers) > 1:
-        return _Derivative(term, index)
+        return _slope(term, index)
     # Changing the one factor keeps the product, and so the fast route on grids.
-    parts = (_Derivative(f, index) if k in readers else f for k, f in enumerate(term.factors))
+    parts = (_slope(f, index) if k in readers else f for k, f in enumerate(term.factors))
     return replace(term, parts=tuple(parts))
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._foundation.trees import Array, namespace
+from jbayes._gaussian.triangles import compress
 from jbayes.hierarchical._labels import by_group
 from jbayes.hierarchical._problem import pad
 
@@ -54,7 +55,7 @@ def factorise(
 def triangle(columns: Array) -> np.ndarray:
     """A square upper triangle with the Gram matrix of the rows of `columns`, on the host."""
     upper = np.asarray(namespace(columns).linalg.qr(columns.T, mode="r"))
-    return np.pad(upper, ((0, len(columns) - len(upper)), (0, 0)))
+    return np.concatenate([upper, np.zeros((len(columns) - len(upper), len(columns)))])
 
 
 def pool_intercepts(blocks: Blocks) -> tuple[Blocks, np.ndarray]:
@@ -64,7 +65,7 @@ def pool_intercepts(blocks: Blocks) -> tuple[Blocks, np.ndarray]:
     """
     lengths, kind, counts = np.unique(blocks.upper[0, 0], return_inverse=True, return_counts=True)
     members = np.split(blocks.carried[0].T[np.argsort(kind, kind="stable")], counts.cumsum()[:-1])
-    roots = [np.linalg.qr(rows, mode="r") for rows in members]
+    roots = list(map(compress, members))
     kept = np.array([len(root) for root in roots])
     pooled = Blocks(np.repeat(lengths, kept)[None, None], np.concatenate(roots).T[None])
     return pooled, np.repeat(counts / kept, kept)

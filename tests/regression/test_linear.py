@@ -53,6 +53,8 @@ def test_small_jobs_compile_nothing_and_agree_with_the_kernels(rng, monkeypatch,
 
     with compilations() as compiled:
         by_numpy = answers()
+        assert post.predict(where[:0]).mean.shape == (0,)
+        assert not b.Sine(0, 1, 4)([0.5])[0, 1::2].any()
     assert not compiled
     monkeypatch.setattr(direct, "is_small", lambda *_: False)
     for ours, theirs in zip(by_numpy, answers(), strict=True):
