@@ -20,7 +20,14 @@ def test_copies_and_weights_count_once_but_a_light_row_stays_light(rng):
     y = rng.normal(size=500)
     assert counted(NODES, y) is None
     assert counted(NODES[:4], y[:4], [3, 1, 0.5, 1e-6]).tolist() == [1, 1, 1, 4e-6]
-    assert counted(np.tile(NODES, 2), np.tile(y, 2)).tolist() == [1] * 500 + [0] * 500
+    assert (counted(np.tile(NODES, 2), np.tile(y, 2)).reshape(2, -1).sum(axis=0) == 1).all()
+
+
+def test_rows_that_crowd_into_cells_count_once_in_whatever_order_they_come(rng):
+    x = np.repeat(NODES, 5) + rng.uniform(0.1, 0.9, 2500)
+    y, order = np.repeat(rng.normal(size=500), 5) + np.sin(x), rng.permutation(2500)
+    assert (counted(x, y).reshape(-1, 5).sum(axis=1) == 1).all()
+    np.testing.assert_array_equal(counted(x[order], y[order]), counted(x, y)[order])
 
 
 @pytest.mark.parametrize(("shift", "noise"), [(0.0, 0.01), (0.0, 10.0), (0.3, 10.0)])

@@ -109,6 +109,12 @@ def test_a_signal_too_faint_for_patches_is_learned_from_all_the_rows(series, rng
     assert found.noise_variance == pytest.approx(1, abs=0.05)
 
 
+def test_a_constant_has_no_detail_and_no_doubt(series):
+    found = jb.fit(TIME, np.where(HELD, np.nan, 3.0), prior=Markov())
+    assert found.converged
+    np.testing.assert_allclose(found.predict(TIME).interval(), 3, rtol=1e-12)
+
+
 def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):
     monkeypatch.setattr(sines, "MOST_FUNCTIONS", 64)
     monkeypatch.setattr(meshing, "_CHEAP", 64)
@@ -173,6 +179,18 @@ def test_the_mesh_follows_the_grid_the_density_and_the_noise(rng):
     scattered = rng.uniform(size=(5000, 2))
     assert 10_000 < chosen(scattered, rough[:5000]).size < 18_000
     assert chosen(np.r_[scattered, [[3, 3]]], rough[:5001]).size > 40_000
+    assert chosen(scattered.repeat(3, axis=0), rough[:15_000]).size > 40_000
+    lines = np.indices((20, 600)).reshape(2, -1).T.astype(float)
+    np.testing.assert_allclose(chosen(lines, rough[:12_000]).spacing, [0.2, 1])
+
+
+def test_cells_are_stretched_with_the_field_and_not_with_the_sampling(rng):
+    along, path = rng.uniform(size=12_000), rng.normal(size=(12, 1000)).cumsum(axis=1)
+    track, step = rng.integers(12, size=len(along)), (1000 * along).astype(int)
+    scattered = np.c_[rng.uniform(size=len(along)), along]
+    assert look(scattered, path[0, step], 1.0, briefly=False).proportions.tolist() == [0.25, 4]
+    tracks = np.c_[(track + along) / 12, along]
+    assert look(tracks, path[track, step], 1.0, briefly=False).proportions.tolist() == [1, 1]
 
 
 def test_a_mesh_beyond_the_memory_is_thinned_with_a_warning(rng, monkeypatch):

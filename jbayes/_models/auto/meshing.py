@@ -57,16 +57,27 @@ def _distinct(points: np.ndarray) -> np.ndarray:
     return points[np.unique(points[:, 0] + 1j * points[:, -1], return_index=True)[1]]
 
 
+def _between_lines(steps: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    """A grid's spacing, divided across lines that are far apart for the rows along them."""
+    cells = np.round(extent / steps)
+    parts = np.minimum(np.sqrt(cells.max() / cells), _CHEAP / cells.prod())
+    return steps / np.floor(parts).clip(1)
+
+
 def _finest_spacing(points: np.ndarray, proportions: np.ndarray) -> np.ndarray:
-    """The spacing of the data's own grid, or else one that gives most sites a cell each."""
+    """The spacing of the data's own grid, or else one that gives most rows a cell each.
+
+    Repeats can never have that. They get the finest mesh that is cheap, since it would otherwise
+    bend to pass through their means.
+    """
     extent, steps = np.ptp(points, axis=0), [_grid_step(values) for values in points.T]
     sites = _distinct(points)
     if None not in steps and np.prod(extent / np.array(steps)) <= _MOST_NODES * len(sites):
-        return np.array(steps)
+        return _between_lines(np.array(steps), extent)
     # Rounding keeps the sizes few, since each is compiled afresh.
     cells = np.log2((_NODES * len(sites)) ** (1 / len(extent)) * proportions)
     cells, most = 2 ** (np.ceil(4 * cells) / 4), max(_MOST_NODES * len(sites), _CHEAP)
-    while 2 * cells.prod() <= most and _crowding(sites, extent / cells) > 1:
+    while 2 * cells.prod() <= most and _crowding(points, extent / cells) > 1:
         cells *= 2 ** (1 / len(extent))
     return extent / np.ceil(cells - ON_A_NODE)
 

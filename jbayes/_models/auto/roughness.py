@@ -20,6 +20,8 @@ ENOUGH_ROWS = 2 * MOST_FUNCTIONS
 _SMOOTH = {1: 1e-6, 2: 1e-4}
 # The most cells along one axis for each along the other, as a power of 4.
 _MOST_STRETCH = 2
+# Stretched cells of which this many times more are occupied have followed the sampling.
+_FULLER = 1.25
 # Each step to fewer cells, and the least ratio of its gain to the next's. Smooth data gives 0.1.
 _COARSER, _SLOW = 0.75, 0.3
 # The z-score at which a gain counts.
@@ -85,6 +87,12 @@ def _hides_detail(points: np.ndarray, y: np.ndarray, cells: np.ndarray, left: _L
     return gain > max(_SIGNIFICANT * chance * left.variance, _SLOW * (coarsest.variance - coarser))
 
 
+def _occupied(points: np.ndarray, cells: np.ndarray) -> int:
+    """How many of the cells hold a row."""
+    shape = tuple(np.ceil(cells).astype(int) + 1)
+    return int(np.count_nonzero(np.bincount(number((points * cells).astype(int).T, shape))))
+
+
 def look(points: np.ndarray, y: np.ndarray, spread: float, *, briefly: bool) -> Look:
     """Look at values at points in the unit box. `spread` is the variance that matters.
 
@@ -113,4 +121,6 @@ def look(points: np.ndarray, y: np.ndarray, spread: float, *, briefly: bool) -> 
             and left(best + step).variance < 0.95 * left(best).variance
         ):
             best += step
-    return Look(bool(is_rough(best)), proportions(best))
+    # Rows along tracks favour cells that are long across them, which says nothing about the field.
+    even, stretched = (_occupied(points, side * proportions(one)) for one in (0, best))
+    return Look(bool(is_rough(best)), proportions(best if stretched < _FULLER * even else 0))

@@ -12,10 +12,11 @@ from jbayes._foundation.columns import Columns
 from jbayes._foundation.errors import SingularError
 from jbayes._foundation.host import host, on_host
 from jbayes._foundation.kernel import kernel
+from jbayes._foundation.learn import is_learned
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, replace
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import mean_at
 from jbayes._gaussian.rows import Rows
@@ -37,6 +38,8 @@ from jbayes.prior import Markov
 
 # Where each field's lengthscale and grain start, in cells of its mesh.
 FIRST_LENGTH, FIRST_GRAIN = 6.0, 1.5
+# The least variance that a field is given, beside the first guess at it.
+_LEAST_SHARE = 1e-7
 
 
 def _first_guess(lattice: Lattice, data: Data, left: np.ndarray) -> tuple[Markov, Array]:
@@ -80,6 +83,16 @@ def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Mo
     return jax.device_get((Model(side_by_side(terms), tuple(priors), noise), design))
 
 
+def _floored(spec: Model, guess: Model) -> Model:
+    """`spec` with a least variance for each field, so that a search ends where y has no detail."""
+    (place, _, prior, _), priors = Terms.of(spec), list(spec.priors)
+    if is_learned(variance := prior.variance):
+        least = np.minimum(_LEAST_SHARE * Terms.of(guess).prior.variance, variance.high / 2)
+        floored = replace(variance, low=np.where(variance.low > 0, variance.low, least))
+        priors[place] = replace(prior, variance=floored)
+    return Model(guess.basis, tuple(priors), spec.noise)
+
+
 def _searched(
     search: Callable[..., Search], spec: Model, restarts: int, every_scale: bool
 ) -> Outcome:
@@ -117,8 +130,7 @@ def fit_rough(
     once = (counted_once(data, lattice) if unknowns(spec) else None) or data
     guess, design = _start(spec, once, squares / count or 1.0, columns)
     search = functools.partial(Search, guess, design, on_device(data), once)
-    spec = spec._replace(basis=guess.basis)
-    model, at, converged = _searched(search, spec, restarts or 1, every_scale)
+    model, at, converged = _searched(search, _floored(spec, guess), restarts or 1, every_scale)
     figures = {
         "log_evidence": at.value,
         "effective_size": effective_size(at.sums, at.solution),

@@ -8,6 +8,7 @@ row, so close repeats would prove that it misses nothing.
 
 import numpy as np
 
+from jbayes._lattice.pattern import number
 from jbayes._lattice.rows import Data
 from jbayes.basis._lattice import ON_A_NODE, Lattice
 
@@ -15,23 +16,39 @@ from jbayes.basis._lattice import ON_A_NODE, Lattice
 _COMMON_TIES = 0.1
 # A site with less weight than this is meant to count for little, and still does.
 _LIGHT = 0.25
+# Neighbours that differ by less than this many times as much as repeats do are mostly noise.
+_CLEARLY = 1.4
 
 
 def _are_close(position: np.ndarray, y: np.ndarray, differences: np.ndarray) -> bool:
-    """Whether sites lie between nodes, and differ from neighbours far more than from repeats."""
+    """Whether sites lie between nodes, and differ clearly more from neighbours than within."""
     from scipy.spatial import KDTree
 
     if len(y) < 2 or np.median(np.abs(position - position.round()).max(axis=1)) < ON_A_NODE:
         return False
     nearest = KDTree(position).query(position, 2)[1][:, 1]
-    return bool(2 * np.mean(differences**2) < np.mean((y - y[nearest]) ** 2))
+    return bool(_CLEARLY * np.mean(differences**2) < np.mean((y - y[nearest]) ** 2))
+
+
+def _by_site(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the rows by site, random within each; and which of them begin a site.
+
+    Where most rows share their cell with others, the whole cell is one site.
+    """
+    order = np.lexsort((data.y, *data.X.T))
+    sites = np.cumsum(np.r_[True, np.diff(data.X[order], axis=0).any(axis=1)])
+    cells = number(lattice.boxes(data.X, 1), lattice.nodes)[order]
+    is_first = np.diff(sites, prepend=0) > 0
+    if np.median(np.bincount(cells[is_first])[cells[is_first]]) > 1:
+        sites = cells
+    shuffle = np.argsort(sites + np.random.default_rng(0).random(len(sites)) / 2)
+    return order[shuffle], np.diff(sites[shuffle], prepend=-1) > 0
 
 
 def counted_once(data: Data, lattice: Lattice) -> Data | None:
-    """The rows, with each such site left only its first, of weight 1; or None if there is none."""
-    order = np.lexsort(data.X.T)
+    """The rows, with each such site left only one, of weight 1; or None if there is none."""
+    order, is_first = _by_site(data, lattice)
     weight, X, y = (part[order] for part in data[:3])
-    is_first = np.r_[True, (X[1:] != X[:-1]).any(axis=1)]
     site, firsts = np.cumsum(is_first) - 1, y[is_first]
     differences = y - firsts[site]
     once = np.bincount(site, differences != 0) == 0

@@ -111,5 +111,6 @@ class Search(NamedTuple):
                 if effective_size(first.at.sums, first.at.solution) > _FAINT * count:
                     return first
                 del first  # before the next is made
-            spec, restarts = starting_from(spec, found.values), 1
+            if found.converged:
+                spec, restarts = starting_from(spec, found.values), 1
         return self._outcome(spec, self._on_all_rows(spec, restarts))
