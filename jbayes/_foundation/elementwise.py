@@ -18,11 +18,6 @@ from jbayes._foundation.trees import Array, is_traced, namespace
 _BLOCK = 1 << 14
 
 
-def _shape(arrays: Sequence[Array]) -> tuple[int, ...]:
-    shapes = {getattr(array, "shape", ()) for array in arrays}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-
-
 def broadcast(*arrays: Array) -> Sequence[Array]:
     """`broadcast_arrays`, which takes microseconds to find that there is nothing to do."""
     if len({array.shape for array in arrays}) == 1:
@@ -42,9 +37,12 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arrays: Array) -> Any:
-        if is_traced(*arrays) or math.prod(_shape(arrays)) > residence.WORTH_COMPILING:
+        shapes = {getattr(array, "shape", ()) for array in arrays}
+        size = math.prod(next(iter(shapes)) if len(shapes) == 1 else np.broadcast_shapes(*shapes))
+        if is_traced(*arrays) or size > residence.WORTH_COMPILING:
             return compiled(*arrays)
-        return quiet(*broadcast(*[a if type(a) is np.ndarray else fetch(a) for a in arrays]))
+        at_hand = [array if type(array) is np.ndarray else fetch(array) for array in arrays]
+        return quiet(*(at_hand if len(shapes) == 1 else np.broadcast_arrays(*at_hand)))
 
     return call
 

@@ -91,8 +91,8 @@ def as_numeric(value: Any, name: str) -> Array:
 
 def as_float(value: Any, name: str) -> Array:
     """`value` as float64, in memory that later changes to `value` do not reach."""
-    if type(value) is float:
-        return np.array(value)
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        return np.array(value, np.float64)
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
         return array.astype(np.float64)

@@ -76,6 +76,8 @@ def _to_device(leaf: Any) -> Any:
 def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
     convert = _to_device if jax.enable_x64.value else _to_host
+    if type(tree) is np.ndarray:
+        return convert(tree)
     leaves, structure = jax.tree_util.tree_flatten(tree)
     if convert is _to_host and {np.ndarray, OnHost}.issuperset(map(type, leaves)):
         return tree
@@ -88,9 +90,9 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not jax.enable_x64.value and in_trace():
+        if not (has_x64 := jax.enable_x64.value) and in_trace():
             raise PrecisionError(_NEEDS_X64)
-        token = _CALLER_X64.set(jax.enable_x64.value)
+        token = _CALLER_X64.set(has_x64)
         try:
             with jax.enable_x64(True):
                 result = placed(*args, **kwargs)

@@ -103,7 +103,7 @@ def _on_host(
             list(in_threads(store, range(0, len(cells), block), "probabilities"))
         return [result.reshape(shape) for result in results]
 
-    if not is_traced(distribution._at(None), argument):
+    if not is_traced(distribution, argument):
         return compute(distribution, argument)
     wanted = [jax.ShapeDtypeStruct(shape, float)] * outputs
     return for_caller(

@@ -128,8 +128,8 @@ class Basis(Module):
     @property
     def takes_numpy(self) -> bool:
         """Whether small jobs can go without compiling."""
-        parts = getattr(self, "parts", ())
-        return self._numpy and all(part.takes_numpy for part in parts)
+        parts = getattr(self, "parts", None)
+        return self._numpy and (parts is None or all(part.takes_numpy for part in parts))
 
     def centred(self, origin: Array) -> "Basis":
         """Features measured from `origin` (d,) that, with a constant, span the same functions."""

@@ -64,8 +64,10 @@ def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
         return labels, Caption(name, levels=())
     cells = labels.tolist() if isinstance(labels, np.ndarray) else labels
     levels = tuple(dict.fromkeys(cells))
-    number = dict(zip(levels, Columns.codes(levels), strict=True))
-    return np.array([number[cell] for cell in cells], float), Caption(name, levels=levels)
+    codes = Columns.codes(levels)
+    if len(levels) < len(cells):
+        codes = list(map(dict(zip(levels, codes, strict=True)).__getitem__, cells))
+    return np.array(codes, float), Caption(name, levels=levels)
 
 
 def as_labels(labels: Any) -> np.ndarray:
