@@ -27,8 +27,9 @@ class Belief(NamedTuple):
 
     model: Model
     mean: Array
-    root: Array  # W, with covariance = WᵀW; lower triangular unless the prior rotates the weights
-    covariance: Array  # for a Student-t, its scale matrix
+    # W, with covariance = WᵀW: a `Deflation`, or else lower triangular unless the prior rotates.
+    root: Array
+    covariance: Array  # for a Student-t, its scale matrix; None beside a `Deflation`
     df: Array | None  # None for a normal
     log_evidence: Array
     effective_size: Array  # the trace of the hat matrix
@@ -70,7 +71,7 @@ def centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Arr
     return weights
 
 
-def _judge(
+def judge(
     evidence: Array, inflation: Array, cancellation: Array, flat: np.ndarray, summary: Summary
 ) -> tuple[Array, Array, Array]:
     """A belief's `error`, `evidence_error` and `determined`."""
@@ -101,7 +102,7 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     cancellation = (
         magnitude @ jnp.append(mean, 1) ** 2 / jnp.maximum(misfit, problem.freedom * noise)
     )
-    error, evidence_error, determined = _judge(evidence, inflation, cancellation, flat, summary)
+    error, evidence_error, determined = judge(evidence, inflation, cancellation, flat, summary)
     penalty = jnp.where(flat, 0, whitened) @ whitened
     mean, root = centre_splines(
         summary, model, problem.anchor + model.rotate(mean, back=True), root

@@ -14,6 +14,7 @@ from jbayes._foundation.device import on_cpu
 from jbayes._foundation.progress import progress_bar
 from jbayes._foundation.shards import worth_sharing
 from jbayes._foundation.trees import Array, in_trace, namespace, on_host
+from jbayes._gaussian.deflation import Deflation
 from jbayes._gaussian.routes import masked, require_finite_features
 from jbayes._gaussian.rows import Errors, Rows, weigh
 from jbayes._gaussian.summary import Summary, added
@@ -93,6 +94,8 @@ def moments(
 
     def at(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         design = basis.features(X).T
+        if isinstance(root, Deflation):
+            return design @ weights, root.squared_norms(design.T) + noise
         rotated = design @ root.T
         return design @ weights, np.einsum("nm,nm->n", rotated, rotated) + noise
 

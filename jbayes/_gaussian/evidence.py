@@ -26,7 +26,7 @@ from jbayes._foundation.learn import is_learned
 from jbayes._foundation.precision import EPSILON
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary, subtract
+from jbayes._gaussian.summary import Summary, subtract, with_gram
 from jbayes._gaussian.triangles import factorise, invert
 from jbayes.basis._base import unit_weights
 from jbayes.basis._sites import column_sums
@@ -56,6 +56,7 @@ def absorbs_offset(model: Model) -> bool:
 
 def pose(summary: Summary, model: Model) -> Problem:
     """Shift and rotate the statistics. No learned hyperparameter enters."""
+    summary = with_gram(summary)  # which a kernel that never reads it does not compute
     centre, mean = summary.offset * unit_weights(model.basis), model.weight_mean()
     anchor = mean + centre if absorbs_offset(model) else mean
     has_mean = any(prior.weight_mean(term) is not None for prior, term, _ in model.parts)
@@ -94,7 +95,10 @@ def cholesky(problem: Problem, model: Model, log_scale: Array, *, exact: bool) -
     return factorise(problem.gram, problem.root if exact else None, jnp.append(log_scale, 0), ridge)
 
 
-def _log_evidence(freedom: Array, log_noise: Array, misfit: Array, half_log_det: Array) -> Array:
+def gaussian_log_evidence(
+    freedom: Array, log_noise: Array, misfit: Array, half_log_det: Array
+) -> Array:
+    """The log evidence from n - f, log v, Q and Σⱼ log Lⱼⱼ."""
     gaussian = freedom * (math.log(2 * math.pi) + log_noise) + misfit * jnp.exp(-log_noise)
     return -0.5 * gaussian - half_log_det
 
@@ -104,7 +108,8 @@ def log_evidence(problem: Problem, model: Model, lower: Array, log_noise: Array)
     misfit, half_log_det = lower[-1, -1] ** 2, jnp.log(jnp.diag(lower)[:-1]).sum()
     if model.noise is not None:
         return (
-            _log_evidence(problem.freedom, log_noise, misfit, half_log_det) + problem.log_share / 2
+            gaussian_log_evidence(problem.freedom, log_noise, misfit, half_log_det)
+            + problem.log_share / 2
         )
     half = problem.freedom / 2
     return gammaln(half) - half * jnp.log(math.pi * misfit) - half_log_det
@@ -182,7 +187,7 @@ def slope(
     half_log_det, misfit, mean, leverage = pieces
     proper, precision = model.directions()[1], jnp.exp(-log_noise)
     return Slope(
-        value=_log_evidence(problem.freedom, log_noise, misfit, half_log_det),
+        value=gaussian_log_evidence(problem.freedom, log_noise, misfit, half_log_det),
         by_log_scale=jnp.where(proper, mean**2 * precision - leverage, 0),
         by_log_noise=0.5 * (misfit * precision - problem.freedom),
         leverage=jnp.where(proper, leverage, 0),

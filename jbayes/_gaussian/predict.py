@@ -17,6 +17,7 @@ from jbayes._foundation.precision import EPSILON, TOLERANCE
 from jbayes._foundation.trees import Array, in_trace, unless
 from jbayes._gaussian import direct, routes, single
 from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.deflation import Deflation, as_matrix
 from jbayes._gaussian.pairs import folds_on_grids, is_structured, pairs_of, slack
 from jbayes._gaussian.routes import Route, linear_forms
 from jbayes._gaussian.triangles import squared_norms
@@ -47,10 +48,17 @@ class Field(NamedTuple):
             belief.model.basis, belief.mean, belief.root, belief.covariance, Unresolved.of(belief)
         )
 
+    def formed(self) -> "Field":
+        """The field with its root and covariance as matrices."""
+        if not isinstance(self.root, Deflation):
+            return self
+        return self._replace(root=self.root.dense(), covariance=self.root.squared())
+
 
 @kernel("route", shuffles=True)
 def _fold(basis: Basis, covariance: Array, *, route: Route) -> tuple[list[Array], list[Array]]:
     """The coefficients of φᵀSφ, and of the estimate of its rounding error."""
+    covariance = covariance.squared() if isinstance(covariance, Deflation) else covariance
     blocks, variances = route.blocks(basis), jnp.diag(covariance)
     errors = [
         _SAFETY * EPSILON * slack(block) * variances[place].reshape(shape_of(block))
@@ -128,7 +136,7 @@ def _squares(
 
         if route.separable:
             mean = sites.total(linear_forms(blocks, sites, field.mean))
-            return mean, whole(_squares_by_line(field.root, blocks, sites))
+            return mean, whole(_squares_by_line(as_matrix(field.root), blocks, sites))
         features = sites.factor(field.basis).band.dense()
         mean = field.mean @ features
         if not route.single:
@@ -216,13 +224,20 @@ def field_moments(
     if not field.unresolved.parts and direct.suits(field.basis, sites):
         return direct.moments(field.basis, field.mean, field.root, sites, noise)
     route = slow = routes.choose(field.basis, sites, squares=True)
-    folded, many = None, not exact and math.prod(sites.shape) > _FOLDING_COST
+    covariance, cost = field.covariance, _FOLDING_COST
+    if isinstance(field.root, Deflation):  # whose covariance must first be formed
+        covariance, cost = field.root, max(cost, len(field.root) // 2)
+        if math.prod(sites.shape) <= cost:
+            route = slow = routes.choose(field.basis, sites, squares=True, by_axes=False)
+    folded, many = None, not exact and math.prod(sites.shape) > cost
     if many and _worth_folding(field.basis, fast := routes.choose(field.basis, sites)):
         route = fast
-        folded = _fold(field.basis, field.covariance, route=fast._replace(chunk=(), block=()))
+        folded = _fold(field.basis, covariance, route=fast._replace(chunk=(), block=()))
     elif many and not in_trace():  # so that it travels once, and not with every block
         field = field._replace(root=jax.device_put(field.root))
-    route, field = _in_single(route, sites, squares=folded is None), field._replace(covariance=None)
+    if folded is not None or not isinstance(field.root, Deflation):  # which would cancel in float32
+        route = _in_single(route, sites, squares=folded is None)
+    field = field._replace(covariance=None)
     at = functools.partial(_moments, field, folded, noise, slow=slow, triangular=triangular)
     results = route.run(at, sites, 2)
     routes.require_finite_mean(results[0], sites, route, "where")

@@ -90,14 +90,21 @@ def _separates(basis: Basis, sites: Sites, most_cellwise: int) -> bool:
 
 
 def choose(
-    basis: Basis, sites: Sites, *, squares: bool = False, copies: int = 1, width: int = 0
+    basis: Basis,
+    sites: Sites,
+    *,
+    squares: bool = False,
+    copies: int = 1,
+    width: int = 0,
+    by_axes: bool = True,
 ) -> Route:
     """The route for sums of forms, or for a sum of `squares`.
 
     `copies` functions are evaluated at once, with `width` more dense features than the basis has.
+    Unless `by_axes`, a grid's cells are taken as points.
     """
     small = tiling.is_small(copies * math.prod(sites.shape), basis.size + width)
-    if _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
+    if by_axes and _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
         chunk, block = tiling.for_grid(sites.shape, copies, width)
         if squares:
             chunk = tiling.by_line(sites.shape, block[-1], basis.size)

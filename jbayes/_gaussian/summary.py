@@ -28,7 +28,7 @@ class Summary(NamedTuple):
 
     basis: Basis
     offset: Array
-    gram: Array  # AᵀA
+    gram: Array  # AᵀA; None if the rows are so few that `root` stands in for it
     root: Array | None  # any R with RᵀR = AᵀA, found without forming that product
     magnitude: Array  # entry (i, j) of `gram` has a rounding error near ε√(magnitudeᵢ magnitudeⱼ)
     totals: Totals
@@ -112,6 +112,13 @@ def merge(first: Summary, second: Summary) -> Summary:
     both = added(a, b)._replace(basis=basis, offset=offset)
     moved = sum((part.offset - offset) * part.totals.mass for part in (first, second))
     return both._replace(totals=both.totals._replace(response=both.totals.response + moved))
+
+
+def with_gram(summary: Summary) -> Summary:
+    """The statistics with their Gram matrix, if they had only its root."""
+    if summary.gram is not None or summary.root is None:
+        return summary
+    return summary._replace(gram=summary.root.T @ summary.root)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from jbayes._foundation.trees import Array, namespace
+from jbayes._gaussian.deflation import Deflation
 from jbayes.basis._sites import column_sums
 
 # Matrix products on narrower pieces than this lose more speed than skipping zeros gains.
@@ -39,6 +40,8 @@ def weighted_product(left: Array, weight: Array, right: Array) -> Array:
 
 def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
+    if isinstance(root, Deflation):
+        return root.squared_norms(vectors)
     if not triangular:
         return column_sums((root @ vectors) ** 2)
     runs = panels(len(root))

@@ -10,7 +10,7 @@ from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import is_traced, unless
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary
+from jbayes._gaussian.summary import Summary, with_gram
 from jbayes._gaussian.tiling import is_small
 from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose
@@ -49,6 +49,11 @@ def estimate(
     settled = goal.settled or (POLISHED if size <= _CHEAP_STEPS else 1e-8)
     run = solve.fetched(small=goal.prompt or not searches) if is_small(size, size) else solve
     diagnose.check_data(summary, spec, columns)
+    if summary.gram is None:
+        belief = run(summary, spec, settled, effort=Effort(False, restarts))[0]
+        if np.asarray(belief.error) <= min(goal.tolerance, TOLERANCE):
+            return belief._replace(summary=summary)
+        summary = with_gram(summary)
 
     def with_root() -> Summary:
         nonlocal summary

@@ -15,7 +15,7 @@ from jbayes._gaussian.gather import gather, root_is_cheap
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.rows import Errors, Rows
 from jbayes._inference.parameters import fill, unknowns
-from jbayes._models import diagnose, pruning, revisit
+from jbayes._models import diagnose, few_rows, pruning, revisit
 from jbayes._models.centring import centred, middle
 from jbayes._models.estimate import POLISHED, SMALL_QR, USUAL, Goal, estimate
 from jbayes._models.revisit import Data
@@ -64,7 +64,7 @@ def _in_one_pass(
     read = functools.partial(revisit.summarise, data, known)
     # A search tries the Gram matrix first, unless there are fewer rows than features.
     root = 2 * length <= spec.basis.size if searches else root_is_cheap(length, spec.basis.size)
-    summary = read(root=root)
+    summary = few_rows.summarise(data, known) if few_rows.suits(spec, length) else read(root=root)
     diagnose.check_features(summary, data.rows)
     return estimate(summary, spec, columns, lambda: read(root=True), goal, restarts)
 

@@ -134,7 +134,8 @@ def counts(belief: Belief) -> Counts:
     summary = belief.summary
     assert summary is not None
     mass, response = float(summary.totals.mass), float(summary.totals.response)
-    spread = float(np.asarray(summary.gram)[-1, -1]) - response**2 / mass
+    squares = summary.magnitude[-1] if summary.gram is None else np.asarray(summary.gram)[-1, -1]
+    spread = float(squares) - response**2 / mass
     r_squared = 1 - float(belief.residual_squares) / spread if spread > 0 else float("nan")
     return Counts(float(summary.count), int(summary.totals.missing), r_squared)
 

@@ -12,11 +12,12 @@ from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import Array, in_trace, namespace
 from jbayes._gaussian.belief import Belief
 from jbayes._gaussian.gather import gather, root_is_cheap
+from jbayes._gaussian.model import Model
 from jbayes._gaussian.predict import Field, field_moments, moments_at
 from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary, added, with_root
+from jbayes._gaussian.summary import Summary, added, with_gram, with_root
 from jbayes._lattice.belief import LatticeBelief
-from jbayes._models import diagnose
+from jbayes._models import diagnose, few_rows
 from jbayes._models.estimate import estimate
 from jbayes._models.revisit import total_noise
 from jbayes.basis import Kernel
@@ -47,6 +48,17 @@ def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns
     assert old is not None
     require_known_noise(belief, std_error)
     diagnose.check_noise(spec, std_error)
+    if old.gram is None and (few := few_rows.extended(old, rows, std_error, spec)):
+        diagnose.check_features(few, rows)
+        found = estimate(few, spec, columns, None)
+    else:
+        found = _from_sums(with_gram(old), belief.error, rows, std_error, spec, columns)
+    return found._replace(converged=found.converged & belief.converged)
+
+
+def _from_sums(
+    old: Summary, error: Array, rows: Rows, std_error: Array | None, spec: Model, columns: Columns
+) -> Belief:
     errors = None if std_error is None else Errors(std_error, total_noise(spec))
 
     def merged(root: bool) -> Summary:
@@ -56,10 +68,9 @@ def update(belief: Belief, rows: Rows, std_error: Array | None, columns: Columns
         before = with_root(old) if root and old.root is None else old
         return (added if namespace(before.gram, new.gram) is np else _added)(before, new)
 
-    needed = not in_trace() and belief.error > TOLERANCE
+    needed = not in_trace() and error > TOLERANCE
     root = old.root is not None and (needed or root_is_cheap(len(rows.y), spec.basis.size))
-    found = estimate(merged(root), spec, columns, lambda: merged(True))
-    return found._replace(converged=found.converged & belief.converged)
+    return estimate(merged(root), spec, columns, lambda: merged(True))
 
 
 def require_in_reach(old: Belief, new: Belief, columns: Columns) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.precision import TOLERANCE
 from jbayes._foundation.trees import Array
-from jbayes._gaussian import evidence
+from jbayes._gaussian import evidence, wide
 from jbayes._gaussian.belief import Belief, condition
 from jbayes._gaussian.evidence import Problem, Reduced
 from jbayes._gaussian.model import Model
@@ -185,6 +185,9 @@ def solve(summary: Summary, spec: Model, settled: Array, *, effort: Effort) -> t
         determined = problem.freedom > 0
         lengths = problem.magnitude[:-1]
         graded = lengths.max() > _GRADED * jnp.where(lengths > 0, lengths, jnp.inf).min()
-    belief = condition(summary, problem, model, exact=effort.exact)
+    if summary.gram is None:
+        belief = wide.condition(summary, problem, model)
+    else:
+        belief = condition(summary, problem, model, exact=effort.exact)
     determined = belief.determined & determined
     return belief._replace(determined=determined, converged=converged & determined), graded

@@ -9,6 +9,7 @@ from jbayes._foundation.student import StudentT
 from jbayes._foundation.symmetric import Normal
 from jbayes._foundation.trees import Array
 from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.deflation import as_matrix
 from jbayes._gaussian.predict import Field
 from jbayes._gaussian.summary import transition
 from jbayes._models.centring import centre
@@ -47,12 +48,13 @@ def as_written(field: Field) -> Field:
     basis = centre(field.basis, None)
     if (matrix := transition(basis, field.basis)) is None:
         return field
-    root = field.root @ matrix.T
+    root = as_matrix(field.root) @ matrix.T
     return Field(basis, matrix @ field.mean, root, root.T @ root, field.unresolved)
 
 
 def term_of(field: Field, index: int) -> Field:
     """One `+` term of a function, with the unresolved part of the whole."""
+    field = field.formed()
     term, place = list(spans(field.basis.terms))[index]
     mean, root, covariance = field.mean[place], field.root[:, place], field.covariance[place, place]
     return Field(term, mean, root, covariance, field.unresolved)
@@ -78,7 +80,8 @@ def one_term(belief: Belief, index: int) -> Field:
 
 
 def _weights(field: Field) -> tuple[Array, Array, Array]:
-    return field.mean.copy(), field.covariance.diagonal().copy(), field.covariance.copy()
+    joint = field.root.squared() if field.covariance is None else field.covariance.copy()
+    return field.mean.copy(), joint.diagonal().copy(), joint
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from jbayes._gaussian.gather import gather
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.ray import energies
 from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary
+from jbayes._gaussian.summary import Summary, with_gram
 from jbayes._inference.parameters import unknowns
 from jbayes._models import diagnose, revisit
 from jbayes._models.centring import centred, middle
@@ -72,6 +72,7 @@ def prepare(
     # Draws stray from the mode, so the faster route needs digits to spare.
     exact, summary = bool(mode.error > TOLERANCE / 100), mode.summary
     assert summary is not None
+    summary = with_gram(summary)
     target: Regression
     if revisit.needs_rows(spec, std_error is not None):
         target, spread = rereading(revisit.Data(rows, std_error, offset), spec, mode, exact=exact)

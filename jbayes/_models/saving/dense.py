@@ -7,6 +7,7 @@ from jbayes._foundation.errors import InputError
 from jbayes._foundation.trees import Array
 from jbayes._foundation.windows import bucket
 from jbayes._gaussian.belief import Belief
+from jbayes._gaussian.deflation import Deflation
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.summary import Summary, Totals
 from jbayes._interchange.archive import DamagedError, RefusedError
@@ -32,6 +33,7 @@ _FIGURES = {
 }
 # NumPy squares a root of this size in the time that a call to a kernel takes.
 _FEW_WEIGHTS = 64
+_DEFLATION = "diagonal", "border", "seen", "core"
 
 
 @jax.jit
@@ -59,8 +61,10 @@ def _write_sums(summary: Summary, writer: Writer) -> Record:
     return {key: writer.numbers(array) for key, array in arrays.items()}
 
 
-def _read_squares(record: Record, reader: Reader, size: int) -> tuple[Array, Array | None]:
-    """The Gram matrix of [Φ, y], and its root if that was kept."""
+def _read_squares(
+    record: Record, reader: Reader, size: int, *, few: bool
+) -> tuple[Array, Array | None]:
+    """The Gram matrix of [Φ, y], unless rows are `few`, and its root if that was kept."""
     if "root" in record:
         last = reader.numbers(record["root_y"])
         root = reader.numbers(record["root"], last.shape[-1], size)
@@ -70,7 +74,7 @@ def _read_squares(record: Record, reader: Reader, size: int) -> tuple[Array, Arr
             (*reader.stack, max(rows, min(bucket(rows, size + 1), size + 1)), size + 1)
         )
         whole[..., :rows, :-1], whole[..., :rows, -1] = root, last
-        return _squared(whole), whole
+        return None if few else _squared(whole), whole
     lower, last = reader.numbers(record["gram"], size, size), record["gram_y"]
     gram = np.empty((*reader.stack, size + 1, size + 1))
     gram[..., :-1, :-1] = lower.mT
@@ -79,13 +83,13 @@ def _read_squares(record: Record, reader: Reader, size: int) -> tuple[Array, Arr
     return gram, None
 
 
-def _read_sums(record: Record, basis: Basis, reader: Reader) -> Summary:
+def _read_sums(record: Record, basis: Basis, reader: Reader, *, few: bool = False) -> Summary:
     magnitude, noise = reader.numbers(record["magnitude"], basis.size + 1), record["noise_variance"]
     try:
         require_room(basis)
     except InputError as error:
         raise RefusedError(f"The saved model is too large for this machine. {error}") from None
-    gram, root = _read_squares(record, reader, basis.size)
+    gram, root = _read_squares(record, reader, basis.size, few=few)
     return Summary(
         basis=basis,
         offset=reader.scalar(record["offset"]),
@@ -130,6 +134,22 @@ def read_model(record: Record, basis: Basis, reader: Reader) -> Model:
     return Model(basis, priors, reader.scalar(record["noise_variance"]))
 
 
+def _write_root(root: Array | Deflation) -> Array | Record:
+    if not isinstance(root, Deflation):
+        return np.asarray(root)  # for every output, so that loading never multiplies it
+    return {"kind": "deflation"} | {key: np.asarray(getattr(root, key)) for key in _DEFLATION}
+
+
+def _read_deflation(record: Record, model: Model, reader: Reader) -> Deflation:
+    flat, rows = np.flatnonzero(model.directions()[0]).tolist(), len(record["core"])
+    size = model.basis.size
+    shapes = (size,), (size, len(flat)), (rows, size), (rows, rows)
+    diagonal, border, seen, core = (
+        reader.numbers(np.asarray(record[k]), *s) for k, s in zip(_DEFLATION, shapes, strict=True)
+    )
+    return Deflation(diagonal, border, seen, core, tuple(flat))
+
+
 def write_belief(belief: Belief, *, stacked: bool) -> Record:
     assert belief.summary is not None
     writer = Writer.around(belief.low, belief.high, stacked=stacked)
@@ -137,7 +157,7 @@ def write_belief(belief: Belief, *, stacked: bool) -> Record:
         **write_model(belief.model, writer),
         "statistics": _write_sums(belief.summary, writer),
         "mean": writer.numbers(belief.mean),
-        "root": np.asarray(belief.root),  # for every output, so that loading never multiplies it
+        "root": _write_root(belief.root),
         "df": writer.numbers(belief.df),
         "converged": writer.numbers(belief.converged),
         **{key: writer.numbers(getattr(belief, field)) for key, field in _FIGURES.items()},
@@ -145,16 +165,20 @@ def write_belief(belief: Belief, *, stacked: bool) -> Record:
 
 
 def read_belief(record: Record, reader: Reader) -> Belief:
-    basis, root = read_basis(record, reader), np.asarray(record["root"], float)
-    if root.shape != (*reader.stack, basis.size, basis.size):
+    basis, root = read_basis(record, reader), record["root"]
+    few = isinstance(root, dict) and not reader.stack
+    if not few and (root := np.asarray(root, float)).shape != (*reader.stack, *(basis.size,) * 2):
         raise DamagedError(f"it claims {basis.size:,} weights, but holds those of {root.shape}")
-    summary = _read_sums(record["statistics"], basis, reader)
+    summary = _read_sums(record["statistics"], basis, reader, few=few)
+    model = read_model(record, basis, reader)
+    if few:
+        root = parts.find_kind({"deflation": _read_deflation}, root)(root, model, reader)
     figures = {field: reader.scalar(record[key]) for key, field in _FIGURES.items()}
     return Belief(
-        model=read_model(record, basis, reader),
+        model=model,
         mean=reader.numbers(np.asarray(record["mean"]), basis.size),
         root=root,
-        covariance=_squared(root),
+        covariance=None if few else _squared(root),
         df=None if record["df"] is None else reader.scalar(record["df"]),
         low=summary.low,
         high=summary.high,
