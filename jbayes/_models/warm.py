@@ -1,18 +1,26 @@
 """Starting a search from an earlier fit."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from jbayes._foundation.errors import InputError
-from jbayes._foundation.trees import is_traced, namespace
-from jbayes._gaussian.belief import Belief
+from jbayes._foundation.trees import Array, is_traced, namespace
 from jbayes._gaussian.model import Model
 from jbayes._inference.parameters import starting_from, unknowns, values_of
-from jbayes._lattice.belief import LatticeBelief
 from jbayes._models.centring import centre
 from jbayes.basis._base import side_by_side
+
+
+class Earlier(Protocol):
+    """What a search needs of any kind of fit, to start from it."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def mean_square(self) -> Array: ...
 
 
 def _warmed(unfilled: Any, earlier: Any) -> Any:
@@ -29,7 +37,7 @@ def _warmed(unfilled: Any, earlier: Any) -> Any:
     )
 
 
-def warm(spec: Model, earlier: Belief | LatticeBelief) -> Model:
+def warm(spec: Model, earlier: Earlier) -> Model:
     """`spec`, with each unknown starting from the value that an earlier fit has for it."""
     # A noise that has collapsed towards zero would feel no slope to bring it back.
     noise = namespace(earlier.mean_square).maximum(earlier.model.noise, 0.1 * earlier.mean_square)

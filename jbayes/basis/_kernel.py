@@ -22,6 +22,22 @@ _JITTER = 1e-9
 CLOSED_FORMS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3), 3.5: (1.0, 1.0, 0.4, 1 / 15)}
 
 
+def squared_distances(a: Array, b: Array) -> Array:
+    """Between each row of `a` and each of `b`. Below its own rounding error a distance is zero."""
+    lengths = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)[None, :]
+    square = lengths - 2 * a @ b.T
+    return jnp.where(square > 1e-14 * lengths, square, 0)
+
+
+def correlation(square: Array, nu: float) -> Array:
+    """Matérn's correlation at squared distances, in lengthscales."""
+    if nu == math.inf:
+        return jnp.exp(-0.5 * square)
+    # At zero the root has no derivative.
+    z = jnp.where(square > 0, jnp.sqrt(2 * nu * jnp.where(square > 0, square, 1)), 0)
+    return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[nu])) * jnp.exp(-z)
+
+
 class Kernel(Basis):
     """A Gaussian process over any number of columns, through its values at inducing points.
 
@@ -86,14 +102,7 @@ class Kernel(Basis):
         assert self.lengthscale is not None
         middle = jax.lax.stop_gradient(self.points.mean(axis=0, keepdims=True))
         a, b = ((rows - middle) / self.lengthscale[None, :] for rows in (self.points, x))
-        lengths = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)[None, :]
-        square = lengths - 2 * a @ b.T
-        # Below its own rounding error a distance is zero, where the root has no derivative.
-        apart = square > 1e-14 * lengths
-        if self.nu == math.inf:
-            return jnp.exp(-0.5 * jnp.where(apart, square, 0))
-        z = jnp.where(apart, jnp.sqrt(2 * self.nu * jnp.where(apart, square, 1)), 0)
-        return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[self.nu])) * jnp.exp(-z)
+        return correlation(squared_distances(a, b), self.nu)
 
     def features(self, X: Array) -> Array:
         if self.whitener is None:

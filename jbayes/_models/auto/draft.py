@@ -71,6 +71,11 @@ class Draft(NamedTuple):
     sizers: dict[int, Sizer]
     spread: float  # the mean square of y that the model must explain
 
+    @property
+    def has_points(self) -> bool:
+        """Whether some term is a `Kernel`, whose features depend on its lengthscales."""
+        return any(isinstance(sizer, inducing.Inducing) for sizer in self.sizers.values())
+
     def specify(self, columns: Columns) -> Model:
         """The model under the present choices."""
         terms = [

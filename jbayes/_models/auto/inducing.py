@@ -6,10 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._foundation.columns import Columns
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.trees import Array
 from jbayes._foundation.windows import power_above
-from jbayes._gaussian.rows import Rows
 from jbayes._models.auto.residuals import Sample
 from jbayes._models.auto.sizer import Findings, Region, Review
 from jbayes._models.hyperpriors import LeaningLogNormal
@@ -34,31 +31,6 @@ def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
             )
         )
     return np.array(chosen)
-
-
-def in_one_order(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | None]:
-    """The rows that count, sorted, with repeats merged into weights.
-
-    Points at every row can fit repeated rows exactly. The evidence then rises until rounding stops
-    it, and the order of the sums would decide where.
-    """
-    weight, X, y = (fetch(part).astype(float) for part in rows.listed())
-    table = np.c_[X, y, np.zeros(len(y)) if std_error is None else fetch(std_error)]
-    # NaN equals nothing, so each missing observation stays a row, and is counted.
-    table, places = np.unique(table[weight > 0], axis=0, return_inverse=True)
-    merged = Rows(np.bincount(places.ravel(), weight[weight > 0]), table[:, :-2], table[:, -2])
-    return merged, None if std_error is None else table[:, -1]
-
-
-def without_copies(rows: Rows, sample: Sample) -> Rows | None:
-    """Merged rows with no weight above 1, if more would prove that there is no noise.
-
-    It would if every row can have a point of its own, and no two at one site differ.
-    """
-    if len(sample.y) > MOST_POINTS or len(np.unique(sample.X, axis=0)) < len(sample.y):
-        return None
-    weight = fetch(rows.weight)
-    return rows._replace(weight=np.minimum(weight, 1)) if weight.max() > 1 else None
 
 
 def _candidates(region: Region, sample: Sample) -> np.ndarray:

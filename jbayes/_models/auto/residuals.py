@@ -16,6 +16,8 @@ _MOST_ROWS = 1 << 17
 _SIGNIFICANT = 5.0
 # Minus the log of the chance that noise passes for a wave, and the log₂ of the cells searched.
 _SURPRISE, _LARGEST_TRANSFORM = 8.0, 18
+# Fewer sites than this cannot tell noise from curvature.
+_FEWEST_SITES = 20
 
 
 class Sample(NamedTuple):
@@ -60,6 +62,30 @@ class Sample(NamedTuple):
         return cls(
             weight, X, y, places, total, np.min(corners, axis=0), np.max(corners, axis=0), error
         )
+
+
+def _differences(x: np.ndarray, y: np.ndarray, order: int) -> float:
+    """The variance of y's divided differences, scaled so that white noise keeps its own."""
+    x, y = (
+        np.lib.stride_tricks.sliding_window_view(a, order + 1)[:: 1 + len(a) // 2048]
+        for a in (x, y)
+    )
+    gaps = (x[:, :, None] - x[:, None, :]) / (x[:, -1] - x[:, 0])[:, None, None]
+    factors = 1 / (gaps + np.eye(order + 1)).prod(axis=2)
+    squares = (factors * (y - y[:, :1])).sum(axis=1) ** 2 / (factors**2).sum(axis=1)
+    return float(np.median(squares)) / 0.455  # the median of χ²
+
+
+def noise_floor(x: np.ndarray, y: np.ndarray) -> float:
+    """The variance of white noise in y along a line, or 0 if none shows. No model enters.
+
+    Differences of a smooth function fall with their order, and those of noise do not.
+    """
+    x, firsts = np.unique(x, return_index=True)
+    if len(x) < _FEWEST_SITES:
+        return 0.0
+    lower, higher = (_differences(x, y[firsts], order) for order in (4, 6))
+    return higher if lower < 4 * higher else 0.0
 
 
 def _cells(points: np.ndarray) -> np.ndarray:

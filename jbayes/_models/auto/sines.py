@@ -12,7 +12,7 @@ import numpy as np
 
 from jbayes._foundation.columns import Columns
 from jbayes._foundation.kernel import kernel
-from jbayes._foundation.trees import Array
+from jbayes._foundation.trees import Array, replace
 from jbayes._models.auto.residuals import crowding, fills_box, pattern_scale, strongest_wave
 from jbayes._models.auto.sizer import Findings, Region, Review
 from jbayes._models.hyperpriors import LogNormal
@@ -26,7 +26,8 @@ _FIRST_SIZE = {1: 64, 2: 24, 3: 8}
 MOST_FUNCTIONS = 4096
 # Room between the data and the box's edge, in lengthscales: the most, the aim and the least.
 _MARGIN, _AIMED_MARGIN, _LEAST_MARGIN = 2.0, 1.8, 1.6
-# A lengthscale beyond this many times the data's range gains nothing from more room.
+# A lengthscale beyond this many times the data's range gains nothing from more room, so long as
+# the search sees the box and can make up for it.
 _LONGEST = 3.0
 # Top frequencies to consider, times the lengthscale.
 _CUTOFFS = np.geomspace(5, 5000, 200)
@@ -45,8 +46,14 @@ _WORTH_SCOUTING = 1.5e9
 
 
 @kernel()
-def _variance_above(prior: Spectral, cutoffs: Array) -> Array:
-    return prior.variance * jax.vmap(prior.mass_above)(cutoffs)
+def _mass_above(prior: Spectral, cutoffs: Array) -> Array:
+    return jax.vmap(prior.mass_above)(cutoffs)
+
+
+@functools.cache
+def _shares_above(kind: Spectral, axes: int) -> np.ndarray:
+    """The share of a kernel's variance above each cutoff, which no hyperparameter changes."""
+    return np.asarray(_mass_above.sized(small=True)(kind, np.repeat(_CUTOFFS[:, None], axes, 1)))
 
 
 def _truncation_errors(
@@ -192,8 +199,8 @@ class Plan(NamedTuple):
 
     def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
         lengthscale = np.broadcast_to(prior.lengthscale, self.top.shape)
-        cutoffs = np.repeat(_CUTOFFS[:, None], len(self.sizes), 1)
-        remainders = np.asarray(_variance_above.sized(small=True)(prior, cutoffs))
+        kind = replace(prior, lengthscale=None, variance=None)
+        remainders = float(prior.variance) * _shares_above(kind, len(self.sizes))
         error = _truncation_errors(prior, remainders, self.region, findings)
         last = len(_CUTOFFS) - 1
         enough = bisect.bisect(range(last), False, key=lambda place: error(place) <= _TRUNCATION)
@@ -203,7 +210,8 @@ class Plan(NamedTuple):
             further = np.where(detail < self.region.extent / 2, 1.5, 0) * self.top
             top = np.maximum(top, np.maximum(2 * np.pi / detail, further))
             lengthscale = restart = np.minimum(lengthscale, 1.5 * detail)
-        need = _Need(top, np.minimum(lengthscale, _LONGEST * self.region.extent))
+        longest = np.inf if findings.is_exact else _LONGEST * self.region.extent
+        need = _Need(top, np.minimum(lengthscale, longest))
         visible = findings.unexplained > _VISIBLE * findings.negligible
         reproduced = not visible and remainders[present] < _VISIBLE**2 * findings.negligible
         unresolved = (visible and detail is not None) or error(present) > _UNRESOLVED
@@ -215,7 +223,7 @@ class Plan(NamedTuple):
         better = None if self._meets(need) else self._revised(need)
         if better and reproduced and self._is_futile(better, findings):
             better = None
-        if better and not trusted and detail is None:
+        if better and not (trusted or findings.is_exact) and detail is None:
             faint = np.count_nonzero(remainders[:-1] >= _SCOUTED * findings.noise)
             least = need._replace(top=_CUTOFFS[faint] / lengthscale)
             better = self._scout(better, least, len(findings.sample.y))

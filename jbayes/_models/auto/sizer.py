@@ -35,6 +35,7 @@ class Findings(NamedTuple):
     noise: float
     latent: float  # the latent variance at a typical row
     negligible: float  # a variance too small, beside y's, to be worth more functions
+    is_exact: bool = False  # whether the fit was of the exact process, which no basis has swayed
 
 
 class Review(NamedTuple):
