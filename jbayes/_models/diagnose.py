@@ -9,6 +9,7 @@ import equinox
 import numpy as np
 
 from jbayes._foundation.columns import Columns
+from jbayes._foundation.display.text import show
 from jbayes._foundation.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.numbers import all_finite, everywhere
@@ -51,8 +52,9 @@ def require_spread(low: Array, high: Array, indices: Iterable[int], columns: Col
     """Refuse a column that never varies."""
     for index in indices:
         if low[index] == high[index]:
+            value = show(columns.caption(index).restore(np.asarray(low)[[index]])[0])
             raise InputError(
-                f"Column {columns.key(index)!r} of X is constant, {low[index]:g} in every observed "
+                f"Column {columns.key(index)!r} of X is constant, {value} in every observed "
                 "row, so its effect cannot be estimated. Drop it, or add rows in which it differs."
             )
 

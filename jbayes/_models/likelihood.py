@@ -65,7 +65,7 @@ class MaximumLikelihood(Module):
         rows = list(zip(names, map(numbers, np.asarray(self.weights)[:_MOST_ROWS]), strict=False))
         rows += [("…", "")] * (len(names) > _MOST_ROWS)
         lines = table(["estimate"], [*rows, ("noise_variance", numbers(self.noise_variance))])
-        missing = (belief.summary.totals.missing for belief in post._beliefs if belief.summary)
+        missing = (solver(belief).counts(belief).missing for belief in post._beliefs)
         return Text("\n".join([repr(self), *lines, *left_out(*missing)]))
 
     def __repr__(self) -> str:

@@ -145,7 +145,8 @@ class Regression(Model):
             X, reads = self._X[self._y == self._y], (planned.spec.basis + self._varying).reads
             diagnose.require_spread(X.min(axis=0), X.max(axis=0), reads, self._columns)
             raise
-        diagnose.check_ranges(planned.spec, *self._rows.box, self._columns)
+        low, high = self._rows.box
+        diagnose.check_ranges(planned.spec, low, high, self._columns)
         self._evidence = mixed = self._rows.mixed
         self._stride = 2 if mixed.blocks.carried.size * len(mixed.within) <= _CHEAP else 1
 

@@ -151,7 +151,7 @@ def test_statistics_name_dependent_splines(rng):
     x, y = rng.uniform(size=(2, 40))
     statistics = jb.summarize(np.c_[x, x], y, BSpline(0, 1, 4) + BSpline(0, 1, 4) * Linear(1))
     with pytest.raises(jb.SingularError, match="linearly dependent"):
-        statistics.fit()
+        statistics.fit(prior=jb.prior.Smooth(precision=1), noise_variance=1)
 
 
 def test_every_summary_counts_what_is_missing():
