@@ -66,9 +66,14 @@ def _chunks(X: np.ndarray) -> list[slice]:
 @np.errstate(all="ignore")
 def _in_chunks(function: Callable[[np.ndarray], Any], sites: Sites, name: str) -> tuple[Array, ...]:
     (X,) = sites.arrays
-    results, *rest = (function(np.asarray(X[chunk], float)) for chunk in _chunks(X))
-    if rest:
-        results = [np.concatenate(each, axis=-1) for each in zip(results, *rest, strict=True)]
+    chunks = _chunks(X)
+    results = parts = function(np.asarray(X[chunks[0]], float))
+    if chunks[1:]:
+        results = [np.empty((*part.shape[:-1], len(X))) for part in parts]
+        for chunk in chunks:
+            parts = function(np.asarray(X[chunk], float)) if chunk.start else parts
+            for result, part in zip(results, parts, strict=True):
+                result[..., chunk] = part
     first = results[0] if results[0].ndim == 1 else results[0][0]
     require_finite_features(masked(first, sites, 0), name)
     return tuple([masked(result, sites) for result in results])

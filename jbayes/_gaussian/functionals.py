@@ -24,6 +24,8 @@ from jbayes.basis._sites import Sites
 
 # About how many waves stand for the unresolved part of one term.
 _WAVES = 2048
+# NumPy may hold each term of so many drawn values at once.
+_FEW_VALUES = 1 << 20
 
 
 class Coefficients(NamedTuple):
@@ -99,9 +101,10 @@ class Drawn(NamedTuple):
 
     def at(self, sites: Sites) -> Array:
         """The functions at the sites: (count, *shape)."""
-        if not self.unresolved.parts and direct.suits(self.basis, sites):
-            return direct.mean_at(self.basis, self.coefficients.weights, sites, "where")
         count = len(self.coefficients.weights)
+        is_plain = not self.unresolved.parts and count * sites.shape[0] <= _FEW_VALUES
+        if is_plain and direct.suits(self.basis, sites):
+            return direct.mean_at(self.basis, self.coefficients.weights, sites, "where")
         route = _route(self.basis, self.unresolved, sites, count)
         (values,) = route.run(functools.partial(_evaluate, *self), sites, 1, (count,))
         routes.require_finite_features(routes.masked(values[0], sites, 0), "where")
