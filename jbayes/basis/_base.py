@@ -128,8 +128,9 @@ class Basis(Module):
     @property
     def takes_numpy(self) -> bool:
         """Whether small jobs can go without compiling."""
-        parts = getattr(self, "parts", None)
-        return self._numpy and (parts is None or all(part.takes_numpy for part in parts))
+        # A subclass may have features of its own, so it must make the claim again.
+        parts, claims = getattr(self, "parts", None), vars(type(self)).get("_numpy", False)
+        return claims and (parts is None or all(part.takes_numpy for part in parts))
 
     def centred(self, origin: Array) -> "Basis":
         """Features measured from `origin` (d,) that, with a constant, span the same functions."""
