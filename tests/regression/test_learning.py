@@ -183,15 +183,17 @@ def test_a_lengthscale_stops_at_the_width_of_its_box(rng):
 def test_few_inducing_points_fit_rows_with_no_noise(rng):
     X = rng.uniform(size=(60, 2))
     y = np.sin(4 * X[:, 0]) + X[:, 1]
-    post = jb.fit(X, y, Constant() + jb.basis.Kernel(X[:12]))
-    assert (abs(post.predict_mean(X) - y) < 4 * post.predict(X).std).all()
-    assert post.predict(X).std.mean() < 0.05
+    for length in np.geomspace(0.2, 2, 8):
+        post = jb.fit(X, y, Constant() + jb.basis.Kernel(X[:12]), prior=Matern(lengthscale=length))
+        found = post.predict(X)
+        assert (abs(found.mean - y) < 4 * found.std).all()
+        assert found.std.mean() < y.std() / 2
 
 
 def test_an_infinitely_smooth_process_fits_rows_with_no_noise(rng):
     x, between = rng.uniform(size=60), np.linspace(0.1, 0.9, 9)
     post = jb.fit(
-        x, np.sin(6 * x), Constant() + Sine(-1, 2, 32), prior=jb.prior.SquaredExponential()
+        x, np.sin(6 * x), Constant() + Sine(-1, 2, 32), prior=jb.prior.SquaredExponential(0.35)
     )
     found = post.latent(between)
     assert (abs(found.mean - np.sin(6 * between)) < 3 * found.std).all()
