@@ -23,7 +23,7 @@ from jbayes.basis._kernel import Kernel
 _SHORTEST = 32
 # With fewer functions than this, or than so many for each row, the M × M posterior is cheap enough
 # to form, and quicker to ask.
-_NARROWEST, _FUNCTIONS_PER_ROW = 256, 3
+_NARROWEST, _FUNCTIONS_PER_ROW = 256, 2
 
 
 def few_length(rows: int) -> int:

@@ -88,7 +88,7 @@ def test_updates_stay_small_until_the_rows_are_many(post):
         found = found.update(**rows(slice(k, k + 1)))
     assert largest(found) == largest(post)
     assert_allclose(found.log_evidence, post.log_evidence, rtol=1e-10)
-    again = np.arange(60) % 30
+    again = np.arange(120) % 30
     found, wanted = found.update(**rows(again)), oracle(np.r_[:30, again])
     assert_allclose(found.log_evidence, wanted.log_evidence, rtol=1e-9)
     assert_allclose(found.predict_mean(POINTS), BASIS(POINTS) @ wanted.mean, rtol=1e-9)

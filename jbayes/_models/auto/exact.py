@@ -31,6 +31,8 @@ from jbayes.prior._spectral import Spectral
 
 # Past this many rows n³ is dear, and up to this many functions a search over them is cheap.
 _MOST_ROWS, _CHEAP_BASIS = 1024, 160
+# A basis with this many functions for each row is dearer to search, counting its compilation.
+_COMPARABLE = 0.75
 # Up to this many rows, optimised code would not repay its compilation.
 _TINY = 64
 # The gain in log evidence too small to search on for, and the rounding error that would hide it.
@@ -69,7 +71,7 @@ def suits(draft: Draft, spec: Model, rows: int) -> bool:
     """Whether the exact process is known in closed form, and is cheaper than the basis."""
     # Over three columns or more the first basis seldom does, so its search would be wasted.
     widest = max(len(sizer.region.indices) for sizer in draft.sizers.values())
-    is_cheaper = widest > 2 or spec.basis.size >= max(rows, _CHEAP_BASIS)
+    is_cheaper = widest > 2 or spec.basis.size >= max(_COMPARABLE * rows, _CHEAP_BASIS)
     if rows > _MOST_ROWS or not is_cheaper or not unknowns(spec):
         return False
     return rows > spec.directions()[0].sum() and all(
