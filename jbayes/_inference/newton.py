@@ -36,7 +36,9 @@ def _step(gradient: np.ndarray, curvature: np.ndarray, radius: float) -> tuple[n
     values, vectors = np.linalg.eigh(curvature)
     roots = np.sqrt(np.abs(values) + 1e-3)
     matrix, target = roots[:, None] * vectors.T, gradient @ vectors / roots
-    step = optimize.lsq_linear(matrix, target, (-radius, radius), method="bvls").x
+    step = vectors @ (target / roots)
+    if np.abs(step).max() > radius:
+        step = optimize.lsq_linear(matrix, target, (-radius, radius), method="bvls").x
     return step, float(gradient @ step - np.sum((matrix @ step) ** 2) / 2)
 
 
@@ -55,6 +57,11 @@ def _next_radius(radius: float, step: np.ndarray, share_kept: float) -> float:
     if share_kept < 0.2:
         return reach / 2
     return min(max(radius, 2 * reach), _WIDEST) if share_kept > 0.6 else radius
+
+
+def first_step(trial: Trial[T]) -> tuple[np.ndarray, float]:
+    """The step with which a search from a trial would begin, and the gain that it promises."""
+    return _step(trial.gradient, trial.information, _FIRST_RADIUS)
 
 
 def maximise(

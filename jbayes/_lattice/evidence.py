@@ -143,7 +143,7 @@ def _derivatives(
 
 def evidence_and_slopes(
     design: Design, data: Data, given: Coefficients, changes: Coefficients
-) -> tuple[float, Array, Array]:
+) -> tuple[float, Array, Array, Evidence]:
     """The log evidence, and its gradient and average information along `changes`.
 
     The average information (Gilmour, Thompson and Cullis, 1995) is ½ uᵢᵀPuⱼ, where P is the
@@ -159,4 +159,5 @@ def evidence_and_slopes(
     at, factor = _with_prior(pattern, given.precision, sums, solution, left)
     inverse, _ = frontal.selected_inverse(plan, factor, count=pattern.entries)
     columns = pulls, frontal.whiten(plan, factor, pulls), explained
-    return at.value, *_derivatives(changes, at, inverse, columns, kinds, pattern=pattern)
+    gradient, information = _derivatives(changes, at, inverse, columns, kinds, pattern=pattern)
+    return at.value, gradient, information, at

@@ -110,7 +110,9 @@ def selected_inverse(plan: Plan, factor: Factor, *, count: int) -> tuple[Array, 
         side = -(gain.mT @ rests)
         panels = jnp.concatenate([inverse.mT @ inverse - side @ gain, side], axis=2)
         parents = jnp.concatenate([panels, jnp.concatenate([side.mT, rests], axis=2)], axis=1)
-        found.append(_at(panels.ravel(), level.places))
+        # Left to itself, XLA would keep every panel to the end.
+        parents, own = jax.lax.optimization_barrier((parents, _at(panels.ravel(), level.places)))
+        found.append(own)
     entries = _at(jnp.concatenate(found[::-1]), plan.listed)
     return entries[:count], entries[count:] / -_FAINT
 

@@ -141,12 +141,9 @@ def test_the_gradient_matches_finite_differences(objective, post, x64):
     belief = post._beliefs[0]
     objective = objective(belief.design, *rows(0, 200), np.linspace(0, 0.2, 200))
     spec = specify_rough(belief.model.basis, [Flat(), Markov(), Isotropic()], None)
-    (point,), shapes = space._starts(spec, belief.model, 1)
-
-    def at(point):
-        return objective(*space.on_host(space._unpack, spec, point, shapes=shapes)[1:3])
-
-    (_, gradient, information), steps = at(point), 1e-5 * np.eye(len(point))
+    landscape = space.Landscape.of(spec, belief.model)
+    at, point = functools.partial(landscape.trial, objective), landscape.start
+    (_, gradient, information, _), steps = at(point), 1e-5 * np.eye(len(point))
     wanted = [(at(point + step)[0] - at(point - step)[0]) / 2e-5 for step in steps]
     assert len(point) == 16
     np.testing.assert_allclose(gradient, wanted, rtol=1e-6, atol=1e-6)

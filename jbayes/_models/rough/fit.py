@@ -30,7 +30,7 @@ from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
 from jbayes._models.rough.repeats import counted_once
 from jbayes._models.rough.search import Outcome, Search
-from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
+from jbayes._models.rough.specify import count_missing, observed, require_inside
 from jbayes.basis import Lattice
 from jbayes.basis._base import side_by_side
 from jbayes.basis._sites import Sites
@@ -129,7 +129,7 @@ def fit_rough(
     squares = data.weight @ (data.y - data.weight @ data.y / count) ** 2
     once = (counted_once(data, lattice) if unknowns(spec) else None) or data
     guess, design = _start(spec, once, squares / count or 1.0, columns)
-    search = functools.partial(Search, guess, design, on_device(data), once)
+    search = functools.partial(Search, guess, design, data, once)
     model, at, converged = _searched(search, _floored(spec, guess), restarts or 1, every_scale)
     figures = {
         "log_evidence": at.value,

@@ -1,11 +1,13 @@
-"""Learning a lattice model's hyperparameters: from patches of its rows, from all of them, or both.
+"""Learning a lattice model's hyperparameters: from patches of its rows, then from all of them.
 
-A step on patches takes a tenth of a second at any size. An exact one takes two factorisations.
+A step on patches takes a tenth of a second at any size, and an exact one two factorisations. The
+exact evidence is ruled by the finest detail, so where the model does not suit that, it misjudges
+gaps. Patches give every scale a like say, which is how they can tell.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from jbayes._foundation.host import host, on_host
 from jbayes._foundation.learn import is_learned
 from jbayes._foundation.threads import run_together
 from jbayes._gaussian.model import Model
-from jbayes._inference.parameters import fill, starting_from, unknowns
+from jbayes._inference.newton import first_step
+from jbayes._inference.parameters import unknowns
 from jbayes._lattice import patches
 from jbayes._lattice.evidence import (
     Evidence,
@@ -26,7 +29,7 @@ from jbayes._lattice.local import Design, Terms
 from jbayes._lattice.rows import Data
 from jbayes._lattice.stencils import Coefficients, coefficients_of
 from jbayes._models.rough.patches import are_worthwhile, choose_patches
-from jbayes._models.rough.space import Found, Objective, climb
+from jbayes._models.rough.space import Found, Landscape, Objective
 from jbayes._models.rough.specify import on_device
 from jbayes.basis import Constant
 from jbayes.prior import Flat
@@ -36,8 +39,8 @@ _SETTLED, _LEAST_SETTLED, _MOST_SETTLED = 3e-5, 0.02, 3.0
 _SETTLED_ON_PATCHES = 0.3
 # Above this many nodes, starting from patches saves more time than it takes.
 _DEAR = 20_000
-# With fewer degrees of freedom than this for each row, noise hides too much from a patch.
-_FAINT = 0.1
+# A change in log density that means little to predictions, for each row or degree of freedom.
+_SLIGHT = 0.01
 
 
 class Outcome(NamedTuple):
@@ -46,6 +49,14 @@ class Outcome(NamedTuple):
     model: Model
     at: Evidence
     converged: bool
+
+
+class _Scouted(NamedTuple):
+    """The end of a search on patches."""
+
+    landscape: Landscape  # starting from their best
+    objective: Objective
+    tolerated: float  # the least value of theirs that is only slightly worse
 
 
 def _has_free_level(spec: Model) -> bool:
@@ -57,60 +68,81 @@ class Search(NamedTuple):
 
     guess: Model
     design: Design
-    rows: Data  # on the device
+    rows: Data
     learned_from: Data
-    report: Callable[[str], None]  # told what is being done
+    report: Callable[[str], None]  # told of each step
 
-    def _reported(self, task: str, objective: Objective) -> Objective:
-        def step(given: Coefficients, changes: Coefficients) -> Any:
-            self.report(task)
-            return objective(given, changes)
+    @property
+    def _settled(self) -> float:
+        return float(np.clip(_SETTLED * len(self.rows.y), _LEAST_SETTLED, _MOST_SETTLED))
 
-        return step
+    def _compile(self, *, slopes: bool) -> None:
+        compile_ahead(self.design, on_device(self.rows), slopes=slopes)
 
-    def _on_patches(self, spec: Model, restarts: int) -> Found:
+    def _solve(self, rows: Data, given: Coefficients) -> Evidence:
+        self.report("solving")
+        return evidence(self.design, on_device(rows), given)
+
+    def _exact(self, given: Coefficients, changes: Coefficients) -> tuple[Any, ...]:
+        self.report("refining")
+        return evidence_and_slopes(self.design, on_device(self.learned_from), given, changes)
+
+    def _outcome(self, found: Found, converged: bool) -> Outcome:
+        at = found.rest if self.learned_from is self.rows else self._solve(self.rows, found.given)
+        return Outcome(found.model, at, converged)
+
+    def _scout(self, landscape: Landscape, restarts: int) -> _Scouted | None:
         chosen, share = choose_patches(self.learned_from, self.design.lattice)
         rows = (part[chosen] for part in self.learned_from[1:])
         found = on_host(patches.patches_of, self.design, *rows)
-        objective = self._reported("learning", functools.partial(patches.evidence, found, share))
-        with host():
-            return climb(objective, spec, self.guess, restarts, _SETTLED_ON_PATCHES)
 
-    def _while_compiling(self, job: Callable[[], Found]) -> Found:
-        """Small jobs leave cores free to compile what comes after them."""
-        ahead = functools.partial(compile_ahead, self.design, self.rows, slopes=False)
-        jobs: list[Callable[[], Any]] = [job, ahead]
-        return cast(Found, run_together(jobs)[0])
+        def objective(given: Coefficients, changes: Coefficients) -> tuple[Any, ...]:
+            self.report("learning")
+            with host():
+                return patches.evidence(found, share, given, changes)
 
-    def _on_all_rows(self, spec: Model, restarts: int) -> Found:
-        rows = on_device(self.learned_from)
-        compile_ahead(self.design, rows, slopes=True)
-        objective = functools.partial(evidence_and_slopes, self.design, rows)
-        settled = float(np.clip(_SETTLED * len(rows.y), _LEAST_SETTLED, _MOST_SETTLED))
-        return climb(self._reported("refining", objective), spec, self.guess, restarts, settled)
+        best, converged = landscape.climb(objective, restarts, _SETTLED_ON_PATCHES)
+        tolerated = best.value - _SLIGHT * share.sum() * chosen.shape[1]
+        moved = landscape._replace(start=best.found.point)
+        return _Scouted(moved, objective, tolerated) if converged else None
 
-    def _outcome(self, spec: Model, found: Found) -> Outcome:
-        self.report("solving")
-        model = fill(spec, found.values)
-        at = evidence(self.design, self.rows, coefficients_of(model))
-        return Outcome(model, at, found.converged)
+    def _by_evidence(self, landscape: Landscape, restarts: int = 1) -> Outcome:
+        best, converged = landscape.climb(self._exact, restarts, self._settled)
+        return self._outcome(best.found, converged)
+
+    def _unless_patches_object(self, scouted: _Scouted) -> Outcome:
+        """Go on by the evidence. Where it has only a slight gain to make, one step will do."""
+        landscape = scouted.landscape
+        here = landscape.trial(self._exact, landscape.start)
+        if not here.is_finite:
+            return self._outcome(here.found, False)
+        step, promised = first_step(here)
+        there = landscape.trial(scouted.objective, landscape.start + step)
+        if promised < self._settled or not there.value > scouted.tolerated:
+            return self._outcome(here.found, True)
+        if promised > _SLIGHT * effective_size(here.found.rest.sums, here.found.rest.solution):
+            del here  # before the next is made
+            return self._by_evidence(landscape._replace(start=there.found.point))
+        at = self._solve(self.learned_from, there.found.given)
+        gained = at.value + there.found.log_hyperprior > here.value
+        return self._outcome(there.found._replace(rest=at) if gained else here.found, True)
 
     def run(self, spec: Model, restarts: int, *, every_scale: bool) -> Outcome:
-        """The evidence is ruled by the finest detail. Patches give `every_scale` a like say."""
+        """The best model by the evidence: with `every_scale`, only as far as patches agree."""
         if not unknowns(spec):
-            return self._outcome(spec, self._while_compiling(lambda: Found([], True)))
-        count, variance = self.learned_from.weight.sum(), Terms.of(spec).prior.variance
+            self._compile(slopes=False)
+            return Outcome(spec, self._solve(self.rows, coefficients_of(spec)), True)
+        landscape, variance = Landscape.of(spec, self.guess), Terms.of(spec).prior.variance
         # A patch has a level of its own, so it cannot tell what a field must do without one.
-        may_stand = every_scale and _has_free_level(spec)
+        every_scale &= _has_free_level(spec)
         is_far = is_learned(variance) and variance.initial is None
-        saves_time = is_far and self.design.lattice.size > _DEAR
-        if (may_stand or saves_time) and are_worthwhile(self.learned_from):
-            found = self._while_compiling(functools.partial(self._on_patches, spec, restarts))
-            if may_stand and found.converged:
-                first = self._outcome(spec, found)
-                if effective_size(first.at.sums, first.at.solution) > _FAINT * count:
-                    return first
-                del first  # before the next is made
-            if found.converged:
-                spec, restarts = starting_from(spec, found.values), 1
-        return self._outcome(spec, self._on_all_rows(spec, restarts))
+        wanted = every_scale or (is_far and self.design.lattice.size > _DEAR)
+        # The search on patches leaves a core free to compile what comes after it.
+        jobs: list[Callable[[], _Scouted | None]] = [functools.partial(self._compile, slopes=True)]
+        if wanted and are_worthwhile(self.learned_from):
+            jobs.append(functools.partial(self._scout, landscape, restarts))
+        if (scouted := run_together(jobs)[-1]) is None:
+            return self._by_evidence(landscape, restarts)
+        if every_scale:
+            return self._unless_patches_object(scouted)
+        return self._by_evidence(scouted.landscape)

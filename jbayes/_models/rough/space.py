@@ -1,5 +1,6 @@
 """A lattice model's hyperparameters as a point, and Newton's method over such points."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,15 +25,19 @@ from jbayes._inference.parameters import (
 )
 from jbayes._lattice.stencils import Coefficients, coefficients
 
-# From coefficients and their changes to a log evidence, its gradient and its information.
-Objective = Callable[[Coefficients, Coefficients], tuple[Any, Array, Array]]
+# From coefficients and their changes to a log evidence, its gradient and its information, and then
+# perhaps what was found on the way.
+Objective = Callable[[Coefficients, Coefficients], tuple[Any, ...]]
 
 
 class Found(NamedTuple):
-    """The values at which a search ended, and whether they are a maximum."""
+    """A point, the model that it stands for, and whatever else the objective found there."""
 
-    values: list[Array]
-    converged: bool
+    point: np.ndarray
+    model: Model
+    given: Coefficients
+    log_hyperprior: float
+    rest: Any = None
 
 
 @kernel("shapes")
@@ -57,28 +62,38 @@ def _unpack(spec: Model, point: Array, *, shapes: Shapes) -> tuple[Any, ...]:
     return space.unpack(point), given, changes, (hyperprior(point), slope, bend)
 
 
-def _starts(spec: Model, guess: Model, restarts: int) -> tuple[list[np.ndarray], Shapes]:
-    """The user's starts or else the guess, then points scattered around that."""
-    typical, nodes = values_of(spec, guess), unknowns(spec)
-    shapes = tuple(np.shape(value) for value in typical)
-    values = [v if n.initial is None else n.initial for n, v in zip(nodes, typical, strict=True)]
-    if any(np.size(v) > 1 and np.shape(v) != s for v, s in zip(values, shapes, strict=True)):
-        raise InputError("start comes from a lattice with other scales; leave it out.")
-    first, rng = on_host(_pack, spec, values, shapes=shapes), np.random.default_rng(0)
-    return [first + (k > 0) * rng.normal(size=len(first)) for k in range(restarts)], shapes
+class Landscape(NamedTuple):
+    """A model with unknowns, the shapes of their values, and the point from which to search."""
 
+    spec: Model
+    shapes: Shapes
+    start: np.ndarray
 
-def climb(objective: Objective, spec: Model, guess: Model, restarts: int, settled: float) -> Found:
-    """The best of several searches for the mode of an objective times the hyperpriors."""
-    points, shapes = _starts(spec, guess, restarts)
+    @classmethod
+    def of(cls, spec: Model, guess: Model) -> "Landscape":
+        """The start is the user's, or else the guess."""
+        pairs = list(zip(unknowns(spec), values_of(spec, guess), strict=True))
+        shapes = tuple(np.shape(typical) for _, typical in pairs)
+        values = [typical if node.initial is None else node.initial for node, typical in pairs]
+        if any(np.size(v) > 1 and np.shape(v) != s for v, s in zip(values, shapes, strict=True)):
+            raise InputError("start comes from a lattice with other scales; leave it out.")
+        return cls(spec, shapes, on_host(_pack, spec, values, shapes=shapes))
 
-    def trial(point: np.ndarray) -> Trial[list[Array]]:
+    def trial(self, objective: Objective, point: np.ndarray) -> Trial[Found]:
+        """An objective plus the log hyperprior."""
         values, given, changes, (density, slope, bend) = on_host(
-            _unpack, spec, point, shapes=shapes
+            _unpack, self.spec, point, shapes=self.shapes
         )
-        value, gradient, information = jax.device_get(objective(given, changes))
-        return Trial(value + density, gradient + slope, information - bend, values)
+        results = objective(given, changes)
+        value, gradient, information = jax.device_get(results[:3])
+        found = Found(point, fill(self.spec, values), given, float(density), *results[3:])
+        return Trial(value + density, gradient + slope, information - bend, found)
 
-    ends = (maximise(trial, point, settled) for point in points)
-    best, converged = max(ends, key=lambda end: np.nan_to_num(end[0].value, nan=-np.inf))
-    return Found(best.found, converged)
+    def climb(
+        self, objective: Objective, restarts: int, settled: float
+    ) -> tuple[Trial[Found], bool]:
+        """The best of some searches, from the start and around it; and whether it converged."""
+        rng, trial = np.random.default_rng(0), functools.partial(self.trial, objective)
+        points = (self.start + (k > 0) * rng.normal(size=len(self.start)) for k in range(restarts))
+        ends = (maximise(trial, point, settled) for point in points)
+        return max(ends, key=lambda end: np.nan_to_num(end[0].value, nan=-np.inf))
