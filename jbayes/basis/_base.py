@@ -145,11 +145,6 @@ class Basis(Module):
         """The design matrix Φ, of shape (n, size). Fitting and prediction never form it."""
         points, columns = read_points(X, "X", categories=self.categories())
         basis = current(self.bind(columns))
-        is_brief = basis.takes_numpy and len(points) * basis.size <= _FEW_ENTRIES
-        if is_brief and isinstance(points, np.ndarray) and on_cpu() and not in_trace():
-            with np.errstate(all="ignore"):
-                return design_matrix.uncompiled(*on_host((basis, points)))
-        require_memory(len(points) * basis.size, "The design matrix", "pass fewer rows at a time")
         return design_matrix(basis, points)
 
     def __repr__(self) -> str:
@@ -163,9 +158,18 @@ class Basis(Module):
 
 
 @kernel()
+def _design_matrix(basis: Basis, X: Array) -> Array:
+    return basis.features(X.astype(float)).T
+
+
 def design_matrix(basis: Basis, X: Array) -> Array:
     """Φ for a bound basis."""
-    return basis.features(X.astype(float)).T
+    is_brief = basis.takes_numpy and len(X) * basis.size <= _FEW_ENTRIES
+    if is_brief and isinstance(X, np.ndarray) and on_cpu() and not in_trace():
+        with np.errstate(all="ignore"):
+            return _design_matrix.uncompiled(*on_host((basis, X)))
+    require_memory(len(X) * basis.size, "The design matrix", "pass fewer rows at a time")
+    return _design_matrix(basis, X)
 
 
 class OneColumn(Basis):

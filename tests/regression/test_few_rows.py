@@ -11,8 +11,8 @@ from scipy import optimize
 
 import jbayes as jb
 from jbayes._gaussian.process import Component, curvature
-from jbayes.basis import Constant, Linear, Sine
-from jbayes.prior import Flat, Isotropic, Normal
+from jbayes.basis import Auto, Constant, Linear, Sine
+from jbayes.prior import Flat, Isotropic, Matern, Normal
 
 BASIS = Constant() + Linear(columns=0) + Sine(-1, 2, 16) * Sine(-1, 2, 16)
 VARIANCES, MEANS = np.geomspace(1, 1e-3, 256), np.linspace(-0.1, 0.1, 256)
@@ -155,6 +155,18 @@ def test_the_default_model_finds_the_mode_of_the_exact_process():
     assert largest(found) < found.basis.size**2 / 4
 
 
+def test_the_exact_process_gives_a_constant_its_proper_prior():
+    found = jb.fit(X, Y, Constant() + Auto(), prior=[Isotropic(), Matern()])
+    assert_allclose(found.prior[0].precision, 1 / 50**2, rtol=0.1)
+    assert largest(found) < found.basis.size**2 / 4
+
+
+def test_the_exact_process_finds_a_covariate_in_any_units():
+    basis, priors = Constant() + Linear(columns=2) + Auto([0, 1]), [Flat(), Isotropic(), Matern()]
+    found = jb.fit(np.c_[X, 1e-4 * POINTS[:, 0]], Y + 3 * POINTS[:, 0], basis, prior=priors)
+    assert_allclose(found.weights.mean[1], 3e4, rtol=0.1)
+
+
 def test_a_column_that_does_not_matter_gets_a_box_for_its_long_lengthscale(rng):
     X = rng.uniform(size=(64, 2))
     y = np.sin(25 * X[:, 0]) + 0.02 * rng.normal(size=64)
@@ -181,6 +193,13 @@ def test_weights_and_copies_count_once_in_the_search_and_fully_in_the_posterior(
 def test_rows_that_agree_by_chance_all_count(rng):
     x = np.repeat(np.linspace(0, 1, 10), 20)
     y = 1.0 * (rng.uniform(size=200) < np.where(x < 0.5, 0.1, 0.9))
+    within = y.reshape(10, 20).var(axis=1, ddof=1).mean()
+    assert_allclose(jb.fit(x, y).noise_variance, within, rtol=0.1)
+
+
+def test_zeros_that_pile_up_at_repeated_sites_all_count(rng):
+    x = np.repeat(np.linspace(0, 1, 10), 20)
+    y = rng.exponential(size=200) * (rng.uniform(size=200) < 0.4)
     within = y.reshape(10, 20).var(axis=1, ddof=1).mean()
     assert_allclose(jb.fit(x, y).noise_variance, within, rtol=0.1)
 

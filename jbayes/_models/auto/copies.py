@@ -2,7 +2,7 @@
 
 A row of weight 2 is the row twice, and two rows that agree exactly say that there is no noise. A
 process can bend to meet each such pair, so the search would call the noise signal. Copies count in
-the posterior, but only once in the search, unless y is so coarse that they arise by chance.
+the posterior, but only once in the search, unless y takes values that make them likely by chance.
 """
 
 import numpy as np
@@ -16,6 +16,8 @@ from jbayes._models.auto.residuals import Sample
 _HARMLESS = 0.01
 # Rows agree by chance if y differs within this share of repeated sites, by so few of its own steps.
 _DIFFERING, _STEPS = 0.1, 3
+# Or if, besides, most copies have a value that is found at this share of the other sites.
+_COMMON = 0.1
 
 
 def _in_runs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -40,8 +42,15 @@ def merged(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | None]:
     return Rows(weight, table[:, :-2], table[:, -2]), None if std_error is None else table[:, -1]
 
 
+def _copy_common_values(rows: Rows, sites: int) -> bool:
+    """Whether merged rows repeat mostly where y piles up, as at zero or at a detection limit."""
+    _, value, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
+    is_common, surplus = counts[value] - 1 > _COMMON * (sites - 1), np.maximum(rows.weight - 1, 0)
+    return bool(2 * surplus[is_common].sum() > surplus.sum())
+
+
 def _agree_by_chance(rows: Rows) -> bool:
-    """Whether merged rows at one site often differ, and by little more than y can show."""
+    """Whether merged rows at one site often differ, and y is coarse or piles up at some values."""
     weight, X, y = rows
     is_further = (X[1:] == X[:-1]).all(axis=1)
     site = np.cumsum(np.r_[True, ~is_further]) - 1
@@ -50,7 +59,8 @@ def _agree_by_chance(rows: Rows) -> bool:
     repeated = np.count_nonzero(np.bincount(site, weight) > 1)
     if len(np.unique(site[1:][differs])) <= _DIFFERING * repeated:
         return False
-    return bool(np.median(gaps[differs]) <= _STEPS * np.median(np.diff(np.unique(y))))
+    is_coarse = np.median(gaps[differs]) <= _STEPS * np.median(np.diff(np.unique(y)))
+    return bool(is_coarse) or _copy_common_values(rows, site[-1] + 1)
 
 
 def _may_repeat(sample: Sample) -> bool:

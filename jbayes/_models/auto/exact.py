@@ -13,6 +13,7 @@ import numpy as np
 from jbayes._foundation.kernel import kernel
 from jbayes._foundation.mesh import fetch
 from jbayes._foundation.trees import Array, replace
+from jbayes._gaussian.evidence import absorbs_offset
 from jbayes._gaussian.model import Model
 from jbayes._gaussian.process import Component, curvature
 from jbayes._gaussian.rows import Rows
@@ -25,6 +26,7 @@ from jbayes._models.centring import centred, middle
 from jbayes._models.revisit import Data
 from jbayes._models.start import needs_start
 from jbayes.basis import Basis
+from jbayes.basis._base import design_matrix
 from jbayes.basis._kernel import CLOSED_FORMS
 from jbayes.prior import Flat, Isotropic, Prior
 from jbayes.prior._spectral import Spectral
@@ -113,21 +115,20 @@ class _Job(NamedTuple):
     """What every step reads."""
 
     unfilled: tuple[tuple[Prior, ...], Any]  # the priors and the noise
-    terms: list[Any]  # a basis, or the centred columns of a process
+    inputs: list[Array]  # for each term: its features, or the centred columns of its process
     data: Data
 
 
 @kernel()
 def _step(job: _Job, first: list[Array], shift: Array) -> tuple[Array, ...]:
     """The log posterior and its derivatives, at a `shift` from the values `first`."""
-    (weight, X, y), errors, offset = job.data
-    inputs = [term.features(X).T if isinstance(term, Basis) else term for term in job.terms]
+    (weight, _, y), errors, offset = job.data
     space = Space(job.unfilled, tuple(value.shape for value in first))
     point = space.pack(list(map(clip, unknowns(space.tree), first))) + shift
 
     def logarithms(point: Array) -> Array:
         priors, noise = fill(space.tree, space.unpack(point))
-        return _logarithms(priors, noise, inputs)
+        return _logarithms(priors, noise, job.inputs)
 
     def hyperprior(point: Array) -> Array:
         return log_hyperprior(space.tree, space.unpack(point))
@@ -136,7 +137,7 @@ def _step(job: _Job, first: list[Array], shift: Array) -> tuple[Array, ...]:
     priors, noise = fill(space.tree, values)
     own = jnp.zeros_like(y) if errors is None else errors**2
     at = curvature(
-        *_components(priors, inputs), y - offset, weight, jnp.maximum(noise, 1e-100), own
+        *_components(priors, job.inputs), y - offset, weight, jnp.maximum(noise, 1e-100), own
     )
     # Each value has a hyperprior of its own, so the Hessian is diagonal.
     (log_prior, pull), (_, bend) = jax.jvp(
@@ -154,25 +155,32 @@ def _step(job: _Job, first: list[Array], shift: Array) -> tuple[Array, ...]:
 
 def _job(spec: Model, draft: Draft, rows: Rows, std_error: Array | None) -> _Job:
     origin, offset = middle(rows, spec.basis)
+    offset = offset if absorbs_offset(spec) else np.zeros(())
     data = Data(rows, std_error, offset).padded(few_length(len(rows.y)))
-    terms: list[Any] = list(centred(spec, origin).basis.terms)
-    for k, sizer in draft.sizers.items():
-        terms[k] = sizer.region.place(data.rows.X) - sizer.region.extent / 2
+    X, regions = data.rows.X, {k: sizer.region for k, sizer in draft.sizers.items()}
+    inputs = [
+        regions[k].place(X) - regions[k].extent / 2 if k in regions else design_matrix(term, X)
+        for k, term in enumerate(centred(spec, origin).basis.terms)
+    ]
     # Starts travel apart, so that fits with and without them share one compilation.
     unfilled = spec.priors, spec.noise
     bare = fill(unfilled, [replace(node, initial=None) for node in unknowns(unfilled)])
-    return _Job(bare, terms, data)
+    return _Job(bare, inputs, data)
 
 
-def _first_values(spec: Model, draft: Draft, share: float) -> list[np.ndarray]:
+def _first_values(job: _Job, spec: Model, draft: Draft, share: float) -> list[np.ndarray]:
     """A start for each unknown: its own, or else one in the units of the data."""
     priors, variance = list(spec.priors), np.array(draft.spread / len(draft.sizers))
-    for k, (prior, term, _) in enumerate(spec.parts):
+    for k, prior in enumerate(spec.priors):
         if k in draft.sizers:
             lengthscale = share * draft.sizers[k].hyperprior()[0]
             priors[k] = replace(prior, lengthscale=lengthscale, variance=variance)
         elif isinstance(prior, Isotropic):
-            priors[k] = replace(prior, precision=term.size / (_FIRST_NOISE * variance))
+            # From too small a variance the evidence is level, and the term would stay left out.
+            squares = np.average(
+                (fetch(job.inputs[k]) ** 2).sum(axis=1), weights=job.data.rows.weight
+            )
+            priors[k] = replace(prior, precision=(squares or 1.0) / (_FIRST_NOISE * variance))
     unfilled, guess = (spec.priors, spec.noise), (tuple(priors), _FIRST_NOISE * variance)
     return [
         np.asarray(value) if node.initial is None else np.resize(node.initial, np.shape(value))
@@ -210,9 +218,9 @@ def learn(
     errors = None if std_error is None else fetch(std_error)[sample.places]
     job, count = _job(spec, draft, observed, errors), len(sample.y)
     try:
-        value, best = _climb(job, spec, _first_values(spec, draft, 1.0), count)
+        value, best = _climb(job, spec, _first_values(job, spec, draft, 1.0), count)
         if _may_be_missing_detail(spec, draft, best):
-            finer, other = _climb(job, spec, _first_values(spec, draft, _SHORTER), count)
+            finer, other = _climb(job, spec, _first_values(job, spec, draft, _SHORTER), count)
             best = other if finer > value + _CLEARLY else best
     except _NoDigitsError:
         return None
