@@ -73,14 +73,20 @@ def centre_splines(summary: Summary, model: Model, *weights: Array) -> tuple[Arr
 
 def judge(
     evidence: Array, inflation: Array, cancellation: Array, flat: np.ndarray, summary: Summary
-) -> tuple[Array, Array, Array]:
-    """A belief's `error`, `evidence_error` and `determined`."""
+) -> dict[str, Array]:
+    """The fields of a belief that say where, and how far, it can be trusted."""
     finite, unit = jnp.isfinite(evidence), _SAFETY * EPSILON
     error = jnp.where(finite, unit * (inflation.sum() + cancellation), jnp.inf)
     by_row = inflation.sum() / jnp.clip(summary.count, 1, 1e4)
-    evidence_error = jnp.where(finite, unit * (by_row + cancellation), jnp.inf)
     apart = EPSILON**2 * inflation[np.flatnonzero(flat)].sum() < DEPENDENT**2
-    return jax.lax.stop_gradient(error), evidence_error, finite & apart
+    return {
+        "low": summary.low,
+        "high": summary.high,
+        "error": jax.lax.stop_gradient(error),
+        "evidence_error": jnp.where(finite, unit * (by_row + cancellation), jnp.inf),
+        "determined": finite & apart,
+        "converged": finite & apart,
+    }
 
 
 def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) -> Belief:
@@ -102,7 +108,6 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
     cancellation = (
         magnitude @ jnp.append(mean, 1) ** 2 / jnp.maximum(misfit, problem.freedom * noise)
     )
-    error, evidence_error, determined = judge(evidence, inflation, cancellation, flat, summary)
     penalty = jnp.where(flat, 0, whitened) @ whitened
     mean, root = centre_splines(
         summary, model, problem.anchor + model.rotate(mean, back=True), root
@@ -116,11 +121,6 @@ def condition(summary: Summary, problem: Problem, model: Model, *, exact: bool) 
         log_evidence=evidence,
         effective_size=jnp.where(flat, 1, 1 - spread).sum(),
         mean_square=misfit / summary.totals.mass,
-        low=summary.low,
-        high=summary.high,
-        error=error,
-        evidence_error=evidence_error,
-        determined=determined,
-        converged=determined,
         residual_squares=jnp.maximum(misfit - penalty, 0),
+        **judge(evidence, inflation, cancellation, flat, summary),
     )

@@ -69,7 +69,6 @@ def condition(summary: Summary, problem: Problem, model: Model) -> Belief:
     magnitude = natural_magnitude(model, problem.magnitude)
     inflation = magnitude[:-1] * (scale**2).at[flat].set((inverse_flat**2).sum(axis=1))
     cancellation = jnp.sqrt(magnitude[-1] / jnp.maximum(misfit, problem.freedom * deviation**2))
-    error, evidence_error, determined = judge(evidence, inflation, cancellation, is_flat, summary)
     border = deviation * (-along.T).at[flat].set(inverse_flat.T)
     core = jnp.eye(count) - invert(lower + jnp.eye(count), exact=False).T
     return Belief(
@@ -81,11 +80,6 @@ def condition(summary: Summary, problem: Problem, model: Model) -> Belief:
         log_evidence=evidence + problem.log_share / 2,
         effective_size=len(flat) + count - jnp.vdot(inverse, inverse),
         mean_square=misfit / summary.totals.mass,
-        low=summary.low,
-        high=summary.high,
-        error=error,
-        evidence_error=evidence_error,
-        determined=determined,
-        converged=determined,
         residual_squares=((y @ inverse) ** 2).sum(),
+        **judge(evidence, inflation, cancellation, is_flat, summary),
     )

@@ -70,13 +70,13 @@ def check_noise(spec: Model, std_error: Array | None) -> None:
         spec.noise is None
         or is_learned(spec.noise)
         or is_traced(spec.noise, std_error)
-        or spec.noise > 0
+        or np.asarray(spec.noise) > 0
     ):
         return
     if not any(prior.has_shape for prior in spec.priors) and (
-        std_error is None or (std_error == 0).any()
+        std_error is None or not np.all(np.asarray(std_error))
     ):
-        row = 0 if std_error is None else int(np.argmax(std_error == 0))
+        row = 0 if std_error is None else int(np.argmax(np.asarray(std_error) == 0))
         raise InputError(
             f"Row {row} has no std_error and noise_variance is zero, so it has no noise at all; "
             "make one of them positive."

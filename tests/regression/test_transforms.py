@@ -133,6 +133,13 @@ def test_a_float32_trace_is_refused_with_the_fix(curve):
             traced(y)
 
 
+def test_a_posterior_made_outside_a_trace_is_updated_inside_it(curve, x64):
+    x, y = curve
+    post = jb.fit(x, y, LINE, noise_variance=jnp.array(0.01))
+    found = jax.jit(lambda y: post.update(x, y).weights.mean)(-3 * y)
+    assert_allclose(found, -np.polyfit(x, y, 1)[::-1])
+
+
 def test_arrays_that_a_float32_jit_has_seen_are_not_rounded(curve):
     x, y = curve
     expected = jb.fit(x.copy(), y.copy(), LINE).predict(x.copy()).mean
