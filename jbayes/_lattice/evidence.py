@@ -67,7 +67,7 @@ class Evidence(NamedTuple):
     residuals: Residuals
 
 
-def compile_ahead(design: Design, data: Data, *, slopes: bool) -> None:
+def compile_ahead(design: Design, data: Data, *, information: bool) -> None:
     """Compile the large kernels of `evidence` on several cores. On a GPU that is most of a fit."""
     pattern = design.pattern
     noise, mean, inverse = (
@@ -75,7 +75,9 @@ def compile_ahead(design: Design, data: Data, *, slopes: bool) -> None:
         for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
     )
     jobs: list[Callable[[], object]] = [
-        *frontal.compilations(layout(pattern).plan, pattern.size, pattern.entries)[: 2 + slopes],
+        *frontal.compilations(layout(pattern).plan, pattern.size, pattern.entries)[
+            : 2 + information
+        ],
         functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
         functools.partial(rows.gather.compile, design, noise, data),
     ]
@@ -92,8 +94,10 @@ def _posterior(
 
 
 @kernel()
-def _penalty(precision: Array, mean: Array, kinds: Array, neighbours: Array) -> Array:
-    return mean @ stencils.times(precision[None], mean, kinds, neighbours)[:, 0]
+def _pulls(matrices: Array, mean: Array, kinds: Array, neighbours: Array) -> tuple[Array, Array]:
+    """Each of some matrices times w, and w times that. For a change in Q, the first is g."""
+    pulls = stencils.times(matrices, mean, kinds, neighbours)
+    return pulls, mean @ pulls
 
 
 def _with_prior(
@@ -102,7 +106,7 @@ def _with_prior(
     """The evidence, and the factor of Q."""
     proper, flat = stencils.made_proper(precision, pattern.axes)
     factor, log_prior = factorise(pattern, proper, Sums.of_no_rows(pattern))
-    penalty = _penalty(precision, solution.mean, *layout(pattern)[1:])
+    (penalty,) = jax.device_get(_pulls(precision[None], solution.mean, *layout(pattern)[1:])[1])
     terms = (solution.log_determinant, log_prior, sums.log_noise, left.misfit, penalty)
     value = np.dot([1, -1, 1, 1, 1], jax.device_get(terms)) - flat * np.log(2 * np.pi)
     return Evidence(-value / 2, sums, solution, left), factor
@@ -114,50 +118,61 @@ def evidence(design: Design, data: Data, given: Coefficients) -> Evidence:
     return _with_prior(design.pattern, given.precision, *found)[0]
 
 
-@kernel()
-def _pulls(
-    changes: Coefficients, mean: Array, moments: Array, kinds: Array, neighbours: Array
-) -> tuple[Array, Array]:
-    """For each change, g = ∂Q·w; and g + ΦᵀDU·∂noise."""
-    pulls = stencils.times(changes.precision, mean, kinds, neighbours)
-    return pulls, pulls + moments @ changes.noise.T
-
-
 @kernel("pattern")
-def _derivatives(
-    changes: Coefficients,
-    at: Evidence,
-    prior_inverse: Array,
-    columns: tuple[Array, Array, Array],
-    kinds: Array,
-    *,
-    pattern: Pattern,
-) -> tuple[Array, Array]:
-    """The `columns` are g, g whitened by Q, and the part of that which the posterior explains."""
-    (pulls, whole, explained), left = columns, at.residuals
-    traces = stencils.traces(changes.precision, at.solution.inverse - prior_inverse, kinds, pattern)
-    slope = traces + at.solution.mean @ pulls + changes.noise @ left.slope
-    curvature = whole.T @ whole - explained.T @ explained
-    return -slope / 2, (curvature + changes.noise @ left.gram @ changes.noise.T) / 2
+def _traces(
+    changes: Array, inverse: Array, less: Array, kinds: Array, *, pattern: Pattern
+) -> Array:
+    return stencils.traces(changes, inverse - less, kinds, pattern)
 
 
-def evidence_and_slopes(
+def _gradient(
+    pattern: Pattern, changes: Coefficients, at: Evidence, prior: frontal.Factor, squares: Array
+) -> np.ndarray:
+    plan, kinds, _ = layout(pattern)
+    less, _ = frontal.selected_inverse(plan, prior, count=pattern.entries)
+    traces = _traces(changes.precision, at.solution.inverse, less, kinds, pattern=pattern)
+    traces, squares, slope = jax.device_get((traces, squares, at.residuals.slope))
+    return -(traces + squares + changes.noise @ slope) / 2
+
+
+def with_gradient(
     design: Design, data: Data, given: Coefficients, changes: Coefficients
-) -> tuple[float, Array, Array, Evidence]:
-    """The log evidence, and its gradient and average information along `changes`.
+) -> tuple[Evidence, np.ndarray]:
+    """The evidence, and its gradient along `changes`."""
+    pattern, found = design.pattern, _posterior(design, data, given)[1:]
+    at, prior = _with_prior(pattern, given.precision, *found)
+    squares = _pulls(changes.precision, at.solution.mean, *layout(pattern)[1:])[1]
+    return at, _gradient(pattern, changes, at, prior, squares)
 
-    The average information (Gilmour, Thompson and Cullis, 1995) is ½ uᵢᵀPuⱼ, where P is the
-    precision of y and uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
+
+@kernel()
+def _pushes(pulls: Array, moments: Array, noise: Array) -> Array:
+    """g + ΦᵀDU·∂noise."""
+    return pulls + moments @ noise.T
+
+
+@kernel()
+def _information(whole: Array, explained: Array, gram: Array, noise: Array) -> Array:
+    return (whole.T @ whole - explained.T @ explained + noise @ gram @ noise.T) / 2
+
+
+def with_information(
+    design: Design, data: Data, given: Coefficients, changes: Coefficients
+) -> tuple[Evidence, np.ndarray, Array]:
+    """The same, and the average information.
+
+    That is ½ uᵢᵀPuⱼ (Gilmour, Thompson and Cullis, 1995), where P is the precision of y and
+    uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
     """
     pattern = design.pattern
     plan, kinds, neighbours = layout(pattern)
     factor, sums, solution, left = _posterior(design, data, given)
-    pulls, pushes = _pulls(changes, solution.mean, left.moments, kinds, neighbours)
+    pulls, squares = _pulls(changes.precision, solution.mean, kinds, neighbours)
+    pushes = _pushes(pulls, left.moments, changes.noise)
     explained = jax.block_until_ready(frontal.whiten(plan, factor, pushes))
     del factor  # before the next is made
 
-    at, factor = _with_prior(pattern, given.precision, sums, solution, left)
-    inverse, _ = frontal.selected_inverse(plan, factor, count=pattern.entries)
-    columns = pulls, frontal.whiten(plan, factor, pulls), explained
-    gradient, information = _derivatives(changes, at, inverse, columns, kinds, pattern=pattern)
-    return at.value, gradient, information, at
+    at, prior = _with_prior(pattern, given.precision, sums, solution, left)
+    whole = frontal.whiten(plan, prior, pulls)
+    information = _information(whole, explained, left.gram, changes.noise)
+    return at, _gradient(pattern, changes, at, prior, squares), information

@@ -11,7 +11,7 @@ from scipy import linalg, sparse, special, stats
 import jbayes as jb
 from jbayes._gaussian.rows import Rows
 from jbayes._lattice import patches
-from jbayes._lattice.evidence import evidence_and_slopes
+from jbayes._lattice.evidence import with_gradient, with_information
 from jbayes._lattice.rows import noise_shapes
 from jbayes._lattice.stencils import coefficients_of
 from jbayes._models.rough import space
@@ -128,7 +128,13 @@ def test_evidence_and_variances_equal_the_dense_solvers(pair):
 
 def exact_evidence(design, X, y, errors):
     data = on_device(observed(Rows(np.ones(200), X, y), errors))
-    return functools.partial(evidence_and_slopes, design, data)
+
+    def objective(given, changes):
+        at, gradient, information = with_information(design, data, given, changes)
+        np.testing.assert_allclose(with_gradient(design, data, given, changes)[1], gradient)
+        return at.value, gradient, information
+
+    return objective
 
 
 def patch_evidence(design, X, y, errors, share=(1, 0.5, 1, 0.2, 1)):

@@ -71,9 +71,13 @@ def _frame(model: Model, mean: Array) -> tuple[Array, Array]:
 def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Model, Design]:
     """A guess at every value. Fitted alone, the dense terms are checked, centred and sized up."""
     place, lattice, _, dense = Terms.of(spec)
+    rows = Rows(*data[:3])
+    if not dense.basis.reads:  # one row says as much of a constant, and compiles less
+        total = data.weight.sum(keepdims=True)
+        rows = Rows(total, data.X[:1], data.weight @ data.y / total)
     with host():
-        alone = from_rows(Rows(*data[:3]), dense._replace(noise=np.array(spread)), columns)
-        left = data.y - fetch(mean_at(alone.model.basis, alone.mean, Sites((data.X,))))
+        alone = from_rows(rows, dense._replace(noise=np.array(spread)), columns)
+        left = data.y - fetch(mean_at(alone.model.basis, alone.mean, Sites((rows.X,))))
     prior, noise = _first_guess(lattice, data, left)
     others = slice(len(spec.priors) - 1)
     terms, priors = list(alone.model.basis.terms[others]), list(alone.model.priors[others])

@@ -18,8 +18,6 @@ _FEWEST_ROWS = 2048
 _MOST_COPIES = 16
 # Each scale's patches are this many times sparser than the last one's.
 _THINNING = 4
-# A scale's patches overlap, so together they count for at most this many coverings of the region.
-_COVERINGS = 2
 
 
 def _along_a_curve(places: np.ndarray) -> np.ndarray:
@@ -57,7 +55,7 @@ def are_worthwhile(data: Data) -> bool:
 
 
 def choose_patches(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each patch, and what that patch counts for."""
+    """The rows of each patch; and how many it stands for, were its scale to cover the region."""
     (order, lengths), rng = _strung(data, lattice), np.random.default_rng(1)
     ends = np.cumsum(lengths)
     longest = ends[-1] / _SIZE
@@ -69,4 +67,4 @@ def choose_patches(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray
     start = np.floor((ends[-1] - _SIZE * stride) * (rank + rng.random(_PATCHES)) / fellows)
     steps = np.floor(stride[:, None] * (np.arange(_SIZE) + rng.random((_PATCHES, _SIZE))))
     chosen = order[np.searchsorted(ends, start[:, None] + steps + 0.5)]
-    return chosen, np.minimum(_COVERINGS * longest / (stride * fellows), 1)
+    return chosen, longest / (stride * fellows)
