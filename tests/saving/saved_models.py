@@ -127,6 +127,12 @@ def _lattice():
     return Case(U[:, :2], Y, lambda X, y: jb.fit(X, y, terms, prior=markov, noise_variance=0.01))
 
 
+def _few_rows():
+    terms = basis.Constant() + basis.Sine(-1, 2, 16) * basis.Sine(-1, 2, 16)
+    held = prior.Matern(lengthscale=0.5, variance=1.0)
+    return Case(U[:8, :2], Y[:8], lambda X, y: jb.fit(X, y, terms, prior=held, noise_variance=0.01))
+
+
 def _statistics():
     terms = basis.Constant() + basis.Polynomial(2)
     return Case(U[:, 0], Y, lambda X, y: jb.summarize(X, y, terms))
@@ -141,6 +147,7 @@ CASES = {
     "batch": _batch(),
     "own_code": _own_code(),
     "lattice": _lattice(),
+    "few_rows": _few_rows(),  # which keeps its root as a deflation
     "statistics": _statistics(),
 }
 
