@@ -49,7 +49,7 @@ def natural_magnitude(model: Model, magnitude: Array) -> Array:
     flat = model.directions()[0]
     for term, place in spans(model.basis.terms):
         if term.is_level and flat[place].all():
-            magnitude = magnitude.at[place].set(magnitude[place].max())
+            magnitude = jnp.asarray(magnitude).at[place].set(magnitude[place].max())
     return magnitude
 
 

@@ -30,9 +30,9 @@ def test_patches_run_from_neighbours_to_the_whole_region_and_repeat_no_row():
     assert np.median(sides[:100]) < 12
     assert sides[-10:].min() > 150
     assert np.histogram(np.log2(sides), np.arange(2.7, 8))[0].min() > 30
-    assert 48 * share[:128].sum() == pytest.approx(len(CELLS))
+    assert 48 * share[:147].sum() == pytest.approx(len(CELLS))
     assert share[-73:].sum() == pytest.approx(1, abs=0.01)
-    assert np.histogram2d(*X[:128].reshape(-1, 2).T, (4, 2))[0].min() > 200
+    assert np.histogram2d(*X[:147].reshape(-1, 2).T, (4, 2))[0].min() > 200
 
 
 def test_the_order_of_the_rows_does_not_matter_and_a_weight_is_a_repeat(rng):
