@@ -93,7 +93,7 @@ def _case(name: str, split: Callable[[], Split], *neighbours: tuple[int, int]) -
 
 
 CASES = [
-    _case("satellite", functools.partial(heaton, "satellite"), (5, 10), (10, 30)),
+    _case("satellite", functools.partial(heaton, "satellite"), (7, 20), (8, 30), (10, 30)),
     _case("simulated", functools.partial(heaton, "simulated")),
     *(_case(f"series-{n}", functools.partial(series, n)) for n in (100_000, 1_000_000)),
 ]
