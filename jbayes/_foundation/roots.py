@@ -18,7 +18,8 @@ def find_roots(
     It takes secant steps, guarded by bisection, on the entries that have not yet settled. It is
     quickest for nearly straight functions of slope near 1.
     """
-    found, active, t = np.full(len(start), np.nan), np.arange(len(start)), start
+    found, t = np.full(len(start), np.nan), start
+    active: np.ndarray = np.arange(len(start))
     low, high, old, older = (np.full(len(t), end) for end in (-np.inf, np.inf, np.inf, np.inf))
     last_t = last_value = None
     for _ in range(_MOST_STEPS):

@@ -25,7 +25,7 @@ _USABLE = 2 / 3
 
 def _by_lag(stencils: Array, axes: int) -> Array:
     """The covariance under the first stencil, then its change with each other: (lags, stencils)."""
-    symbols, side = stencils.reshape(-1, *(5,) * axes), _SIDE[axes]
+    symbols, side = stencils.astype(complex).reshape(-1, *(5,) * axes), _SIDE[axes]
     for count in [side] * (axes - 1) + [side // 2 + 1]:
         waves = np.exp(2j * np.pi / side * np.outer(np.arange(-2, 3), np.arange(count)))
         symbols = jnp.tensordot(symbols, waves, (1, 0))

@@ -134,7 +134,7 @@ def mix(output: Output) -> Belief:
     parts = _in_chunks(output, "mixing", lambda chunks: functools.reduce(_add, map(sums, chunks)))
     total, mean = jax.device_get(functools.reduce(_add, parts)), means.mean(axis=0)
     rows = np.concatenate([total.root, (means - mean) / output.draws**0.5])
-    root = np.linalg.qr(rows[:, ::-1], mode="r")[::-1, ::-1].copy()
+    root = np.flip(np.linalg.qr(rows[:, ::-1], mode="r")).copy()
     priors = tuple(total.spectral.get(k, prior) for k, prior in enumerate(mode.model.priors))
     model = mode.model._replace(priors=priors, noise=total.noise)
     return mode._replace(model=model, mean=mean, root=root, covariance=root.T @ root, df=None)

@@ -36,7 +36,7 @@ class Groups(NamedTuple):
 
     def with_unseen(self) -> "Groups":
         """With a last group, of no data, to stand for every group that has not been seen."""
-        return Groups._make([*np.hstack([self[:4], [[0], [np.inf], [0], [0]]]), self.constant])
+        return Groups._make([*np.c_[self[:4], [0, np.inf, 0, 0]], self.constant])
 
 
 def gather(y: Array, variance: Array, labels: Labels) -> Groups:
