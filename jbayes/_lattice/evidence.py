@@ -69,15 +69,13 @@ class Evidence(NamedTuple):
 
 def compile_ahead(design: Design, data: Data, *, information: bool) -> None:
     """Compile the large kernels of `evidence` on several cores. On a GPU that is most of a fit."""
-    pattern = design.pattern
+    pattern, plan = design.pattern, layout(design.pattern).plan
     noise, mean, inverse = (
         jax.ShapeDtypeStruct((length,), np.float64)
         for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
     )
     jobs: list[Callable[[], object]] = [
-        *frontal.compilations(layout(pattern).plan, pattern.size, pattern.entries)[
-            : 2 + information
-        ],
+        *frontal.compilations(plan, pattern.size, pattern.entries, whitens=information),
         functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
         functools.partial(rows.gather.compile, design, noise, data),
     ]

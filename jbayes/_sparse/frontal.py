@@ -138,19 +138,21 @@ def _backward(plan: Plan, factor: Factor, vectors: Array) -> Array:
     return vectors
 
 
-def compilations(plan: Plan, size: int, entries: int) -> list[Callable[[], None]]:
-    """Jobs that compile `factorise`, `selected_inverse` and `whiten`. They may run side by side."""
+def compilations(plan: Plan, size: int, entries: int, *, whitens: bool) -> list[Callable[[], None]]:
+    """Jobs that compile `factorise`, `selected_inverse` and perhaps `whiten`, side by side."""
 
     def array(*shape: int) -> Array:
         return jax.ShapeDtypeStruct(shape, np.float64)
 
     shapes = ((*level.pivots.shape, level.border.shape[1]) for level in plan.levels)
     factor = tuple(Fronts(array(count, s, s), array(count, b, s)) for count, s, b in shapes)
-    return [
+    jobs: list[Callable[[], None]] = [
         functools.partial(factorise.compile, plan, array(entries), array(size)),
         functools.partial(selected_inverse.compile, plan, factor, count=entries),
-        functools.partial(_forward.compile, plan, factor, array(size, BLOCK)),
     ]
+    if whitens:
+        jobs.append(functools.partial(_forward.compile, plan, factor, array(size, BLOCK)))
+    return jobs
 
 
 def _in_blocks(sweep: Callable[..., Array], plan: Plan, factor: Factor, vectors: Array) -> Array:

@@ -33,7 +33,7 @@ def _are_close(position: np.ndarray, y: np.ndarray, differences: np.ndarray) -> 
 def _by_site(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
     """An order of the rows by site, random within each; and which of them begin a site.
 
-    Where most rows share their cell with others, the whole cell is one site.
+    Where most sites share their cell with others, the whole cell is one site.
     """
     order = np.lexsort((data.y, *data.X.T))
     sites = np.cumsum(np.r_[True, np.diff(data.X[order], axis=0).any(axis=1)])

@@ -137,8 +137,10 @@ class Search(NamedTuple):
         if not here.is_finite:
             return self._outcome(here.found, False)
         step, promised = first_step(here)
+        if promised < self._settled:
+            return self._outcome(here.found, True)
         there = landscape.trial(scouted.objective, landscape.start + step)
-        if promised < self._settled or not there.value > scouted.tolerated:
+        if not there.value > scouted.tolerated:
             return self._outcome(here.found, True)
         if promised > _SLIGHT * effective_size(here.found.rest.sums, here.found.rest.solution):
             del here  # before the next is made
