@@ -4,25 +4,25 @@ import importlib as _importlib
 import typing as _typing
 
 from jbayes import basis, prior
-from jbayes._foundation.distribution import Distribution
-from jbayes._foundation.errors import (
+from jbayes._api.compare import compare
+from jbayes._api.fit import fit
+from jbayes._api.functions import Functions
+from jbayes._api.least_squares import MaximumLikelihood, maximum_likelihood
+from jbayes._api.maps import write_map
+from jbayes._api.posterior import Posterior
+from jbayes._api.statistics import Statistics
+from jbayes._api.summarize import summarize
+from jbayes._data.grid import Grid
+from jbayes._distributions.distribution import Distribution
+from jbayes._parameters.learn import Learn
+from jbayes._runtime.errors import (
     ConvergenceWarning,
     InputError,
     PrecisionError,
     ResolutionWarning,
     SingularError,
 )
-from jbayes._foundation.learn import Learn
-from jbayes._interchange.grid import Grid
-from jbayes._interchange.maps import write_map
-from jbayes._models.compare import compare
-from jbayes._models.fit import fit
-from jbayes._models.functions import Functions
-from jbayes._models.likelihood import MaximumLikelihood, maximum_likelihood
-from jbayes._models.posterior import Posterior
-from jbayes._models.saving import load
-from jbayes._models.statistics import Statistics
-from jbayes._models.summarize import summarize
+from jbayes._saving.document import load
 
 __version__ = "0.1.0"
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 import jbayes as jb
-from jbayes._foundation.extras import import_extra
+from jbayes._runtime.extras import import_extra
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin

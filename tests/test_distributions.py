@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from jbayes._foundation.student import StudentT
-from jbayes._foundation.symmetric import Normal
+from jbayes._distributions.student import StudentT
+from jbayes._distributions.symmetric import Normal
 
 VALUES = 1 + 2 * np.array([-30, -6, -1, -1e-4, 0, 0.5, 2, 9])
 LEVELS = np.array([0, 1e-12, 0.025, 0.4999, 0.5, 0.75, 1 - 1e-6, 1])

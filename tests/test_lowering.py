@@ -12,20 +12,20 @@ from lowering import Audit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
-from jbayes._foundation.blocks import map_blocks
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.table import require_finite
-from jbayes._gaussian.gather import gather
-from jbayes._gaussian.routes import require_finite_features
-from jbayes._gaussian.rows import Rows
-from jbayes._gaussian.summary import with_root
+from jbayes._runtime.blocks import map_blocks
+from jbayes._runtime.precision import in_float64
+from jbayes._solvers.dense.gather import gather
+from jbayes._solvers.dense.routes import require_finite_features
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.dense.summary import with_root
+from jbayes._tables.table import require_finite
 
 PLANTED = """
 import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jbayes._foundation.device import on_cpu
+from jbayes._runtime.device import on_cpu
 
 @jax.jit
 def callback(x):

@@ -9,14 +9,14 @@ import jbayes as jb
 PACKAGE = Path(jb.__file__).parent
 # From the bottom up. A module may import from its own layer and those before it.
 LAYERS = [
-    {"_foundation"},
+    {"_runtime"},
+    {"_tables"},
+    {"_display"},
+    {"_distributions", "_parameters"},
     {"basis"},
     {"prior"},
-    {"_gaussian", "_sparse"},
-    {"_lattice"},
-    {"_inference"},
-    {"_interchange"},
-    {"_models", "_sampling", "conjugate", "gwas", "hierarchical"},
+    {"_data", "_model", "_solvers", "_inference", "_models", "_auto", "_saving", "_api"},
+    {"_sampling", "conjugate", "gwas", "hierarchical"},
     {"sklearn"},
 ]
 
@@ -41,7 +41,7 @@ def test_imports_point_down_the_layers_and_never_into_another_library():
 
 def test_the_estimator_uses_only_public_names():
     ours = {name for name in imports(PACKAGE / "sklearn.py") if name.startswith("jbayes")}
-    assert ours == {"jbayes", "jbayes._foundation.extras.import_extra"}
+    assert ours == {"jbayes", "jbayes._runtime.extras.import_extra"}
     nodes = ast.walk(ast.parse((PACKAGE / "sklearn.py").read_text("utf-8")))
     for node in (node for node in nodes if isinstance(node, ast.Attribute)):
         assert ast.unparse(node.value) == "self" or not re.match("_[a-z]", node.attr), node.attr

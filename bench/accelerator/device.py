@@ -17,7 +17,7 @@ import jbayes
 from bench import records
 from bench.accelerator import timing
 from bench.accelerator.counts import Work
-from jbayes._foundation.device import memory_bytes, on_cpu
+from jbayes._runtime.device import memory_bytes, on_cpu
 
 _TRANSFERRED = 1 << 25  # float64 numbers
 

@@ -16,7 +16,7 @@ from bench.accelerator import dense, predicting, problems
 from bench.accelerator.kernel import Kernel
 from bench.case import UnavailableError
 from bench.external import PROGRAMS
-from jbayes._foundation.device import on_cpu
+from jbayes._runtime.device import on_cpu
 
 _PATIENCE = 120  # seconds
 # GPyTorch interpolates a product of 1-D kernels, so it fits a near relative of our model.

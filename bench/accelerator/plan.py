@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bench.accelerator import batches, fitting, predicting
 from bench.accelerator.kernel import TOLERANCE, Kernel
 from bench.accelerator.peers import on_grid
-from jbayes._foundation.device import on_cpu
+from jbayes._runtime.device import on_cpu
 
 
 class Sizes(NamedTuple):

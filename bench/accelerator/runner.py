@@ -14,7 +14,7 @@ from bench import records
 from bench.accelerator import device, plot, report, timing
 from bench.accelerator.kernel import Kernel, Trial
 from bench.case import UnavailableError
-from jbayes._foundation.device import memory_bytes
+from jbayes._runtime.device import memory_bytes
 
 # A kernel may hold its inputs and results this many times over.
 _COPIES = 3

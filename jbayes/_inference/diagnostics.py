@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.windows import power_above
+from jbayes._runtime.padding import power_above
 
 # The most draws to transform at once.
 _BLOCK = 1 << 20

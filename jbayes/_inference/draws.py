@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes._foundation.display.places import as_labels
-from jbayes._foundation.display.text import Text, left_out, show, table
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.extras import import_extra
-from jbayes._foundation.precision import for_caller
-from jbayes._foundation.trees import Array, Module, is_traced
+from jbayes._display.places import as_labels
+from jbayes._display.text import Text, left_out, show, table
 from jbayes._inference import diagnostics
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.extras import import_extra
+from jbayes._runtime.precision import for_caller
+from jbayes._runtime.trees import Array, Module, is_traced
 
 _MOST_ROWS = 10
 

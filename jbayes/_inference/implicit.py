@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

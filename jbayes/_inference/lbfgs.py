@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 
 # From a point to the value, the gradient, and a guess at the Hessian: a matrix or a diagonal.
 Objective = Callable[[Array], tuple[Array, Array, Array]]

@@ -17,15 +17,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.device import on_cpu
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import from_every_process, mesh_for, require_alike
-from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.threads import run_together
-from jbayes._foundation.trees import Array
 from jbayes._inference.diagnostics import faults
 from jbayes._inference.metric import estimate_metric, is_nearly_normal, windows
 from jbayes._inference.splitmix import splitmix_key
+from jbayes._runtime.device import on_cpu
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.mesh import from_every_process, mesh_for, require_alike
+from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.threads import run_together
+from jbayes._runtime.trees import Array
 
 # The acceptance rates to aim for. A run with a divergence starts again with the next.
 _GOALS = (0.85, 0.97, 0.995)

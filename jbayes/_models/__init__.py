@@ -1,1 +1,1 @@
-"""The calls that users make, and the objects that they return."""
+"""The drivers of a fit."""

@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable
 import equinox
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.display.text import show
-from jbayes._foundation.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.numbers import all_finite, everywhere
-from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, in_trace, is_traced
-from jbayes._gaussian.belief import DEPENDENT, Belief, natural_magnitude
-from jbayes._gaussian.evidence import absorbs_offset, pose
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.predict import mean_at
-from jbayes._gaussian.rows import Rows
-from jbayes._gaussian.summary import Summary
-from jbayes._inference.parameters import unknowns
-from jbayes._lattice.belief import LatticeBelief
+from jbayes._display.text import show
+from jbayes._model.model import Model
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.errors import ConvergenceWarning, InputError, PrecisionError, SingularError
+from jbayes._runtime.numbers import all_finite, everywhere
+from jbayes._runtime.precision import EPSILON
+from jbayes._runtime.trees import Array, in_trace, is_traced
+from jbayes._solvers.dense.belief import DEPENDENT, Belief, natural_magnitude
+from jbayes._solvers.dense.evidence import absorbs_offset, pose
+from jbayes._solvers.dense.predict import mean_at
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.dense.summary import Summary
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._tables.columns import Columns
 from jbayes.basis._base import Basis, spans
 from jbayes.basis._sites import Sites
 from jbayes.prior._spectral import Spectral, sines

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import is_traced, unless
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary, with_gram
-from jbayes._gaussian.tiling import is_small
-from jbayes._inference.parameters import unknowns
+from jbayes._model.model import Model
 from jbayes._models import diagnose
 from jbayes._models.solve import Effort, solve
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import is_traced, unless
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.summary import Summary, with_gram
+from jbayes._solvers.dense.tiling import is_small
+from jbayes._tables.columns import Columns
 
 # Up to this size, one QR costs too little to try the Gram matrix first.
 SMALL_QR = 48

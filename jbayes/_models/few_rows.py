@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.trees import Array, in_trace, on_host
-from jbayes._foundation.windows import padded
-from jbayes._gaussian import wide
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Rows
-from jbayes._gaussian.summary import Summary, added
+from jbayes._model.model import Model
 from jbayes._models import revisit
 from jbayes._models.revisit import Data
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.mesh import fetch
+from jbayes._runtime.padding import padded
+from jbayes._runtime.trees import Array, in_trace, on_host
+from jbayes._solvers.dense import wide
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.dense.summary import Summary, added
 from jbayes.basis._sites import column_sums
 
 

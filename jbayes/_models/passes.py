@@ -4,22 +4,22 @@ import functools
 
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import Learn
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, in_trace, is_traced, namespace
-from jbayes._foundation.windows import bucket
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.gather import gather, root_is_cheap
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Errors, Rows
-from jbayes._inference.parameters import fill, unknowns
+from jbayes._model.centring import centred, middle
+from jbayes._model.model import Model
 from jbayes._models import diagnose, few_rows, pruning, revisit
-from jbayes._models.centring import centred, middle
 from jbayes._models.estimate import POLISHED, SMALL_QR, USUAL, Goal, estimate
 from jbayes._models.revisit import Data
 from jbayes._models.solve import Effort, solve
+from jbayes._parameters.learn import Learn
+from jbayes._parameters.space import fill, unknowns
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.padding import bucket
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array, in_trace, is_traced, namespace
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.gather import gather, root_is_cheap
+from jbayes._solvers.dense.rows import Errors, Rows
+from jbayes._tables.columns import Columns
 from jbayes.basis import Constant
 
 # Up to this many rows, a small search is one call.

@@ -5,13 +5,13 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.trees import Array, replace
-from jbayes._gaussian.evidence import Problem, whitening
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.relevance import Choice, select
-from jbayes._inference.parameters import clip
+from jbayes._model.model import Model
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import clip
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array, replace
+from jbayes._solvers.dense.evidence import Problem, whitening
+from jbayes._solvers.dense.relevance import Choice, select
 from jbayes.prior import ARD, Flat, Prior
 
 

@@ -12,22 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import current
-from jbayes._foundation.mesh import local
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.shards import place, worth_sharing
-from jbayes._foundation.trees import Array, in_trace, is_traced
-from jbayes._foundation.windows import bucket, padded, weighted_rows
-from jbayes._gaussian import evidence
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.gather import gather
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary
 from jbayes._inference.implicit import stationary
 from jbayes._inference.lbfgs import Minimum, best_of, minimise
-from jbayes._inference.parameters import (
+from jbayes._model.model import Model
+from jbayes._models import pruning, start
+from jbayes._models.solve import LEAST_CURVATURE, Effort, log_evidence
+from jbayes._parameters.learn import current
+from jbayes._parameters.space import (
     Shapes,
     Space,
     clip,
@@ -36,8 +27,17 @@ from jbayes._inference.parameters import (
     unknowns,
     values_of,
 )
-from jbayes._models import pruning, start
-from jbayes._models.solve import LEAST_CURVATURE, Effort, log_evidence
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.mesh import local
+from jbayes._runtime.padding import bucket, padded, weighted_rows
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.shards import place, worth_sharing
+from jbayes._runtime.trees import Array, in_trace, is_traced
+from jbayes._solvers.dense import evidence
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.gather import gather
+from jbayes._solvers.dense.rows import Errors, Rows
+from jbayes._solvers.dense.summary import Summary
 from jbayes.basis._kernel import Kernel
 
 # The curvature along a basis's parameters is judged on this many rows, by so many random probes.

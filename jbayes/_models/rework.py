@@ -5,21 +5,21 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import require
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, in_trace, namespace
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.gather import gather, root_is_cheap
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.predict import Field, field_moments, moments_at
-from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary, added, with_gram, with_root
-from jbayes._lattice.belief import LatticeBelief
+from jbayes._model.model import Model
 from jbayes._models import diagnose, few_rows
 from jbayes._models.estimate import estimate
 from jbayes._models.revisit import total_noise
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import require
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array, in_trace, namespace
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.gather import gather, root_is_cheap
+from jbayes._solvers.dense.predict import Field, field_moments, moments_at
+from jbayes._solvers.dense.rows import Errors, Rows
+from jbayes._solvers.dense.summary import Summary, added, with_gram, with_root
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._tables.columns import Columns
 from jbayes.basis import Kernel
 from jbayes.basis._sites import Sites
 from jbayes.prior._spectral import Spectral, sines

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array
-from jbayes._gaussian import evidence, wide
-from jbayes._gaussian.belief import Belief, condition
-from jbayes._gaussian.evidence import Problem, Reduced
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary
 from jbayes._inference.implicit import stationary
 from jbayes._inference.lbfgs import Minimum, best_of, minimise
-from jbayes._inference.parameters import Shapes, Space, fill, log_hyperprior, unknowns, values_of
+from jbayes._model.model import Model
 from jbayes._models import pruning, start
+from jbayes._parameters.space import Shapes, Space, fill, log_hyperprior, unknowns, values_of
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense import evidence, wide
+from jbayes._solvers.dense.belief import Belief, condition
+from jbayes._solvers.dense.evidence import Problem, Reduced
+from jbayes._solvers.dense.summary import Summary
 from jbayes.prior._spectral import sines
 
 # The least curvature assumed in any logarithm, which keeps first steps moderate.

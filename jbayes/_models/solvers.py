@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.trees import Array
-from jbayes._gaussian import functionals, predict
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.predict import Field
-from jbayes._lattice import functionals as lattice_functionals
-from jbayes._lattice import predict as lattice_predict
-from jbayes._lattice.belief import LatticeBelief
-from jbayes._models import report, rework
+from jbayes._api import report
+from jbayes._models import rework
 from jbayes._models.rough import rework as lattice_rework
 from jbayes._models.weights import one_term, uncentred
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense import functionals, predict
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.predict import Field
+from jbayes._solvers.lattice import functionals as lattice_functionals
+from jbayes._solvers.lattice import predict as lattice_predict
+from jbayes._solvers.lattice.belief import LatticeBelief
 
 Fit = Belief | LatticeBelief
 Moments = tuple[Array, ...]

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import Learn
-from jbayes._foundation.trees import Array, replace
-from jbayes._gaussian.evidence import Problem, Reduced
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.ray import energies, ray
-from jbayes._inference.parameters import clip, fill, log_hyperprior, scatter, unknowns, values_of
+from jbayes._model.model import Model
+from jbayes._parameters.learn import Learn
+from jbayes._parameters.space import clip, fill, log_hyperprior, scatter, unknowns, values_of
+from jbayes._runtime.trees import Array, replace
+from jbayes._solvers.dense.evidence import Problem, Reduced
+from jbayes._solvers.dense.ray import energies, ray
 from jbayes.prior import Prior
 
 # Each round of the scan tries this many points, around the best of the round before.

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.numbers import as_positive
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, in_trace, replace
-from jbayes._gaussian import evidence
-from jbayes._gaussian.belief import condition
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.ray import ray
-from jbayes._gaussian.summary import Summary
+from jbayes._model.model import Model
 from jbayes._models import diagnose
 from jbayes._models.solve import log_evidence
+from jbayes._parameters.learn import is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.numbers import as_positive
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array, in_trace, replace
+from jbayes._solvers.dense import evidence
+from jbayes._solvers.dense.belief import condition
+from jbayes._solvers.dense.ray import ray
+from jbayes._solvers.dense.summary import Summary
+from jbayes._tables.columns import Columns
 from jbayes.prior import Flat
 
 _NOISE = "noise_variance"

@@ -5,11 +5,11 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.trees import Array, is_traced, namespace
-from jbayes._gaussian.model import Model
-from jbayes._inference.parameters import starting_from, unknowns, values_of
-from jbayes._models.centring import centre
+from jbayes._model.centring import centre
+from jbayes._model.model import Model
+from jbayes._parameters.space import starting_from, unknowns, values_of
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes.basis._base import side_by_side
 
 

@@ -3,16 +3,16 @@
 import jax
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.precision import for_caller
-from jbayes._foundation.student import StudentT
-from jbayes._foundation.symmetric import Normal
-from jbayes._foundation.trees import Array
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.deflation import as_matrix
-from jbayes._gaussian.predict import Field
-from jbayes._gaussian.summary import transition
-from jbayes._models.centring import centre
+from jbayes._distributions.student import StudentT
+from jbayes._distributions.symmetric import Normal
+from jbayes._model.centring import centre
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.precision import for_caller
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.deflation import as_matrix
+from jbayes._solvers.dense.predict import Field
+from jbayes._solvers.dense.summary import transition
 from jbayes.basis._base import spans
 
 

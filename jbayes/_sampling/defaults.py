@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.trees import Array, replace
-from jbayes._gaussian.model import Model
-from jbayes._inference.parameters import fill, unknowns, values_of
-from jbayes._models.hyperpriors import LogNormal, or_default
+from jbayes._model.model import Model
+from jbayes._parameters.hyperpriors import LogNormal, or_default
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import fill, unknowns, values_of
+from jbayes._runtime.trees import Array, replace
 from jbayes.basis import Basis, Kernel
 from jbayes.prior import Prior
 from jbayes.prior._base import per_axis

@@ -5,29 +5,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.device import require_host_memory
-from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.numbers import as_count
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.residence import fetch_small
-from jbayes._foundation.trees import Array, in_trace
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Rows
+from jbayes._api.outputs import output_errors, outputs
+from jbayes._api.posterior import Posterior
+from jbayes._auto import fit_auto
+from jbayes._auto.draft import as_sized
+from jbayes._data.observations import read_for
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
-from jbayes._inference.parameters import fill
-from jbayes._interchange.observations import read_for
+from jbayes._model.model import Model
+from jbayes._model.specify import as_basis, specify
 from jbayes._models import diagnose
-from jbayes._models.auto import fit_auto
-from jbayes._models.auto.draft import as_sized
-from jbayes._models.outputs import output_errors, outputs
-from jbayes._models.posterior import Posterior
-from jbayes._models.specify import as_basis, specify
+from jbayes._parameters.space import fill
+from jbayes._runtime.device import require_host_memory
+from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.numbers import as_count
+from jbayes._runtime.placement import fetch_small
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, in_trace
 from jbayes._sampling import defaults
 from jbayes._sampling.mixing import Output, draw_weights
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
+from jbayes._solvers.dense.rows import Rows
+from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
 

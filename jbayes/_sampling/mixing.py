@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.threads import run_together
-from jbayes._foundation.trees import Array
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.triangles import compress
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.threads import run_together
+from jbayes._runtime.trees import Array
 from jbayes._sampling.target import Regression
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.triangles import compress
 from jbayes.basis._base import Basis
 from jbayes.prior import Prior
 from jbayes.prior._spectral import Spectral

@@ -4,25 +4,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.learn import Learn
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, namespace
-from jbayes._gaussian import evidence
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.gather import gather
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.ray import energies
-from jbayes._gaussian.rows import Errors, Rows
-from jbayes._gaussian.summary import Summary, with_gram
-from jbayes._inference.parameters import unknowns
+from jbayes._model.centring import centred, middle
+from jbayes._model.model import Model
 from jbayes._models import diagnose, revisit
-from jbayes._models.centring import centred, middle
 from jbayes._models.estimate import Goal
-from jbayes._models.hyperpriors import or_default
 from jbayes._models.passes import from_rows
+from jbayes._parameters.hyperpriors import or_default
+from jbayes._parameters.learn import Learn
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array, namespace
 from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, one_pass, rereading
+from jbayes._solvers.dense import evidence
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.gather import gather
+from jbayes._solvers.dense.ray import energies
+from jbayes._solvers.dense.rows import Errors, Rows
+from jbayes._solvers.dense.summary import Summary, with_gram
+from jbayes._tables.columns import Columns
 from jbayes.basis import Constant
 
 # The units of the default hyperpriors are judged from about this many rows.

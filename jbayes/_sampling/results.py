@@ -8,23 +8,24 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jbayes._foundation.components import Normals
-from jbayes._foundation.mesh import fetch_part, local
-from jbayes._foundation.mixture import Mixture, spaced
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.residence import fetch_small
-from jbayes._foundation.skewed import take
-from jbayes._foundation.trees import Array, replace
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.predict import moments_at
+from jbayes._api.posterior import Posterior
+from jbayes._api.queries import with_errors
+from jbayes._data.grid import as_where, in_grid_order, read_where
+from jbayes._distributions.components import Normals
+from jbayes._distributions.mixture import Mixture, spaced
+from jbayes._distributions.skewed import take
 from jbayes._inference import draws
-from jbayes._interchange.grid import as_where, in_grid_order, read_where
-from jbayes._interchange.queries import with_errors
-from jbayes._models import naming, revisit
-from jbayes._models.posterior import Posterior
+from jbayes._model import naming
+from jbayes._models import revisit
+from jbayes._runtime.mesh import fetch_part, local
+from jbayes._runtime.placement import fetch_small
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.trees import Array, replace
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.predict import moments_at
 from jbayes.basis._sites import Sites
 
 # Each block of cells factorises every component again, so blocks are as large as memory likes.

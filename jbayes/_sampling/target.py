@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.residence import fetch_small
-from jbayes._foundation.trees import Array, Module
-from jbayes._gaussian import evidence
-from jbayes._gaussian.belief import Belief, centre_splines, condition
-from jbayes._gaussian.evidence import Problem, Reduced
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.summary import Summary, transition
-from jbayes._inference.parameters import Space, clip, fill, log_hyperprior, unknowns, values_of
+from jbayes._model.centring import centre
+from jbayes._model.model import Model
 from jbayes._models import revisit
-from jbayes._models.centring import centre
 from jbayes._models.revisit import Data
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import Space, clip, fill, log_hyperprior, unknowns, values_of
+from jbayes._runtime.placement import fetch_small
+from jbayes._runtime.trees import Array, Module
+from jbayes._solvers.dense import evidence
+from jbayes._solvers.dense.belief import Belief, centre_splines, condition
+from jbayes._solvers.dense.evidence import Problem, Reduced
+from jbayes._solvers.dense.summary import Summary, transition
 from jbayes.basis._base import Basis, side_by_side
 
 # A first guess at the posterior standard deviation of the logarithm of a prior's hyperparameter.

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NoReturn
 
 import equinox as eqx
 
-from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_finite, require
-from jbayes._foundation.trees import Array, replace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_finite, require
+from jbayes._runtime.trees import Array, replace
+from jbayes._tables.columns import Columns, as_selection
 from jbayes.basis._base import Basis
 
 

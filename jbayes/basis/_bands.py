@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 
 
 class Band(NamedTuple):

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import equinox as eqx
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.device import on_cpu, require_memory
-from jbayes._foundation.display.text import as_call
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import current
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.table import Categories, read_points
-from jbayes._foundation.trees import Array, Module, in_trace, namespace, on_host, replace
+from jbayes._display.text import as_call
+from jbayes._parameters.learn import current
+from jbayes._runtime.device import on_cpu, require_memory
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, Module, in_trace, namespace, on_host, replace
+from jbayes._tables.columns import Columns
+from jbayes._tables.table import Categories, read_points
 from jbayes.basis._bands import Band, Products, khatri_rao
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns, Levels
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.table import Categories
-from jbayes._foundation.trees import Array, replace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, replace
+from jbayes._tables.columns import Columns, Levels
+from jbayes._tables.table import Categories
 from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import Basis, OneColumn
 

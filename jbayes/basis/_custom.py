@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.display.text import as_call
-from jbayes._foundation.errors import InputError, PrecisionError
-from jbayes._foundation.learn import as_location, current, is_learned
-from jbayes._foundation.numbers import as_float
-from jbayes._foundation.trees import Array, replace
+from jbayes._display.text import as_call
+from jbayes._parameters.learn import as_location, current, is_learned
+from jbayes._runtime.errors import InputError, PrecisionError
+from jbayes._runtime.numbers import as_float
+from jbayes._runtime.trees import Array, replace
+from jbayes._tables.columns import Columns, as_selection
 from jbayes.basis._base import Basis
 
 

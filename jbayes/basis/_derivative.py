@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.trees import Array, assemble, replace
+from jbayes._runtime.trees import Array, assemble, replace
 from jbayes.basis._base import Basis, Product, side_by_side
 
 

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import as_hyperparameter, with_start
-from jbayes._foundation.numbers import as_count
-from jbayes._foundation.trees import Array
-from jbayes._foundation.trigonometry import sin_pi
+from jbayes._parameters.learn import as_hyperparameter, with_start
+from jbayes._runtime.numbers import as_count
+from jbayes._runtime.trees import Array
+from jbayes._runtime.trigonometry import sin_pi
 from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import OneColumn
 

@@ -8,9 +8,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.learn import current, is_learned
-from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, is_traced, namespace
+from jbayes._parameters.learn import current, is_learned
+from jbayes._runtime.precision import EPSILON
+from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._placed import Placed
 

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_float
-from jbayes._foundation.table import read_points
-from jbayes._foundation.trees import Array, replace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_float
+from jbayes._runtime.trees import Array, replace
+from jbayes._tables.columns import Columns, as_selection
+from jbayes._tables.table import read_points
 from jbayes.basis._base import Basis
 
 # Added to the unit diagonal of the points' correlations, so that close points do no harm.

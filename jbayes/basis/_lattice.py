@@ -8,11 +8,11 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.display.text import as_call
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_count, as_finite, require
-from jbayes._foundation.trees import Array, replace
+from jbayes._display.text import as_call
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_count, as_finite, require
+from jbayes._runtime.trees import Array, replace
+from jbayes._tables.columns import Columns, as_selection
 from jbayes.basis._bands import khatri_rao
 from jbayes.basis._base import Basis
 

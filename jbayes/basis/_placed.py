@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter, as_location, current, is_learned, with_start
-from jbayes._foundation.trees import Array, is_traced, replace
+from jbayes._parameters.learn import as_hyperparameter, as_location, current, is_learned, with_start
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, is_traced, replace
 from jbayes.basis._base import OneColumn
 
 

@@ -8,10 +8,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns, as_selection
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_count, as_positive
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_count, as_positive
+from jbayes._runtime.trees import Array, namespace, replace
+from jbayes._tables.columns import Columns, as_selection
 from jbayes.basis._base import Basis, Monomial, OneColumn
 
 

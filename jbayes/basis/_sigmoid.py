@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 from jbayes.basis._placed import Placed
 
 

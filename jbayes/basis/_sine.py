@@ -7,9 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.numbers import as_count, as_interval
-from jbayes._foundation.trees import Array, namespace
-from jbayes._foundation.trigonometry import sin_pi
+from jbayes._runtime.numbers import as_count, as_interval
+from jbayes._runtime.trees import Array, namespace
+from jbayes._runtime.trigonometry import sin_pi
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._base import OneColumn
 

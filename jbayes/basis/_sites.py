@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import Array, in_every_lane, namespace
+from jbayes._runtime.device import on_cpu
+from jbayes._runtime.trees import Array, in_every_lane, namespace
 from jbayes.basis._bands import Band, khatri_rao
 from jbayes.basis._base import Basis
 

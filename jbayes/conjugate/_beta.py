@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.components import Betas, beta_moments
-from jbayes._foundation.counts import BetaBinomial, read_counts, read_trials
-from jbayes._foundation.elementwise import common_shape, elementwise
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.gamma import log_beta_binomial, log_beta_density
-from jbayes._foundation.numbers import as_positive
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.residence import as_data
-from jbayes._foundation.roots import find_roots
-from jbayes._foundation.skewed import Skewed, take
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._distributions.components import Betas, beta_moments
+from jbayes._distributions.counts import BetaBinomial, read_counts, read_trials
+from jbayes._distributions.elementwise import common_shape, elementwise
+from jbayes._distributions.gamma import log_beta_binomial, log_beta_density
+from jbayes._distributions.roots import find_roots
+from jbayes._distributions.skewed import Skewed, take
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_positive
+from jbayes._runtime.placement import as_data
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, namespace, replace
 
 # SciPy's inverse is trusted for counts between these, and for probabilities above the third.
 _LEAST, _MOST, _RAREST = 0.1, 1e5, 1e-12

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation import symmetric
-from jbayes._foundation.elementwise import broadcast, common_shape, elementwise
-from jbayes._foundation.gamma import log_rising_excess
-from jbayes._foundation.numbers import all_finite, as_finite, as_positive, in_row, ones, require
-from jbayes._foundation.precision import for_caller, in_float64
-from jbayes._foundation.residence import as_data, stays
-from jbayes._foundation.student import StudentT
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._distributions import symmetric
+from jbayes._distributions.elementwise import broadcast, common_shape, elementwise
+from jbayes._distributions.gamma import log_rising_excess
+from jbayes._distributions.student import StudentT
+from jbayes._runtime.numbers import all_finite, as_finite, as_positive, in_row, ones, require
+from jbayes._runtime.placement import as_data, stays
+from jbayes._runtime.precision import for_caller, in_float64
+from jbayes._runtime.trees import Array, namespace, replace
 from jbayes.conjugate._variance import InverseGamma
 
 _UNIT = np.ones(())

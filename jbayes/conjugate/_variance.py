@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.elementwise import elementwise
-from jbayes._foundation.gamma import deviance, stirling_error
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.residence import as_data
-from jbayes._foundation.roots import find_roots
-from jbayes._foundation.skewed import Skewed, take
-from jbayes._foundation.trees import Array, namespace
+from jbayes._distributions.elementwise import elementwise
+from jbayes._distributions.gamma import deviance, stirling_error
+from jbayes._distributions.roots import find_roots
+from jbayes._distributions.skewed import Skewed, take
+from jbayes._runtime.placement import as_data
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, namespace
 
 
 @elementwise

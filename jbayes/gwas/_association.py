@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.display.text import Text
-from jbayes._foundation.trees import Array, Module
+from jbayes._display.text import Text
+from jbayes._runtime.trees import Array, Module
 from jbayes.gwas._report import format_table, manhattan, name_columns
 from jbayes.gwas._variants import Variants
 

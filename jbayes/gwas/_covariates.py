@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_float
-from jbayes._foundation.table import column_names, require_names
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_float
+from jbayes._tables.table import column_names, require_names
 
 
 def _split(table: Any) -> dict[Hashable, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_count, as_finite, as_positive
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_count, as_finite, as_positive
 
 
 def log_rising(weight: Any, count: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_numeric
-from jbayes._foundation.residence import stays
-from jbayes._foundation.trees import Array, namespace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_numeric
+from jbayes._runtime.placement import stays
+from jbayes._runtime.trees import Array, namespace
 from jbayes.gwas._packing import CALLS, DOSAGES, Format, block_size, in_parallel, pieces, scan
 from jbayes.gwas._variants import Variants, as_text, require_length
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.numbers import as_count, as_positive
-from jbayes._foundation.precision import in_float64
 from jbayes._models.diagnose import warn
+from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.numbers import as_count, as_positive
+from jbayes._runtime.precision import in_float64
 from jbayes.gwas._association import Association, Sampling
 from jbayes.gwas._blocks import probability_quantiles, summarize_blocks
 from jbayes.gwas._graphs import summarize_graphs

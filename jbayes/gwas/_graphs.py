@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.device import on_cpu
-from jbayes._foundation.trees import Array
-from jbayes._foundation.windows import power_above
+from jbayes._runtime.device import on_cpu
+from jbayes._runtime.padding import power_above
+from jbayes._runtime.trees import Array
 from jbayes.gwas._packing import device_threads, in_parallel, items_in_flight
 from jbayes.gwas._regions import LENGTH, NEVER, Regions, Summary
 

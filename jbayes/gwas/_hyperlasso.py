@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.numbers import as_count
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.progress import progress_bar
 from jbayes._models.diagnose import warn
+from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.numbers import as_count
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.progress import progress_bar
 from jbayes.gwas._modes import Mode, describe, distinct
 from jbayes.gwas._null import Units, fit_null, trend_test
 from jbayes.gwas._options import as_chance, generator

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import equinox as eqx
 import numpy as np
 
-from jbayes._foundation.trees import Array, Module, replace
+from jbayes._runtime.trees import Array, Module, replace
 from jbayes.gwas._null import Units
 from jbayes.gwas._search import Search
 from jbayes.gwas._terms import Terms, apply_coding

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.errors import InputError
+from jbayes._runtime.errors import InputError
 from jbayes.gwas._climb import Active, Likelihood, climb
 from jbayes.gwas._genotypes import Genotypes
 from jbayes.gwas._priors import Laplace

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_positive
 from jbayes._inference.draws import as_seed
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_positive
 
 
 def as_chance(value: Any, name: str) -> float:

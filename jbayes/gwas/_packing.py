@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation.blocks import aligned
-from jbayes._foundation.device import memory_bytes, on_cpu
-from jbayes._foundation.threads import MOST_THREADS, in_threads
-from jbayes._foundation.trees import Array, namespace
-from jbayes._foundation.windows import bucket, power_below
+from jbayes._runtime.blocks import aligned
+from jbayes._runtime.device import memory_bytes, on_cpu
+from jbayes._runtime.padding import bucket, power_below
+from jbayes._runtime.threads import MOST_THREADS, in_threads
+from jbayes._runtime.trees import Array, namespace
 
 # Rows are whole cache lines, so JAX adopts any run of them without a copy.
 _LINE = 16

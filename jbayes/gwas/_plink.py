@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
+from jbayes._runtime.errors import InputError
 from jbayes.gwas._genotypes import Genotypes, from_rows
 from jbayes.gwas._packing import CALLS, pieces
 from jbayes.gwas._trait import from_fam

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.numbers import as_finite, as_positive
+from jbayes._runtime.numbers import as_finite, as_positive
 
 _NODES, _SPACING = np.linspace(-5, 7, 64, retstep=True)
 

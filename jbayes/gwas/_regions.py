@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 from jbayes.gwas._variants import Variants
 
 LENGTH = 64

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.extras import import_extra
+from jbayes._runtime.extras import import_extra
 from jbayes.gwas._variants import Variants
 
 _SHADES = ("#4a5a70", "#a3afc0")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jbayes._foundation.trees import Array
 from jbayes._inference.diagnostics import bulk_ess, r_hat
+from jbayes._runtime.trees import Array
 from jbayes.gwas._graphs import Draws, GraphPrior, draw_graphs, expected_counts
 from jbayes.gwas._regions import LENGTH, Regions
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jbayes._foundation.display.text import Text
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, Module
+from jbayes._display.text import Text
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, Module
 from jbayes.gwas._covariates import Encoding
 from jbayes.gwas._genotypes import Genotypes, as_genotypes
 from jbayes.gwas._modes import Coded, Mode

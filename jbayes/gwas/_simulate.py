@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.numbers import as_count
+from jbayes._runtime.numbers import as_count
 from jbayes.gwas._genotypes import Genotypes, from_codes
 from jbayes.gwas._options import generator
 from jbayes.gwas._packing import CALLS

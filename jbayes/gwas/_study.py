@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_float
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_float
 from jbayes.gwas._covariates import Encoding
 from jbayes.gwas._genotypes import Genotypes, as_genotypes, row_labels
 from jbayes.gwas._trait import read_trait

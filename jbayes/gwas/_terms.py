@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.trees import Array, namespace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, namespace
 from jbayes.gwas._genotypes import Genotypes
 from jbayes.gwas._packing import Format, block_size, resident, scan
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
+from jbayes._runtime.errors import InputError
 
 _PLINK_MISSING = -9
 KINDS = (None, "binary", "quantitative")

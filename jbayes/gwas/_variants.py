@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import as_finite
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_finite
 
 # What files hold in place of an allele that is unknown, or that nobody in the sample carries.
 _NO_ALLELE = {"", "0", "."}

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 from jbayes.gwas._decomposable import log_rising
 from jbayes.gwas._genotypes import Genotypes
 from jbayes.gwas._packing import CALLS, block_size, in_parallel, pieces, scan

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.components import Betas, Components, beta_moments
-from jbayes._foundation.counts import BetaBinomials, read_counts, read_trials
-from jbayes._foundation.errors import InputError, SingularError
-from jbayes._foundation.gamma import log_beta_binomial
-from jbayes._foundation.learn import as_hyperparameter, is_learned
-from jbayes._foundation.numbers import require
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._distributions.components import Betas, Components, beta_moments
+from jbayes._distributions.counts import BetaBinomials, read_counts, read_trials
+from jbayes._distributions.gamma import log_beta_binomial
+from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._runtime.errors import InputError, SingularError
+from jbayes._runtime.numbers import require
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, namespace, replace
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.trees import Array, namespace
-from jbayes._gaussian.triangles import compress
+from jbayes._runtime.trees import Array, namespace
+from jbayes._solvers.dense.triangles import compress
 from jbayes.hierarchical._labels import by_group
 from jbayes.hierarchical._problem import pad
 

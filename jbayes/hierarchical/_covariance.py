@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned
-from jbayes._foundation.numbers import as_finite, require
-from jbayes._foundation.trees import Array, is_traced, namespace
+from jbayes._parameters.learn import Learn, as_hyperparameter, is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_finite, require
+from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes._sampling.defaults import HEADROOM, HalfStudent
 from jbayes.hierarchical._blocks import Blocks, triangle
 from jbayes.hierarchical._problem import Values

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from jbayes._foundation.device import memory_bytes, require_host_memory
-from jbayes._foundation.errors import SingularError
-from jbayes._foundation.trees import Array, namespace
-from jbayes._foundation.windows import bucket
-from jbayes._gaussian.evidence import absorbs_offset
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.routes import require_finite_features
-from jbayes._gaussian.summary import transition
-from jbayes._models.centring import centre
+from jbayes._model.centring import centre
+from jbayes._model.model import Model
+from jbayes._runtime.device import memory_bytes, require_host_memory
+from jbayes._runtime.errors import SingularError
+from jbayes._runtime.padding import bucket
+from jbayes._runtime.trees import Array, namespace
+from jbayes._solvers.dense.evidence import absorbs_offset
+from jbayes._solvers.dense.routes import require_finite_features
+from jbayes._solvers.dense.summary import transition
 from jbayes.basis._base import Basis, spans, unit_weights
 from jbayes.hierarchical._blocks import DEPENDENT, triangle
 

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from scipy.special import gammaln
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import first_place
-from jbayes._foundation.residence import as_data
-from jbayes._foundation.trees import Array, namespace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.mesh import first_place
+from jbayes._runtime.placement import as_data
+from jbayes._runtime.trees import Array, namespace
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._means import Groups, gather
 from jbayes.hierarchical._problem import pad

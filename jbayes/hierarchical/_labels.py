@@ -8,11 +8,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.residence import stays
-from jbayes._foundation.table import is_missing
-from jbayes._foundation.trees import Array, namespace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.mesh import fetch
+from jbayes._runtime.placement import stays
+from jbayes._runtime.trees import Array, namespace
+from jbayes._tables.table import is_missing
 
 # The position of a group that was not in the training data.
 UNSEEN = -1

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.numbers import everywhere
-from jbayes._foundation.trees import Array, assemble, namespace
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import everywhere
+from jbayes._runtime.trees import Array, assemble, namespace
 from jbayes.conjugate._normal import log_student_evidence
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._pooling import FEW, pool

@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
-from jbayes._gaussian.evidence import whitening
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.triangles import factorise, invert
+from jbayes._model.model import Model
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense.evidence import whitening
+from jbayes._solvers.dense.triangles import factorise, invert
 from jbayes.basis._base import Basis
 from jbayes.basis._sites import Sites
 from jbayes.hierarchical._blocks import Blocks

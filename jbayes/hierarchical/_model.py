@@ -8,18 +8,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
-from jbayes._foundation.components import Components, pool_moments
-from jbayes._foundation.device import require_room_for_results
-from jbayes._foundation.display.places import Legend, Places, labelled
-from jbayes._foundation.elementwise import broadcast
-from jbayes._foundation.errors import ConvergenceWarning, InputError
-from jbayes._foundation.numbers import as_count
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.threads import run_together
-from jbayes._foundation.trees import Array, in_trace, is_traced, on_host, replace
+from jbayes._display.places import Legend, Places, labelled
+from jbayes._distributions.components import Components, pool_moments
+from jbayes._distributions.elementwise import broadcast
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
 from jbayes._models.diagnose import warn
+from jbayes._runtime.device import require_room_for_results
+from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.numbers import as_count
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.threads import run_together
+from jbayes._runtime.trees import Array, in_trace, is_traced, on_host, replace
 from jbayes.hierarchical._labels import Labels, read_labels
 from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, maximise, unknowns
 from jbayes.hierarchical._results import Draws, Fit

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jbayes._foundation import symmetric
-from jbayes._foundation.components import Normals, Students
-from jbayes._foundation.errors import InputError, SingularError
-from jbayes._foundation.learn import Learn, as_hyperparameter, is_learned, widened
-from jbayes._foundation.numbers import as_finite, as_float, require
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.trees import Array
-from jbayes._models.hyperpriors import LogNormal
+from jbayes._distributions import symmetric
+from jbayes._distributions.components import Normals, Students
+from jbayes._parameters.hyperpriors import LogNormal
+from jbayes._parameters.learn import Learn, as_hyperparameter, is_learned, widened
+from jbayes._runtime.errors import InputError, SingularError
+from jbayes._runtime.numbers import as_finite, as_float, require
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array
 from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
 from jbayes.hierarchical._hyperprior import best_start, centre_of

@@ -6,23 +6,23 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import SingularError
-from jbayes._foundation.mesh import local
-from jbayes._foundation.precision import TOLERANCE
-from jbayes._foundation.trees import Array, namespace
-from jbayes._gaussian.belief import Belief
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.predict import mean_at
-from jbayes._gaussian.rows import Rows
-from jbayes._inference.parameters import unknowns, values_of
+from jbayes._auto import fit_auto
+from jbayes._auto.draft import as_sized
+from jbayes._model.centring import centre
+from jbayes._model.model import Model
+from jbayes._model.specify import specify
 from jbayes._models import pruning
-from jbayes._models.auto import fit_auto
-from jbayes._models.auto.draft import as_sized
-from jbayes._models.centring import centre
 from jbayes._models.estimate import Goal
 from jbayes._models.passes import from_rows
-from jbayes._models.specify import specify
+from jbayes._parameters.space import unknowns, values_of
+from jbayes._runtime.errors import SingularError
+from jbayes._runtime.mesh import local
+from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.trees import Array, namespace
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.predict import mean_at
+from jbayes._solvers.dense.rows import Rows
+from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
 from jbayes.basis._auto import has_auto
 from jbayes.basis._sites import Sites

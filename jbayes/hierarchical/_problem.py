@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, Module
-from jbayes._foundation.windows import bucket
 from jbayes._inference.lbfgs import minimise
+from jbayes._runtime.padding import bucket
+from jbayes._runtime.precision import EPSILON
+from jbayes._runtime.trees import Array, Module
 from jbayes.hierarchical._unknowns import Unknown, has_hyperprior
 
 Values = dict[str, Any]

@@ -5,26 +5,27 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jbayes._foundation import symmetric
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.components import Normals
-from jbayes._foundation.device import require_host_memory
-from jbayes._foundation.display.places import Legend, with_groups
-from jbayes._foundation.errors import InputError, SingularError
-from jbayes._foundation.learn import as_hyperparameter
-from jbayes._foundation.numbers import as_float
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.residence import as_data, fetch_small, stays
-from jbayes._foundation.table import only
-from jbayes._foundation.trees import Array, namespace, replace
-from jbayes._gaussian.rows import Rows
-from jbayes._inference.parameters import fill, unknowns
-from jbayes._interchange.grid import places_of, read_where
-from jbayes._interchange.observations import read_observations
-from jbayes._models import diagnose, naming
-from jbayes._models.specify import as_basis, specify
+from jbayes._data.grid import places_of, read_where
+from jbayes._data.observations import read_observations
+from jbayes._display.places import Legend, with_groups
+from jbayes._distributions import symmetric
+from jbayes._distributions.components import Normals
+from jbayes._model import naming
+from jbayes._model.specify import as_basis, specify
+from jbayes._models import diagnose
 from jbayes._models.weights import NormalWeights
+from jbayes._parameters.learn import as_hyperparameter
+from jbayes._parameters.space import fill, unknowns
+from jbayes._runtime.device import require_host_memory
+from jbayes._runtime.errors import InputError, SingularError
+from jbayes._runtime.numbers import as_float
+from jbayes._runtime.placement import as_data, fetch_small, stays
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, namespace, replace
 from jbayes._sampling import defaults
+from jbayes._solvers.dense.rows import Rows
+from jbayes._tables.columns import Columns
+from jbayes._tables.table import only
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
 from jbayes.hierarchical import _covariance, _mixed
 from jbayes.hierarchical._grouped import Grouped

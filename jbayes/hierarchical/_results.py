@@ -8,20 +8,20 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jbayes._foundation import symmetric
-from jbayes._foundation.components import Betas, Components, Normals, Students
-from jbayes._foundation.counts import BetaBinomial, BetaBinomials
-from jbayes._foundation.display.places import lay_out
-from jbayes._foundation.display.plots import forest
-from jbayes._foundation.display.selection import Selection
-from jbayes._foundation.display.text import Text, left_out, table
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.mixture import Mixture, spaced
-from jbayes._foundation.precision import in_float64
-from jbayes._foundation.student import StudentT
-from jbayes._foundation.symmetric import as_probability
-from jbayes._foundation.trees import Array, Module
+from jbayes._display.places import lay_out
+from jbayes._display.plots import forest
+from jbayes._display.selection import Selection
+from jbayes._display.text import Text, left_out, table
+from jbayes._distributions import symmetric
+from jbayes._distributions.components import Betas, Components, Normals, Students
+from jbayes._distributions.counts import BetaBinomial, BetaBinomials
+from jbayes._distributions.mixture import Mixture, spaced
+from jbayes._distributions.student import StudentT
+from jbayes._distributions.symmetric import as_probability
 from jbayes._inference import draws
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.precision import in_float64
+from jbayes._runtime.trees import Array, Module
 from jbayes.conjugate import Beta
 from jbayes.hierarchical._problem import Optimum, Values
 

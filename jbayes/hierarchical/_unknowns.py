@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import Learn, widened
-from jbayes._foundation.trees import Array, Module, replace
-from jbayes._inference.parameters import Space, clip, log_hyperprior
-from jbayes._models.hyperpriors import or_default
+from jbayes._parameters.hyperpriors import or_default
+from jbayes._parameters.learn import Learn, widened
+from jbayes._parameters.space import Space, clip, log_hyperprior
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, Module, replace
 
 # A standard deviation below this share of its rough size is on the boundary.
 _VANISHED = 1e-3

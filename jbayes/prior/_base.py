@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jbayes._foundation.display.text import as_call
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.trees import Array, Module
+from jbayes._display.text import as_call
+from jbayes._parameters.learn import is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import Array, Module
 from jbayes.basis._base import Basis, Monomial
 from jbayes.basis._sites import Sites
 from jbayes.prior._waves import Waves

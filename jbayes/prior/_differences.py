@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
+from jbayes._runtime.trees import Array
 from jbayes.basis._lattice import FEWEST_NODES
 
 # By the number of axes: the Robin coefficient that gives an edge the variance of the interior.

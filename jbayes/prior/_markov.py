@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import Learn, as_hyperparameter, as_location, is_learned
-from jbayes._foundation.numbers import require
-from jbayes._foundation.trees import Array, replace
+from jbayes._parameters.learn import Learn, as_hyperparameter, as_location, is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import require
+from jbayes._runtime.trees import Array, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis
 from jbayes.basis._lattice import Lattice

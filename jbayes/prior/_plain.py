@@ -7,11 +7,11 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter
-from jbayes._foundation.numbers import as_finite, as_positive, require
-from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.trees import Array, is_traced
+from jbayes._parameters.learn import as_hyperparameter
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_finite, as_positive, require
+from jbayes._runtime.precision import EPSILON
+from jbayes._runtime.trees import Array, is_traced
 from jbayes.basis._base import Basis
 from jbayes.prior._base import Prior
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter, is_learned
-from jbayes._foundation.numbers import as_float, require
-from jbayes._foundation.trees import Array
+from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_float, require
+from jbayes._runtime.trees import Array
 from jbayes.basis._base import Basis
 from jbayes.prior._base import Prior
 

@@ -9,10 +9,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter
-from jbayes._foundation.numbers import as_count
-from jbayes._foundation.trees import Array
+from jbayes._parameters.learn import as_hyperparameter
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_count
+from jbayes._runtime.trees import Array
 from jbayes.basis._base import Basis, Monomial, multiply, shape_of
 from jbayes.basis._spline import BSpline
 from jbayes.prior._base import Prior, along, per_axis, require_one_per_axis

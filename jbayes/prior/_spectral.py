@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter, is_learned
-from jbayes._foundation.numbers import as_positive
-from jbayes._foundation.trees import Array, namespace, replace
+from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.numbers import as_positive
+from jbayes._runtime.trees import Array, namespace, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis, shape_of
 from jbayes.basis._kernel import CLOSED_FORMS, Kernel

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.trees import Array
-from jbayes._foundation.trigonometry import sin_pi
+from jbayes._runtime.trees import Array
+from jbayes._runtime.trigonometry import sin_pi
 from jbayes.basis._sites import Sites
 
 _FINE, _BROAD = 256, 768

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from oracles import mesh
 
 import jbayes as jb
-from jbayes._gaussian import single, tiling
+from jbayes._solvers.dense import single, tiling
 from jbayes.basis import BSpline, Constant, Custom, Gaussian, Linear, Sine
 
 WAVES = np.random.default_rng(1).normal(size=(600, 3))

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jbayes as jb
-from jbayes._interchange import maps
+from jbayes._api import maps
 from jbayes.basis import Constant, Linear, Sine
 
 AXES = np.linspace(0, 1, 37), np.linspace(1, 0, 50)

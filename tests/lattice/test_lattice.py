@@ -9,13 +9,13 @@ import pytest
 from scipy import linalg, sparse, special, stats
 
 import jbayes as jb
-from jbayes._gaussian.rows import Rows
-from jbayes._lattice import patches
-from jbayes._lattice.evidence import with_gradient, with_information
-from jbayes._lattice.rows import noise_shapes
-from jbayes._lattice.stencils import coefficients_of
 from jbayes._models.rough import space
 from jbayes._models.rough.specify import observed, on_device, specify_rough
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.lattice import patches
+from jbayes._solvers.lattice.evidence import with_gradient, with_information
+from jbayes._solvers.lattice.rows import noise_shapes
+from jbayes._solvers.lattice.stencils import coefficients_of
 from jbayes.basis import Constant, Lattice, Linear
 from jbayes.prior import Flat, Isotropic, Markov, Normal
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jbayes._lattice.rows import Data
+from jbayes._data.rows import Rows as Data
 from jbayes._models.rough.patches import _along_a_curve, choose_patches
 from jbayes.basis import Lattice
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jbayes._lattice.rows import Data
+from jbayes._data.rows import Rows as Data
 from jbayes._models.rough.repeats import counted_once
 from jbayes.basis import Lattice
 
@@ -13,7 +13,7 @@ NODES = np.arange(500.0)
 def counted(x, y, weight=1.0):
     data = Data(np.broadcast_to(weight, len(y)), x[:, None], y, np.zeros(len(y)))
     found = counted_once(data, Lattice(0, 500, 501))
-    return None if found is None else found.weight
+    return None if found is None else found.counts
 
 
 def test_copies_and_weights_count_once_but_a_light_row_stays_light(rng):

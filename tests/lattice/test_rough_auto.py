@@ -9,13 +9,13 @@ import pytest
 from scipy import linalg
 
 import jbayes as jb
-from jbayes._foundation.columns import Columns
+from jbayes._auto import loop, meshing, sines
+from jbayes._auto.roughness import look
+from jbayes._auto.sizer import Region
+from jbayes._data.rows import Rows as Data
 from jbayes._inference.newton import Trial, maximise
-from jbayes._lattice.rows import Data
-from jbayes._models.auto import loop, meshing, sines
-from jbayes._models.auto.roughness import look
-from jbayes._models.auto.sizer import Region
 from jbayes._models.rough import search
+from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Constant, Lattice, Linear
 from jbayes.prior import Markov
 

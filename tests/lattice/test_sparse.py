@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from jbayes._lattice.pattern import Pattern
-from jbayes._sparse import frontal
+from jbayes._solvers.lattice import frontal
+from jbayes._solvers.lattice.pattern import Pattern
 from jbayes.basis._lattice import Meshes
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracles import exact_process, matern, mesh
 
 import jbayes as jb
-from jbayes._models.auto import sines
+from jbayes._auto import sines
 from jbayes.basis import Auto, Constant, Linear
 
 

@@ -10,7 +10,7 @@ from oracles import dense_posterior, matern, mesh
 from scipy import optimize
 
 import jbayes as jb
-from jbayes._gaussian.process import Component, curvature
+from jbayes._solvers.process.exact import Component, curvature
 from jbayes.basis import Auto, Constant, Linear, Sine
 from jbayes.prior import Flat, Isotropic, Matern, Normal
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jbayes as jb
-from jbayes._models.auto import sines
+from jbayes._auto import sines
 from jbayes.basis import Auto, BSpline, Categorical, Constant, Fourier, Gaussian, Linear, Sine
 from jbayes.prior import ARD, Isotropic, Matern
 

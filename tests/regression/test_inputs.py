@@ -11,7 +11,7 @@ from frames import polars
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
-from jbayes._foundation.table import read_points
+from jbayes._tables.table import read_points
 from jbayes.basis import Auto, BSpline, Constant, Custom, Gaussian, Linear, Polynomial, Sine
 from jbayes.prior import Flat, Isotropic, Matern, Normal, Smooth
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jbayes as jb
-from jbayes._gaussian import direct, linear, triangles
+from jbayes._solvers.dense import direct, linear, triangles
 from jbayes.basis import Constant, Linear
 
 

@@ -153,7 +153,7 @@ def test_the_guard_holds_at_every_level_of_conditioning(factor, rng):
 
 
 def test_sums_split_into_lanes_as_on_a_gpu_equal_the_dense_formula(rng, monkeypatch):
-    monkeypatch.setattr("jbayes._gaussian.tiling.lanes", lambda rows, entries: 4)
+    monkeypatch.setattr("jbayes._solvers.dense.tiling.lanes", lambda rows, entries: 4)
     basis = Linear() + Sine(0, 1, 7) * Sine(0, 1, 6) + BSpline(0, 1, 70)
     X, y = rng.uniform(size=(3000, 2)), rng.normal(size=3000)
     post = jb.fit(X, y, basis, prior=jb.prior.Isotropic(2.0), noise_variance=0.5)

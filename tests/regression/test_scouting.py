@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jbayes._models.auto.sines import Plan, _Need
-from jbayes._models.auto.sizer import Region
+from jbayes._auto.sines import Plan, _Need
+from jbayes._auto.sizer import Region
 
 FIRST = Plan.first(Region((0, 1), np.zeros(2), np.ones(2)), 4096)
 FULL = FIRST._replace(margin=np.full(2, 2.0), sizes=(56, 56))

@@ -9,7 +9,7 @@ from oracles import dense_posterior, mesh
 from scipy import optimize
 
 import jbayes as jb
-from jbayes._gaussian.rows import Cells, as_cells
+from jbayes._data.rows import Cells, as_cells
 from jbayes.basis import BSpline, Constant, Gaussian, Linear, Polynomial, Sine
 from jbayes.prior import Isotropic, Matern
 

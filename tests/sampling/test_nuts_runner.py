@@ -75,7 +75,7 @@ def test_the_key_alone_decides_the_draws(monkeypatch):
 def test_chains_spread_over_devices_and_show_progress():
     program = f"""
 import jbayes as jb
-from jbayes._foundation import progress
+from jbayes._runtime import progress
 from jbayes._inference import nuts
 
 advance, used, progress._PATIENCE = nuts._advance, set(), 0

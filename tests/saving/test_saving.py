@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 from saved_models import CASES, CUSTOM, Decay, Fading, U, Y, answers, waves
 
 import jbayes as jb
-from jbayes._models.saving.document import VERSION
-from jbayes._models.saving.labels import read_label, write_label
+from jbayes._saving.document import VERSION
+from jbayes._saving.labels import read_label, write_label
 from jbayes.basis import Categorical, Constant, Custom
 
 FILES = sorted(Path(__file__).parent.glob("version_*/*.jbayes"))

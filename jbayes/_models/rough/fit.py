@@ -8,29 +8,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import SingularError
-from jbayes._foundation.host import host, on_host
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.precision import EPSILON
-from jbayes._foundation.progress import progress_bar
-from jbayes._foundation.trees import Array, replace
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.predict import mean_at
-from jbayes._gaussian.rows import Rows
-from jbayes._inference.parameters import unknowns
-from jbayes._lattice.belief import LatticeBelief
-from jbayes._lattice.evidence import effective_size
-from jbayes._lattice.local import Design, Terms
-from jbayes._lattice.pattern import number
-from jbayes._lattice.rows import Data
+from jbayes._data.rows import Rows as Data
+from jbayes._model.model import Model
 from jbayes._models import diagnose
 from jbayes._models.passes import from_rows
 from jbayes._models.rough.repeats import counted_once
 from jbayes._models.rough.search import Outcome, Search
 from jbayes._models.rough.specify import count_missing, observed, require_inside
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.errors import SingularError
+from jbayes._runtime.host import host, on_host
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.mesh import fetch
+from jbayes._runtime.precision import EPSILON
+from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.trees import Array, replace
+from jbayes._solvers.dense.predict import mean_at
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._solvers.lattice.evidence import effective_size
+from jbayes._solvers.lattice.local import Design, Terms
+from jbayes._solvers.lattice.pattern import number
+from jbayes._tables.columns import Columns
 from jbayes.basis import Lattice
 from jbayes.basis._base import side_by_side
 from jbayes.basis._sites import Sites
@@ -47,10 +47,10 @@ def _first_guess(lattice: Lattice, data: Data, left: np.ndarray) -> tuple[Markov
     means = [left]
     for stride in lattice.meshes.strides[1:]:
         boxes = number(lattice.boxes(data.X, stride), lattice.meshes.shape)
-        mass, total = (np.bincount(boxes, data.weight * v)[boxes] for v in (1, left))
+        mass, total = (np.bincount(boxes, data.counts * v)[boxes] for v in (1, left))
         means.append(total / mass)
     pairs = itertools.pairwise([*means, 0 * left])
-    squares = np.array([np.average((a - b) ** 2, weights=data.weight) for a, b in pairs])
+    squares = np.array([np.average((a - b) ** 2, weights=data.counts) for a, b in pairs])
     # With few rows, each may have a small box to itself.
     squares = np.where(squares > 1e-12 * squares.sum(), squares, squares.sum() / 10)
     squares += (100 * EPSILON * np.abs(data.y).max()) ** 2 + 1e-60
@@ -73,8 +73,8 @@ def _start(spec: Model, data: Data, spread: float, columns: Columns) -> tuple[Mo
     place, lattice, _, dense = Terms.of(spec)
     rows = Rows(*data[:3])
     if not dense.basis.reads:  # one row says as much of a constant, and compiles less
-        total = data.weight.sum(keepdims=True)
-        rows = Rows(total, data.X[:1], data.weight @ data.y / total)
+        total = data.counts.sum(keepdims=True)
+        rows = Rows(total, data.X[:1], data.counts @ data.y / total)
     with host():
         alone = from_rows(rows, dense._replace(noise=np.array(spread)), columns)
         left = data.y - fetch(mean_at(alone.model.basis, alone.mean, Sites((rows.X,))))
@@ -128,9 +128,9 @@ def fit_rough(
 ) -> LatticeBelief:
     """The posterior of one output. `every_scale` is as for `Search.run`."""
     data = observed(rows, std_error)
-    diagnose.require_observations(count := data.weight.sum())
+    diagnose.require_observations(count := data.counts.sum())
     require_inside(lattice := Terms.of(spec).lattice, data.X, columns)
-    squares = data.weight @ (data.y - data.weight @ data.y / count) ** 2
+    squares = data.counts @ (data.y - data.counts @ data.y / count) ** 2
     once = (counted_once(data, lattice) if unknowns(spec) else None) or data
     guess, design = _start(spec, once, squares / count or 1.0, columns)
     search = functools.partial(Search, guess, design, data, once)

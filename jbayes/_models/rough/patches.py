@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from jbayes._lattice.rows import Data
+from jbayes._data.rows import Rows as Data
 from jbayes.basis import Lattice
 
 _PATCHES, _SIZE = 512, 48
@@ -40,7 +40,7 @@ def _strung(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
     """
     keys = _along_a_curve(np.rint(4 * lattice.position(data.X)).astype(np.int64).clip(0))
     order = np.lexsort((data.y, keys))
-    site, weight = np.cumsum(np.diff(keys[order], prepend=0) != 0), data.weight[order]
+    site, weight = np.cumsum(np.diff(keys[order], prepend=0) != 0), data.counts[order]
     most = np.maximum(np.bincount(site), _MOST_COPIES)
     weight = weight * (most / np.maximum(np.bincount(site, weight), most))[site]
     pieces = np.ceil(weight).astype(int)
@@ -51,7 +51,7 @@ def _strung(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
 
 def are_worthwhile(data: Data) -> bool:
     """Whether there are enough rows for patches."""
-    return bool(np.minimum(data.weight, 1).sum() >= _FEWEST_ROWS)
+    return bool(np.minimum(data.counts, 1).sum() >= _FEWEST_ROWS)
 
 
 def choose_patches(data: Data, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:

@@ -8,8 +8,8 @@ row, so close repeats would prove that it misses nothing.
 
 import numpy as np
 
-from jbayes._lattice.pattern import number
-from jbayes._lattice.rows import Data
+from jbayes._data.rows import Rows as Data
+from jbayes._solvers.lattice.pattern import number
 from jbayes.basis._lattice import ON_A_NODE, Lattice
 
 # Where this share of sites have the same y as the next, rows may well agree by chance.
@@ -58,4 +58,4 @@ def counted_once(data: Data, lattice: Lattice) -> Data | None:
     alone = is_first * np.minimum(np.bincount(site, weight) / _LIGHT, 1)[site]
     found = np.empty(len(y))
     found[order] = np.where(once[site], alone, weight)
-    return None if (found == data.weight).all() else data._replace(weight=found)
+    return None if (found == data.counts).all() else data._replace(counts=found)

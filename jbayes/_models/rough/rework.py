@@ -4,21 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.trees import Array
-from jbayes._gaussian.predict import Field, field_moments
-from jbayes._gaussian.rows import Rows
-from jbayes._gaussian.unresolved import Unresolved
-from jbayes._lattice import predict
-from jbayes._lattice.belief import LatticeBelief
-from jbayes._lattice.evidence import condition, effective_size
-from jbayes._lattice.rows import gather
-from jbayes._lattice.stencils import coefficients_of
 from jbayes._models.rework import without_each_row
 from jbayes._models.rough.specify import count_missing, observed, on_device, require_inside
 from jbayes._models.weights import as_written, term_of
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.mesh import fetch
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense.predict import Field, field_moments
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.dense.unresolved import Unresolved
+from jbayes._solvers.lattice import predict
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._solvers.lattice.evidence import condition, effective_size
+from jbayes._solvers.lattice.rows import gather
+from jbayes._solvers.lattice.stencils import coefficients_of
+from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
 
 _ZERO = np.zeros(())
@@ -46,7 +46,7 @@ def update(
     new = belief._replace(sums=sums, solution=condition(design.pattern, given.precision, sums)[0])
     # The penalised misfit grows by the product of the residuals before and after.
     after = _at_rows(new, data.X)[0]
-    misfit = data.weight @ ((data.y - before) * (data.y - after) / (noise + data.error_variance))
+    misfit = data.counts @ ((data.y - before) * (data.y - after) / (noise + data.error_variance))
     growth = new.solution.log_determinant - belief.solution.log_determinant
     return new._replace(
         log_evidence=belief.log_evidence - (growth + added.log_noise + misfit) / 2,
@@ -54,7 +54,7 @@ def update(
         low=np.minimum(belief.low, data.X.min(axis=0)),
         high=np.maximum(belief.high, data.X.max(axis=0)),
         r_squared=np.array(np.nan),
-        rows=belief.rows + data.weight.sum(),
+        rows=belief.rows + data.counts.sum(),
         has_errors=belief.has_errors | (std_error is not None),
     )
 

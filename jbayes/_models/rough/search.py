@@ -11,14 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._foundation.host import host, on_host
-from jbayes._foundation.learn import is_learned
-from jbayes._foundation.threads import run_together
-from jbayes._gaussian.model import Model
+from jbayes._data.rows import Rows as Data
 from jbayes._inference.newton import first_step
-from jbayes._inference.parameters import unknowns
-from jbayes._lattice import patches
-from jbayes._lattice.evidence import (
+from jbayes._model.model import Model
+from jbayes._models.rough.patches import are_worthwhile, choose_patches
+from jbayes._models.rough.space import Found, Landscape, Objective
+from jbayes._models.rough.specify import on_device
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.host import host, on_host
+from jbayes._runtime.threads import run_together
+from jbayes._solvers.lattice import patches
+from jbayes._solvers.lattice.evidence import (
     Evidence,
     compile_ahead,
     effective_size,
@@ -26,12 +30,8 @@ from jbayes._lattice.evidence import (
     with_gradient,
     with_information,
 )
-from jbayes._lattice.local import Design, Terms
-from jbayes._lattice.rows import Data
-from jbayes._lattice.stencils import Coefficients, coefficients_of
-from jbayes._models.rough.patches import are_worthwhile, choose_patches
-from jbayes._models.rough.space import Found, Landscape, Objective
-from jbayes._models.rough.specify import on_device
+from jbayes._solvers.lattice.local import Design, Terms
+from jbayes._solvers.lattice.stencils import Coefficients, coefficients_of
 from jbayes.basis import Constant
 from jbayes.prior import Flat
 

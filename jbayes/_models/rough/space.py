@@ -8,13 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.host import on_host
-from jbayes._foundation.kernel import kernel
-from jbayes._foundation.trees import Array
-from jbayes._gaussian.model import Model
 from jbayes._inference.newton import Trial, maximise
-from jbayes._inference.parameters import (
+from jbayes._model.model import Model
+from jbayes._parameters.space import (
     Shapes,
     Space,
     clip,
@@ -23,7 +19,11 @@ from jbayes._inference.parameters import (
     unknowns,
     values_of,
 )
-from jbayes._lattice.stencils import Coefficients, coefficients
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.host import on_host
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array
+from jbayes._solvers.lattice.stencils import Coefficients, coefficients
 
 # From coefficients and their changes to a log evidence, its gradient and its information, and then
 # perhaps what was found on the way.

@@ -6,19 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes._foundation.columns import Columns
-from jbayes._foundation.errors import InputError
-from jbayes._foundation.learn import as_hyperparameter
-from jbayes._foundation.mesh import fetch
-from jbayes._foundation.trees import Array, in_trace
-from jbayes._foundation.windows import bucket, weighted_rows
-from jbayes._gaussian.model import Model
-from jbayes._gaussian.rows import Rows
-from jbayes._inference.parameters import unknowns
-from jbayes._lattice.local import Terms
-from jbayes._lattice.pattern import Pattern, require_room
-from jbayes._lattice.rows import Data
-from jbayes._models.specify import assign_priors
+from jbayes._data.rows import Rows as Data
+from jbayes._model.model import Model
+from jbayes._model.specify import assign_priors
+from jbayes._parameters.learn import as_hyperparameter
+from jbayes._parameters.space import unknowns
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.mesh import fetch
+from jbayes._runtime.padding import bucket, weighted_rows
+from jbayes._runtime.trees import Array, in_trace
+from jbayes._solvers.dense.rows import Rows
+from jbayes._solvers.lattice.local import Terms
+from jbayes._solvers.lattice.pattern import Pattern, require_room
+from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Lattice
 from jbayes.basis._lattice import ON_A_NODE
 from jbayes.prior import Flat, Isotropic, Markov, Normal, Prior, Smooth

@@ -1,0 +1,194 @@
+"""A fit in words and figures."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes._display.text import Text, duration, numbers
+from jbayes._model.model import Model
+from jbayes._model.naming import column_captions, names_read, own_names
+from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._tables.columns import Columns
+from jbayes.basis import Basis, Lattice
+from jbayes.basis._base import spans
+from jbayes.prior import ARD, Markov, Normal, Prior
+
+# Weights are listed for terms whose features have names, up to this many.
+_MOST_LISTED = 25
+_MOVED = "  Auto chose a lattice, which holds finer detail than a dense basis can resolve."
+
+
+class Report(Text):
+    """The text of `post.summary()`, with its main figures as attributes."""
+
+    rows: float
+    missing: int
+    effective_degrees_of_freedom: float
+    r_squared: float
+    lengthscales: dict[str, float]
+
+
+def _number(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e6 else f"{value:.4e}"
+
+
+def _extent(value: object, term: Basis, columns: Columns) -> str:
+    """A length along each column of a term, by name, and as a duration along a date."""
+    lengths, captions = np.ravel(np.asarray(value)), column_captions(term, columns)
+    if len(lengths) != len(captions):
+        return numbers(lengths)
+    shown = [
+        duration(x) if c.is_time else f"{x:.4g}" for x, c in zip(lengths, captions, strict=True)
+    ]
+    if len(shown) == 1:
+        return shown[0]
+    named = [f"{c.name}: {x}" for c, x in zip(captions, shown, strict=True)]
+    return f"{{{', '.join(named[:_MOST_LISTED] + ['…'] * (len(named) > _MOST_LISTED))}}}"
+
+
+def _describe_term(term: Basis, columns: Columns) -> str:
+    def one(factor: Basis) -> str:
+        reads = names_read(factor, columns)
+        inside = ", ".join(reads) if len(reads) <= 4 else f"{len(reads)} columns"
+        learned = [
+            f"{k} {_extent(getattr(factor, k), factor, columns)}"
+            for k in ("width", "period")
+            if hasattr(factor, k)
+        ]
+        return f"{type(factor).__name__}({'; '.join([inside, *learned])})"
+
+    return (
+        " * ".join(map(one, term.factors))
+        + f", size {' × '.join(f'{f.size:,}' for f in term.factors)}"
+    )
+
+
+def _describe_meshes(prior: Markov, lattice: Lattice, columns: Columns) -> Iterator[str]:
+    for k, shape in enumerate(lattice.meshes.shapes):
+        yield f"    {' × '.join(map(str, shape))} nodes: variance {numbers(prior.variance[k])}"
+        for name, tilt in (("lengthscale", prior.tilt), ("grain", prior.grain_tilt)):
+            tilted = f", tilt {tilt[k]:.2f}" * (len(shape) == 2)
+            yield f"      {name} {_extent(getattr(prior, name)[k], lattice, columns)}{tilted}"
+
+
+def _describe_prior(prior: Prior, term: Basis, columns: Columns) -> str:
+    if isinstance(prior, Markov) and isinstance(term, Lattice):
+        return "\n".join(["Markov", *_describe_meshes(prior, term, columns)])
+    if isinstance(prior, ARD):
+        precision = np.asarray(prior.precision)
+        return (
+            f"ARD, {np.isinf(precision).sum()} pruned"
+            if precision.ndim
+            else f"ARD({numbers(precision)})"
+        )
+    names = [] if isinstance(prior, Normal) else [field.name for field in dataclasses.fields(prior)]
+    shown = (
+        f"{k}={_extent(value, term, columns) if k == 'lengthscale' else numbers(value)}"
+        for k in names
+        if (value := getattr(prior, k)) is not None
+    )
+    return f"{type(prior).__name__}({', '.join(shown)})"
+
+
+def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
+    """The lengthscale along each column: the shortest, if several processes read it."""
+    found: dict[str, float] = {}
+    for prior, term, _ in model.parts:
+        lengths, names = getattr(prior, "lengthscale", None), names_read(term, columns)
+        lengths = prior.lengthscale.min(axis=0) if isinstance(prior, Markov) else lengths
+        if lengths is not None and np.shape(lengths) in ((), (1,), (len(names),)):
+            for name, length in zip(names, np.resize(lengths, len(names)).tolist(), strict=True):
+                found[name] = min(length, found.get(name, np.inf))
+    return found
+
+
+def _weight_lines(
+    model: Model, columns: Columns, mean: np.ndarray, square: np.ndarray
+) -> Iterator[str]:
+    rows = [
+        (name, _number(mean[place][k]), _number(np.sqrt(square[place][k])))
+        for term, place in spans(model.basis.terms)
+        if term.size <= _MOST_LISTED
+        for k, name in enumerate(own_names(term, columns))
+    ]
+    if rows:
+        width = max(len(row[0]) for row in rows)
+        yield ""
+        for name, estimate, error in [("", "estimate", "std. error"), *rows]:
+            yield f"  {name:{width}}  {estimate:>12}  {error:>12}"
+
+
+class Counts(NamedTuple):
+    """What a fit knows of its rows."""
+
+    rows: float
+    missing: int
+    r_squared: float
+
+
+def counts(belief: Belief) -> Counts:
+    """The counts of a dense fit."""
+    summary = belief.summary
+    assert summary is not None
+    mass, response = float(summary.totals.mass), float(summary.totals.response)
+    squares = summary.magnitude[-1] if summary.gram is None else np.asarray(summary.gram)[-1, -1]
+    spread = float(squares) - response**2 / mass
+    r_squared = 1 - float(belief.residual_squares) / spread if spread > 0 else float("nan")
+    return Counts(float(summary.count), int(summary.totals.missing), r_squared)
+
+
+def report(
+    belief: Belief | LatticeBelief,
+    columns: Columns,
+    facts: Counts,
+    mean: np.ndarray,
+    square: np.ndarray,
+    *,
+    sized: bool,
+) -> Report:
+    """The report on one output, given the means and squared scales of its weights."""
+    model, (rows, missing, r_squared), edf = belief.model, facts, float(belief.effective_size)
+    priors = model.priors * len(model.basis.terms)
+    family = (
+        "" if belief.df is None else f", on {float(belief.df):g} degrees of freedom (Student-t)"
+    )
+    lines = [
+        f"Posterior from {rows:,.10g} rows"
+        + (f", with {missing:,} more missing" if missing else ""),
+        *(
+            f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns)}"
+            for t, p in zip(model.basis.terms, priors, strict=False)
+        ),
+        *[_MOVED] * (sized and isinstance(belief, LatticeBelief)),
+        *_weight_lines(model, columns, mean, square),
+        "",
+        f"  noise standard deviation       {float(model.noise) ** 0.5:.4g}{family}",
+        f"  effective degrees of freedom   {edf:.4g} of {model.basis.size:,}",
+        f"  R²                             {r_squared:.4f}",
+        f"  log evidence                   {float(belief.log_evidence):.4f}",
+        *([] if belief.converged else ["  The search for hyperparameters did not converge."]),
+    ]
+    found = Report("\n".join(lines))
+    found.rows, found.missing, found.effective_degrees_of_freedom, found.r_squared = (
+        rows,
+        missing,
+        edf,
+        r_squared,
+    )
+    found.lengthscales = _lengthscales(model, columns)
+    return found
+
+
+def combine(reports: list[Report], columns: Columns) -> Report:
+    """The report on several outputs. Its figures are arrays, and its text covers the first few."""
+    names = columns.outputs or range(len(reports))
+    shown = [f"Output {k}: {one}" for k, one in zip(names, reports[:_MOST_LISTED], strict=False)]
+    found = Report("\n\n".join(shown + ["…"] * (len(reports) > len(shown))))
+    for name in Report.__annotations__.keys() - {"lengthscales"}:
+        setattr(found, name, np.array([getattr(one, name) for one in reports]))
+    each: Any = {k: np.array([r.lengthscales[k] for r in reports]) for k in reports[0].lengthscales}
+    found.lengthscales = each
+    return found

@@ -1,0 +1,141 @@
+"""Where the elements of a result lie. Predictions carry this, and work it out only when asked."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.precision import OnHost
+from jbayes._runtime.trees import Array, Module, assemble
+from jbayes._tables.captions import BLANK, Caption
+from jbayes._tables.columns import Columns
+
+
+class Legend(NamedTuple):
+    """What the coordinates of a result mean."""
+
+    columns: Columns = Columns(0)  # of the model
+    layout: tuple[int, ...] = ()  # the column that each axis of a grid supplies
+    captions: tuple[Caption, ...] = ()  # of each axis
+    has_outputs: bool = False
+    quantity: str = ""  # what is predicted, unless that is y
+    grouped: bool = False  # whether the last axis only gives a group to each entry of the first
+
+
+class Places(Module):
+    """A grid's axes, or (n, d) points."""
+
+    points: Array | None
+    axes: tuple[Array, ...]
+    legend: Legend = eqx.field(static=True)
+
+
+class Coordinate(NamedTuple):
+    """Values along one dimension of a result."""
+
+    caption: Caption
+    dimension: int
+    values: np.ndarray
+    column: int = -1  # of the model, if it is one
+
+
+class Layout(NamedTuple):
+    """The names of a result's dimensions, its coordinates, and what its values are."""
+
+    dimensions: tuple[str, ...]
+    coordinates: list[Coordinate]
+    quantity: Caption
+
+
+def _on_host(array: Array) -> Array:
+    return array.view(OnHost) if isinstance(array, np.ndarray) else array
+
+
+def places(points: Array | None, axes: Sequence[Array], legend: Legend) -> Places:
+    """`Places`, whose coordinates are not copied to a device on their way to the caller."""
+    return assemble(Places, points=_on_host(points), axes=tuple(map(_on_host, axes)), legend=legend)
+
+
+def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
+    """Labels of any kind as numbers, and the caption that restores them."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "iuf":
+        return labels, Caption(name, levels=())
+    cells = labels.tolist() if isinstance(labels, np.ndarray) else labels
+    levels = tuple(dict.fromkeys(cells))
+    codes = Columns.codes(levels)
+    if len(levels) < len(cells):
+        codes = list(map(dict(zip(levels, codes, strict=True)).__getitem__, cells))
+    return np.array(codes, float), Caption(name, levels=levels)
+
+
+def as_labels(labels: Any) -> np.ndarray:
+    """Labels as numbers, dates or text, which files can hold."""
+    numbers, caption = categories("", labels)
+    return caption.restore(numbers)
+
+
+def labelled(legend: Legend | None = None, /, **labels: Any) -> Places:
+    """The places of a result whose dimensions are categories, such as groups or features."""
+    axes, captions = zip(*map(categories, labels, labels.values()), strict=True)
+    return places(None, axes, (legend or Legend())._replace(captions=captions))
+
+
+def with_groups(at: Places, labels: np.ndarray) -> Places:
+    """Places that also have the group of each point, or of each entry of a single axis."""
+    numbers, caption = categories("group", labels)
+    legend = at.legend._replace(captions=(*at.legend.captions, caption), grouped=True)
+    return places(at.points, (*at.axes, numbers), legend)
+
+
+def _shared(array: Array, batch: int) -> np.ndarray:
+    """The coordinates of every member of a batch that `vmap` returned."""
+    array = np.asarray(array)
+    first = array[(0,) * batch]
+    if batch and not (array == first).all():
+        raise InputError(
+            "This is a batch of results at different places; take one of them, as in "
+            "jax.tree.map(lambda leaf: leaf[0], batch)."
+        )
+    return first
+
+
+def _coordinates(at: Places, batch: int) -> list[Coordinate]:
+    columns, found = at.legend.columns, []
+    if at.points is not None:
+        for index, numbers in enumerate(_shared(at.points, batch).T):
+            found.append(Coordinate(columns.caption(index), batch, numbers, index))
+    for k, (axis, caption) in enumerate(zip(at.axes, at.legend.captions, strict=True)):
+        is_groups = at.legend.grouped and k == len(at.axes) - 1
+        index = at.legend.layout[k] if at.legend.layout and not is_groups else -1
+        caption = caption.over(columns.caption(index) if index >= 0 else BLANK)
+        dimension = batch + (0 if is_groups else k)
+        found.append(Coordinate(caption, dimension, _shared(axis, batch), index))
+    return [one._replace(values=one.caption.restore(one.values)) for one in found]
+
+
+def _outputs(columns: Columns, dimension: int, count: int) -> Coordinate:
+    labels = as_labels(columns.outputs or np.arange(count))
+    return Coordinate(Caption("output", levels=()), dimension, labels)
+
+
+def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
+    """The layout of a result. If it has no places, or no longer fits them, it is bare."""
+    bare = Layout(tuple(f"dim_{k}" for k in range(len(shape))), [], BLANK)
+    if at is None:
+        return bare
+    scattered, legend = at.points is not None, at.legend
+    batch = at.points.ndim - 2 if at.points is not None else at.axes[0].ndim - 1
+    rank = batch + (1 if scattered or legend.grouped else len(at.axes)) + legend.has_outputs
+    if batch < 0 or rank != len(shape):
+        return bare
+    found = _coordinates(at, batch)
+    if any(len(one.values) != shape[one.dimension] for one in found):
+        return bare
+    if legend.has_outputs:
+        found.append(_outputs(legend.columns, rank - 1, shape[-1]))
+    along = [[one.caption.name for one in found if one.dimension == k] for k in range(rank)]
+    names = [one[0] if len(one) == 1 else "point" for one in along[batch:]]
+    quantity = Caption(legend.quantity) if legend.quantity else legend.columns.response
+    return Layout((*bare.dimensions[:batch], *names), found, quantity)

@@ -1,1 +1,0 @@
-"""Precision, chunking, distributions and errors: what every other layer stands on."""

@@ -1,1 +1,0 @@
-"""Data coming in and results going out, as plain arrays and names."""

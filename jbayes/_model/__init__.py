@@ -1,0 +1,1 @@
+"""Terms with their priors, and the interfaces that solvers implement."""

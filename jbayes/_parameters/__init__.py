@@ -1,0 +1,1 @@
+"""Hyperparameters: how they are given, transformed for a search, and given hyperpriors."""

@@ -1,0 +1,56 @@
+"""The default model's weak hyperpriors. Densities are up to a constant."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jbayes._parameters.learn import Learn
+from jbayes._runtime.trees import Array, replace
+
+
+def or_default(value: Any, hyperprior: Any) -> Any:
+    """A hyperparameter under `hyperprior`, unless it is fixed or has one of its own."""
+    if isinstance(value, Learn) and value.hyperprior is None:
+        return replace(value, hyperprior=hyperprior)
+    return value
+
+
+class LogNormal(NamedTuple):
+    """A value whose logarithm is normal around log(median)."""
+
+    median: Array
+    spread: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.5 * (jnp.log(value / self.median) / self.spread) ** 2 - jnp.log(value)
+
+
+class LeaningLogNormal(NamedTuple):
+    """A value whose logarithm has one spread below log(mode), and another above it."""
+
+    mode: Array
+    below: Array
+    above: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return LogNormal(self.mode, jnp.where(value < self.mode, self.below, self.above)).log_prob(
+            value
+        )
+
+
+class HalfNormalRoot(NamedTuple):
+    """A variance whose square root is half-normal, and whose mean is `mean`."""
+
+    mean: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.5 * (value / self.mean + jnp.log(value))
+
+
+class Centred(NamedTuple):
+    """A value that is normal around zero. With an infinite spread it is uniform."""
+
+    spread: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return -0.5 * (value / self.spread) ** 2

@@ -1,0 +1,1 @@
+"""Precision, compilation, padding, chunks, devices and errors."""

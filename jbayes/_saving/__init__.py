@@ -1,0 +1,1 @@
+"""Saved models. docs/saving.md defines the format."""

@@ -1,0 +1,149 @@
+"""Draws, averages and covariances, which need the whole factor of the precision.
+
+The function is linear in finitely many normal coefficients. A draw picks them at random, and the
+covariance of a weighted sum with anything else comes from that map transposed.
+"""
+
+import functools
+import math
+import weakref
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes._runtime.device import require_memory
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array, is_traced
+from jbayes._solvers.dense.routes import Route
+from jbayes._solvers.lattice import frontal
+from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._solvers.lattice.dissection import Plan
+from jbayes._solvers.lattice.evidence import factorise
+from jbayes._solvers.lattice.pattern import layout, number, window
+from jbayes._solvers.lattice.predict import Process
+from jbayes._solvers.lattice.stencils import coefficients_of
+from jbayes.basis._sites import Sites
+
+# The factor that was made last, by the identity of the array whose life it shares.
+_LAST: dict[int, frontal.Factor] = {}
+
+
+class Coefficients(NamedTuple):
+    """Several functions, along the first axis of each array."""
+
+    weights: Array
+    bubbles: Array  # for a mesh of half the finest spacing
+    waves: Array  # (count, scales, waves)
+
+
+def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
+    pattern, gram = belief.design.pattern, belief.sums.gram
+    if is_traced(belief):
+        raise InputError(
+            "A Lattice's draws, averages and covariances need a posterior that is not itself an "
+            "argument of jit, vmap or grad; close over it, or ask outside."
+        )
+    if (factor := _LAST.get(id(gram))) is None:
+        _LAST.clear()
+        with jax.ensure_compile_time_eval():
+            given = coefficients_of(belief.model)
+            factor = _LAST[id(gram)] = factorise(pattern, given.precision, belief.sums)[0]
+        weakref.finalize(gram, _LAST.pop, id(gram), None)
+    return layout(pattern).plan, factor
+
+
+def _halved(process: Process) -> tuple[int, ...]:
+    return tuple(2 * nodes - 1 for nodes in process.design.lattice.meshes.shape)
+
+
+def _zeros(process: Process, count: int) -> Coefficients:
+    waves = process.prior.beyond(process.design.lattice)
+    sizes = [process.design.pattern.size], [math.prod(_halved(process))]
+    shapes = (*sizes, [len(waves), 2 * len(waves[0].weights)])
+    return Coefficients(*(jnp.zeros((count, *shape)) for shape in shapes))
+
+
+@kernel("route", shuffles=True)
+def _evaluate(
+    process: Process, found: Coefficients, offset: Array, arrays: Any, *, route: Route
+) -> tuple[Array, ...]:
+    shape, waves = _halved(process), process.prior.beyond(process.design.lattice)
+
+    def at(sites: Sites) -> tuple[Array]:
+        X = sites.points()
+        local, fresh = process.at(X)
+        near = number(2 * local.cells[0][:, None] + window(len(shape), 0, 2)[:, :, None], shape)
+        values = local.value(found.weights) + offset * local.offset[None, :]
+        values += jnp.einsum("ckn,kn->cn", found.bubbles[:, near], local.bubbles)
+
+        def with_fresh() -> Array:
+            features = [one.features(X) * fresh[k][None, :] for k, one in enumerate(waves)]
+            return values + sum(found.waves[:, k] @ one for k, one in enumerate(features))
+
+        return (jax.lax.cond((fresh > 0).any(), with_fresh, lambda: values),)
+
+    return route.assemble(at, arrays, 1, (len(found.weights),))
+
+
+class Drawn(NamedTuple):
+    """Functions drawn from a posterior."""
+
+    process: Process
+    coefficients: Coefficients
+
+    def at(self, sites: Sites) -> Array:
+        """The functions at the sites: (count, *shape)."""
+        at = functools.partial(_evaluate, self.process, self.coefficients, np.ones(()))
+        return self.process.run(at, sites, 1, (len(self.coefficients.weights),))[0]
+
+
+@kernel("count")
+def _normals(process: Process, key: Array, *, count: int) -> Coefficients:
+    pairs = zip(jax.random.split(key, 3), _zeros(process, count), strict=True)
+    return Coefficients(*(jax.random.normal(own, like.shape) for own, like in pairs))
+
+
+def draw(belief: LatticeBelief, key: Array, count: int) -> Drawn:
+    """`count` random functions."""
+    process = Process.of(belief)
+    subject = f"Drawing {count:,} functions of {len(belief.mean):,} weights"
+    require_memory(10 * count * len(belief.mean), subject, "draw fewer at a time")
+    found = _normals(process, key, count=count)
+    weights = belief.mean[None, :] + frontal.colour(*_factor(belief), found.weights.T).T
+    return Drawn(process, found._replace(weights=weights))
+
+
+@kernel("route", shuffles=True)
+def _transposed(
+    process: Process, arrays: Any, shares: Array, *, route: Route
+) -> tuple[Coefficients, Array]:
+    """How each of several weighted sums over the sites depends on coefficients and offset."""
+
+    def total(found: Coefficients, offset: Array) -> Array:
+        return jnp.vdot(_evaluate(process, found, offset, arrays, route=route)[0], shares)
+
+    return jax.grad(total, (0, 1))(_zeros(process, len(shares)), jnp.zeros(()))
+
+
+def weighted_sum(belief: LatticeBelief, sites: Sites, shares: Array) -> tuple[Array, Array]:
+    """The mean and variance of Σ shares · f over the sites, in time linear in their number."""
+    process = Process.of(belief)
+    found, offset = _transposed(process, sites.arrays, shares[None], route=process.route(sites))
+    pieces = frontal.whiten(*_factor(belief), found.weights.T), *found[1:]
+    return offset + found.weights[0] @ belief.mean, sum(jnp.vdot(p, p) for p in pieces)
+
+
+def covariance(belief: LatticeBelief, X: Array) -> Array:
+    """The joint covariance at the rows of X. It takes a solve for each of them."""
+    process, rows = Process.of(belief), list[Array]()
+    route = process.route(Sites((X,)), frontal.BLOCK)
+    for start in range(0, len(X), frontal.BLOCK):
+        some = X[np.minimum(start + np.arange(frontal.BLOCK), len(X) - 1)]
+        found, _ = _transposed(process, (some,), np.eye(frontal.BLOCK), route=route)
+        found = found._replace(weights=frontal.solve(*_factor(belief), found.weights.T).T)
+        rows += _evaluate(process, found, np.zeros(()), (X,), route=route)
+    joint = jnp.concatenate(rows)[: len(X)]
+    return (joint + joint.T) / 2

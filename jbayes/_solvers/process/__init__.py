@@ -1,0 +1,1 @@
+"""Solvers that work with the covariance of the rows, which suits few of them."""

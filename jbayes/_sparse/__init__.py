@@ -1,1 +1,0 @@
-"""Sparse positive definite matrices whose unknowns lie on meshes."""

@@ -1,0 +1,1 @@
+"""Columns of numbers and labels, read from arrays and frames."""

@@ -1,0 +1,210 @@
+"""Arrays and frames of input points, as one checked (n, d) array."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.extras import import_extra
+from jbayes._runtime.mesh import fetch, first_place
+from jbayes._runtime.numbers import all_finite, as_numeric
+from jbayes._runtime.trees import Array, is_traced, namespace
+from jbayes._tables.captions import BLANK, Caption, caption_of
+from jbayes._tables.columns import Columns, Levels
+
+# The categorical columns of a basis, by position or name, each with its levels if they are given.
+Categories = Sequence[tuple[Hashable, Levels | None]]
+
+_THROUGH_NARWHALS = ("duckdb", "ibis", "pyarrow")
+
+
+def as_frame(table: Any) -> Any:
+    """A table that can be read column by column, as pandas's and Polars's frames can as they are.
+
+    Lazy frames, and those of other libraries, go through narwhals.
+    """
+    kind = type(table)
+    library = kind.__module__.partition(".")[0].lstrip("_")
+    if not hasattr(kind, "columns") or not (
+        hasattr(kind, "collect") or library in _THROUGH_NARWHALS
+    ):
+        return table
+    frame = import_extra("narwhals.stable.v2", "frames").from_native(table)
+    return frame.collect() if hasattr(frame, "collect") else frame
+
+
+def column_names(table: Any) -> tuple[Hashable, ...] | None:
+    """The names of the columns of a frame or a mapping, or None for an array."""
+    if isinstance(table, Mapping):
+        return tuple(table)
+    return tuple(table.columns) if hasattr(table, "columns") else None
+
+
+def require_names(given: Sequence[Hashable], wanted: Sequence[Hashable], name: str) -> None:
+    """Refuse a table or grid that lacks a column of the training data."""
+    missing = [column for column in wanted if column not in given]
+    if missing:
+        raise InputError(
+            f"{name} has no column {missing[0]!r}: the model was fitted to {list(wanted)}, and "
+            f"{name} has {list(given)}. Add or rename it."
+        )
+
+
+def require_finite(points: Array, name: str, columns: Columns | None = None) -> None:
+    """Refuse NaN or infinity, naming the first. Good input costs no temporary array."""
+    if is_traced(points) or points.size == 0 or points.dtype.kind != "f":
+        return
+    if all_finite(points):
+        return
+    place = first_place(~namespace(points).isfinite(points))
+    column = f", column {columns.key(place[1])!r}" if columns and columns.width > 1 else ""
+    raise InputError(
+        f"{name} has {points[place]} in row {place[0]}{column}; inputs must be finite, so "
+        "fill in or drop that row."
+    )
+
+
+def is_missing(label: Any) -> bool:
+    """Whether a label is None, NaN or one of pandas's marks for a gap."""
+    return label is None or type(label).__name__ == "NAType" or label != label
+
+
+def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels]:
+    """A categorical column as numbers, and its levels: those given, or else those that it has.
+
+    Numeric levels stand for themselves. Any others are numbered in order.
+    """
+    if is_traced(labels):
+        if levels is None:
+            raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
+        return labels, levels
+    if isinstance(labels, jax.Array):
+        labels = fetch(labels)
+    elif not isinstance(labels, np.ma.MaskedArray):  # whose masked entries are listed as None
+        labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
+    if labels.dtype.kind in "mM":
+        labels = as_numeric(labels, name)
+    if type(labels) is np.ndarray and labels.dtype.kind in "iuf":
+        distinct = tuple(np.unique(labels).tolist())
+        own = distinct if levels is None else levels
+        if all(isinstance(k, int | float) and k == k for k in own) and set(own).issuperset(
+            distinct
+        ):
+            return labels.astype(float), own
+    return _encode_each(labels, levels, name)
+
+
+def _encode_each(labels: np.ndarray, levels: Levels | None, name: str) -> tuple[Array, Levels]:
+    cells = labels.ravel().tolist()
+    seen = dict.fromkeys(cells)
+    for label in seen:
+        absent = is_missing(label)
+        if absent or (levels is not None and label not in levels):
+            row = next(k for k, cell in enumerate(cells) if cell is label)
+            remedy = "fill in or drop that row" if absent else "list it in Categorical(levels=...)"
+            raise InputError(f"{name} has {label!r} in row {row}, which is not a level; {remedy}.")
+    if levels is None:
+        levels = tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
+    number = dict(zip(levels, Columns.codes(levels), strict=True))
+    return np.array([number[cell] for cell in cells]).reshape(labels.shape), levels
+
+
+def _as_matrix(points: Array, name: str, like: Columns | None) -> Array:
+    if points.ndim == 1 or (points.ndim == 0 and like):
+        points = points.reshape(-1, 1)
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise InputError(f"{name} has shape {points.shape}, but must be (n,) or (n, columns).")
+    return points
+
+
+def columns_of(matrix: Array) -> list[Array]:
+    """`list(matrix.T)`, which JAX refuses for an array that spans processes."""
+    return [matrix[:, index] for index in range(matrix.shape[1])]
+
+
+def _require_width(width: int, like: Columns | None, name: str) -> None:
+    if like and like.width != width:
+        raise InputError(
+            f"{name} has {width} column(s), but the model was fitted to {like.width}; "
+            f"pass an array of shape (n, {like.width}), even for one point."
+        )
+
+
+def _is_one_block(table: Any, names: tuple[Hashable, ...]) -> bool:
+    """Whether a pandas or Polars frame has just these columns, in order, and all of floats."""
+    if not hasattr(table, "to_numpy") or not hasattr(type(table), "dtypes"):
+        return False
+    if not names or column_names(table) != names or len(set(names)) < len(names):
+        return False
+    return all(
+        kind.kind == "f" if isinstance(kind, np.dtype) else getattr(kind, "is_float", bool)()
+        for kind in set(table.dtypes)
+    )
+
+
+def _by_column(
+    table: Any, name: str, like: Columns | None, categories: Categories
+) -> tuple[Array, Columns]:
+    """Read a frame, or an array that may hold labels, one column at a time."""
+    names = column_names(table)
+    if names is None:
+        cells = table if hasattr(table, "reshape") else np.array(table, dtype=object)
+        raw = columns_of(_as_matrix(cells, name, like))
+    else:
+        if like and like.names:
+            require_names(names, like.names, name)
+            names = like.names
+        if not categories and _is_one_block(table, names):  # which pandas need not copy
+            _require_width(len(names), like, name)
+            return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
+        raw = [table[column] for column in names]
+    _require_width(len(raw), like, name)
+    columns = Columns(len(raw), names).captioned(() if like else map(caption_of, raw))
+    levels: dict[int, Any] = {columns.find(key): given for key, given in categories}
+    for index, values in enumerate(raw):
+        label = f"{name}[{columns.key(index)!r}]" if names else name
+        if index in levels:
+            values, levels[index] = encode(values, levels[index], label)
+        raw[index] = as_numeric(values, label).astype(float, copy=False)
+    if len({part.shape for part in raw}) != 1 or raw[0].ndim != 1:
+        raise InputError(f"{name} needs columns of one length, each with a name of its own.")
+    xp = namespace(*raw)
+    # NumPy copies whole columns five times as fast as it interleaves them.
+    points = np.array(raw).T if xp is np else xp.stack(raw, axis=1)
+    return points, columns._replace(levels=tuple(sorted(levels.items())))
+
+
+def read_points(
+    table: Any, name: str, like: Columns | None = None, categories: Categories = ()
+) -> tuple[Array, Columns]:
+    """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
+    categories = like.levels if like else categories
+    # Here every microsecond shows.
+    if type(table) is np.ndarray and table.dtype.kind == "f" and not categories:
+        points = _as_matrix(table.view(), name, like)
+        _require_width(points.shape[1], like, name)
+        require_finite(points, name, columns := Columns(points.shape[1]))
+        return points, like or columns
+    table = as_frame(table)
+    if categories or column_names(table) is not None:
+        points, columns = _by_column(table, name, like, categories)
+    else:
+        points = _as_matrix(as_numeric(table, name), name, like)
+        columns = Columns(points.shape[1])
+        _require_width(columns.width, like, name)
+    if not like and column_names(table) is None and (caption := caption_of(table)) != BLANK:
+        # An array has one type for all its columns, and one name if it has only one.
+        each = caption if columns.width == 1 else Caption(dtype=caption.dtype)
+        columns = columns.captioned([each] * columns.width)
+    require_finite(points, name, columns)
+    return points, like or columns
+
+
+def only(table: Any, wanted: Sequence[Hashable] | None) -> Any:
+    """A frame without the columns that are not `wanted`, if those are all names that it has."""
+    names = column_names(table := as_frame(table))
+    if not (names and wanted and all(isinstance(k, str) and k in names for k in wanted)):
+        return table
+    return {name: table[name] for name in names if name in wanted}
