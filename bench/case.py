@@ -1,12 +1,18 @@
 """What a benchmark is made of."""
 
 import importlib
+import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from bench import suites
+
+ROOT = Path(__file__).parents[1]
+# The folder of public data sets, which are not part of the project.
+DATA = Path(os.environ.get("JBAYES_DATA", ROOT.parent / "shared" / "data"))
 
 
 class UnavailableError(Exception):
@@ -41,7 +47,7 @@ class Case:
     name: str
     ours: Callable[[], Job]
     peers: Mapping[str, Callable[[], Job]] = field(default_factory=dict)
-    # The least that the fastest peer's warm time over ours should be.
+    # The least that the fastest peer's time over ours should be.
     target: float | None = None
     # The most that answers may differ, relative to the largest magnitude in each array.
     tolerance: float = 1e-6
@@ -49,6 +55,12 @@ class Case:
     memory: float | None = None
     # Whether the contenders take turns in this process instead.
     brief: bool = False
+    # Whether the time that counts is that of a process's first run, and not of its warm ones.
+    first: bool = False
+    # A time under this many seconds meets the target, whatever the peers take.
+    enough: float | None = None
+    # The most that some of our figures may be.
+    limits: Mapping[str, float] = field(default_factory=dict)
 
 
 def all_cases() -> dict[str, Case]:

@@ -66,7 +66,7 @@ def main(name: str, contender: str, path: str) -> None:
     case = all_cases()[name]
     try:
         job = case.peers.get(contender, case.ours)()
-        found = measure(job, compiles="jax" in sys.modules)
+        found = first_run(job) if case.first else measure(job, compiles="jax" in sys.modules)
     except (UnavailableError, ModuleNotFoundError) as error:
         if contender not in case.peers:
             raise

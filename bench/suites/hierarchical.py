@@ -12,12 +12,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.case import Case, Job, Reported, UnavailableError
+from bench.case import DATA, Case, Job, Reported, UnavailableError
 from bench.external import PROGRAMS, run_program, run_r
 from bench.programs import groups
 
@@ -25,7 +24,7 @@ Data = dict[str, np.ndarray]
 
 GROUPS = 1000
 FORMS = {"centred": True, "non-centred": False}
-RADON = Path(os.environ.get("JBAYES_DATA", "")) / "radon" / "radon_mn.csv"
+RADON = DATA / "radon" / "radon_mn.csv"
 # Posterior means from a few hundred effective draws agree only this well.
 MONTE_CARLO = 0.1
 

@@ -18,18 +18,15 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from bench.case import Case, Job, Reported, UnavailableError
+from bench.case import DATA, ROOT, Case, Job, Reported, UnavailableError
 from bench.external import PROGRAMS, run_program
-
-_ROOT = Path(__file__).parents[2]
-_DATA = Path(os.environ.get("JBAYES_DATA", _ROOT.parent / "shared" / "data"))
 
 # The training points and values, then the test points and values.
 Split = tuple[np.ndarray, ...]
 
 
 def heaton(name: str) -> Split:
-    with gzip.open(_DATA / "heaton" / f"{name}.csv.gz", "rt") as file:
+    with gzip.open(DATA / "heaton" / f"{name}.csv.gz", "rt") as file:
         cells = [row for row in csv.DictReader(file) if row["split"] != "missing"]
     table = np.array([[row["lon"], row["lat"], row["temp"]] for row in cells], float)
     training = np.array([row["split"] == "train" for row in cells])
@@ -64,7 +61,7 @@ def _job(split: Callable[[], Split], python: str, program: str, *arguments: str)
         with tempfile.TemporaryDirectory() as folder:
             np.savez(path := Path(folder) / "rows.npz", X=X, y=y, new=new)
             command = [python, str(PROGRAMS / program), str(path), *arguments]
-            paths = os.pathsep.join([str(_ROOT), os.environ.get("PYTHONPATH", "")])
+            paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
             found = run_program(command, {"PYTHONPATH": paths})
         return Reported(found.result[1:].reshape(2, -1), found.result[0], found.peak_bytes)
 

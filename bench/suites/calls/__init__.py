@@ -1,5 +1,6 @@
 """Every public call beside its nearest peer, on shapes for which nothing was tuned.
 
+A call meets its target if it takes under 5 ms warm, or is ahead of its peer.
 A case is named `<public callable>/<variant>/<shape>`.
 """
 

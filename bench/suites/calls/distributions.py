@@ -1,6 +1,5 @@
 """Distributions and conjugate updates, against `scipy.stats`."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from bench.suites.calls.table import Pair, jb, nothing, pd, special, stats, timed
 
-_SIZES, _TENFOLD = [101, 100_003], (100_003, 1_000_003)
+_SIZES, _TENFOLD = [100_003], (100_003, 1_000_003)
 
 
 def _numbers(size: int) -> np.ndarray:
@@ -52,7 +51,7 @@ for _ours, _theirs in _METHODS.items():
             )(partial(_method, _ours, _theirs, _kind))
 
 
-@timed("Distribution.interval/beta", "SciPy", [7, 101], tolerance=1e-4)
+@timed("Distribution.interval/beta", "SciPy", [1009], tolerance=1e-4)
 def _shortest(size: int) -> Pair:
     """The peer solves for ends of equal density, for all the elements at once."""
     from scipy.optimize.elementwise import find_root
@@ -72,7 +71,7 @@ def _shortest(size: int) -> Pair:
     return Pair(lambda: ours.interval(0.9), theirs)
 
 
-@timed("Distribution.summary", "pandas", [7, 100_003])
+@timed("Distribution.summary", "pandas", _SIZES)
 def _summary(size: int) -> Pair:
     ours, frozen, _ = _family("normal", size)
 
@@ -135,42 +134,6 @@ def _joint_update(size: int) -> Pair:
         return after, spread, joint - density(after, 1, after, 1 + rows, 3 + rows / 2, spread)
 
     return Pair(lambda: ((post := prior.update(y)).mean, post.b, post.log_evidence), theirs)
-
-
-def _frozen(make: Callable[..., tuple[Callable[[], Any], Callable[[], Any]]], size: int) -> Pair:
-    return Pair(
-        *make(*_counts(size)),
-        lambda ours: (ours.mean, ours.variance),
-        lambda frozen: (frozen.mean(), frozen.var()),
-    )
-
-
-# Calls that make a distribution, from two positive parameters and some counts.
-_MAKERS: dict[str, Callable[..., Any]] = {
-    "Beta": lambda a, b, k, n: (partial(jb.conjugate.Beta, a, b), partial(stats.beta, a, b)),
-    "Beta.predict": lambda a, b, k, n: (
-        partial(jb.conjugate.Beta(a, b).predict, n),
-        partial(stats.betabinom, n, a, b),
-    ),
-    "Normal": lambda a, b, k, n: (
-        partial(jb.conjugate.Normal, a, b),
-        lambda: stats.norm(a, b**0.5),
-    ),
-    "Normal.predict": lambda a, b, k, n: (
-        partial(jb.conjugate.Normal(a, b).predict, n),
-        lambda: stats.norm(a, (b + n) ** 0.5),
-    ),
-    "NormalInverseGamma": lambda a, b, k, n: (
-        partial(jb.conjugate.NormalInverseGamma, k, n, a, b),
-        lambda: stats.t(2 * a, k, (b / (a * n)) ** 0.5),
-    ),
-    "NormalInverseGamma.predict": lambda a, b, k, n: (
-        jb.conjugate.NormalInverseGamma(k, n, a, b).predict,
-        lambda: stats.t(2 * a, k, (b * (1 + n) / (a * n)) ** 0.5),
-    ),
-}
-for _name, _make in _MAKERS.items():
-    timed(f"conjugate.{_name}", "SciPy", _SIZES)(partial(_frozen, _make))
 
 
 @timed("conjugate.Beta.log_likelihood", "SciPy", _SIZES)

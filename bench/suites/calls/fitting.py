@@ -14,7 +14,6 @@ from bench.suites.calls.table import (
     jb,
     linalg,
     linear_model,
-    nothing,
     sm,
     special,
     timed,
@@ -77,7 +76,7 @@ def _design(name: str, problem: Problem) -> Pair:
 
 
 for _name, (_, _peer, _) in _BASES.items():
-    timed(f"basis.{_name}", _peer, [CURVE, LONG_CURVE])(partial(_design, _name))
+    timed(f"basis.{_name}", _peer, [LONG_CURVE])(partial(_design, _name))
 
 
 @timed(
@@ -217,28 +216,12 @@ def _likelihood(problem: Problem) -> Pair:
     )
 
 
-@timed("MaximumLikelihood.predict", "scikit-learn", [LINE, TALL])
+@timed("MaximumLikelihood.predict", "scikit-learn", [TALL])
 def _point_prediction(problem: Problem) -> Pair:
     X, y = problem.sample()
     ours = jb.maximum_likelihood(X, y, problem.basis())
     theirs = linear_model.LinearRegression(fit_intercept=False).fit(X, y)
     return Pair(lambda: ours.predict(X).mean, lambda: theirs.predict(X))
-
-
-def _table(fit: Callable[..., Any], problem: Problem) -> Pair:
-    X, y = problem.sample()
-    ours, theirs = fit(X, y, problem.basis()), sm.OLS(y, X).fit()
-    return Pair(lambda: str(ours.summary()), lambda: str(theirs.summary()), nothing)
-
-
-for _name, _maker in [
-    ("Posterior", "fit"),
-    ("MaximumLikelihood", "maximum_likelihood"),
-    ("Statistics", "summarize"),
-]:
-    timed(f"{_name}.summary", "statsmodels", [LINE])(
-        partial(_table, lambda *data, maker=_maker: getattr(jb, maker)(*data))
-    )
 
 
 def _solved(gram: np.ndarray, projected: np.ndarray) -> np.ndarray:

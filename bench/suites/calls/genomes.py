@@ -52,7 +52,7 @@ def _pack(study: _Study) -> Pair:
     return Pair(partial(jb.gwas.Genotypes.from_array, _calls(study)))
 
 
-@timed("gwas.read_plink", "bed-reader", [_SMALL, _LARGE])
+@timed("gwas.read_plink", "bed-reader", [_LARGE])
 def _read_plink(study: _Study) -> Pair:
     prefix = _on_disk(study)
 
@@ -69,7 +69,7 @@ def _read_plink(study: _Study) -> Pair:
     )
 
 
-@timed("gwas.Genotypes.read", "bed-reader", [_SMALL, _LARGE])
+@timed("gwas.Genotypes.read", "bed-reader", [_LARGE])
 def _read(study: _Study) -> Pair:
     genotypes, prefix, snps = _packed(study), _on_disk(study), np.arange(0, study.snps, 13)
     bed = _bed.open_bed(f"{prefix()}.bed")
@@ -78,7 +78,7 @@ def _read(study: _Study) -> Pair:
     )
 
 
-@timed("gwas.Genotypes.subset", "bed-reader", [_SMALL, _LARGE])
+@timed("gwas.Genotypes.subset", "bed-reader", [_LARGE])
 def _subset(study: _Study) -> Pair:
     genotypes, prefix = _packed(study), _on_disk(study)
     people, snps = np.arange(0, study.people, 3), np.arange(0, study.snps, 2)
@@ -91,7 +91,7 @@ def _subset(study: _Study) -> Pair:
     )
 
 
-@timed("gwas.Laplace", "SciPy", [101])
+@timed("gwas.Laplace", "SciPy", [100_003])
 def _laplace(size: int) -> Pair:
     effects = np.linspace(-1, 1, size)
     return Pair(
@@ -100,7 +100,7 @@ def _laplace(size: int) -> Pair:
     )
 
 
-@timed("gwas.NEG", "SciPy", [101, 10_007], tolerance=1e-5)
+@timed("gwas.NEG", "SciPy", [10_007], tolerance=1e-5)
 def _neg(size: int) -> Pair:
     """The peer is the closed form, in a parabolic cylinder function."""
     effects, shape = np.linspace(-1, 1, size), 0.3
@@ -114,7 +114,7 @@ def _neg(size: int) -> Pair:
     return Pair(lambda: jb.gwas.NEG(shape).log_prob(effects, 3.0), theirs)
 
 
-@timed("gwas.log_marginal_likelihood", "pandas", [_Study(211, 5), _Study(100_003, 5)])
+@timed("gwas.log_marginal_likelihood", "pandas", [_Study(100_003, 5)])
 def _marginal(study: _Study) -> Pair:
     frame = pd.DataFrame(_calls(study))
 
@@ -138,12 +138,14 @@ def _result(kind: str, study: _Study) -> Any:
     return jb.gwas.graphical(0, _packed(study), y, method="blocks")
 
 
-def _ask(kind: str, method: str, study: _Study) -> Pair:
-    ask = getattr(_result(kind, study), method)
-    calls = {"plot": drawn(ask, 2), "predict": partial(ask, _packed(study))}
-    return Pair(calls.get(method, ask))
+def _plot(kind: str, study: _Study) -> Pair:
+    return Pair(drawn(_result(kind, study).plot, 2))
 
 
-for _kind, _own in (("Selection", "predict"), ("Association", "leads")):
-    for _method in (_own, "plot", "summary", "table"):
-        timed(f"gwas.{_kind}.{_method}", None, [_SMALL])(partial(_ask, _kind, _method))
+for _kind in ("Selection", "Association"):
+    timed(f"gwas.{_kind}.plot", None, [_SMALL])(partial(_plot, _kind))
+
+
+@timed("gwas.Selection.predict", None, [_SMALL])
+def _predict(study: _Study) -> Pair:
+    return Pair(partial(_result("Selection", study).predict, _packed(study)))

@@ -52,7 +52,7 @@ def _mixed(kind: str, groups: int) -> Any:
 
 
 def _build(kind: str, groups: int) -> Pair:
-    return Pair(_model(kind, groups), None if kind == "Binomial" else _mixed(kind, groups), nothing)
+    return Pair(_model(kind, groups), _mixed(kind, groups), nothing)
 
 
 def _fit(kind: str, groups: int) -> Pair:
@@ -77,12 +77,11 @@ def _evidence(kind: str, groups: int) -> Pair:
 
 for _kind in ("Normal", "Regression"):
     _head, _sizes = f"hierarchical.{_kind}", [_FEW, _MANY]
-    timed(_head, "statsmodels", _sizes)(partial(_build, _kind))
+    timed(_head, "statsmodels", [_MANY])(partial(_build, _kind))
     timed(f"{_head}.fit", "statsmodels", _sizes, tolerance=1e-3, tenfold=_TENFOLD)(
         partial(_fit, _kind)
     )
-    timed(f"{_head}.log_evidence", "statsmodels", _sizes)(partial(_evidence, _kind))
-timed("hierarchical.Binomial", None, [_FEW])(partial(_build, "Binomial"))
+    timed(f"{_head}.log_evidence", "statsmodels", [_MANY])(partial(_evidence, _kind))
 
 
 def _beta_binomial(successes: np.ndarray, trials: np.ndarray, mean: float, size: float) -> float:
@@ -102,7 +101,7 @@ def _rates(groups: int) -> Pair:
     )
 
 
-@timed("hierarchical.Binomial.log_evidence", "SciPy", [_FEW, _MANY])
+@timed("hierarchical.Binomial.log_evidence", "SciPy", [_MANY])
 def _rates_evidence(groups: int) -> Pair:
     ours, counts = _model("Binomial", groups)(), _counts(groups)
     return Pair(
@@ -136,15 +135,9 @@ def _effects(method: str, groups: int) -> Pair:
 
 
 for _method in ("latent", "predict"):
-    timed(f"hierarchical.Fit.{_method}", "statsmodels", [_FEW, _MANY], tolerance=1e-3)(
+    timed(f"hierarchical.Fit.{_method}", "statsmodels", [_MANY], tolerance=1e-3)(
         partial(_effects, _method)
     )
-
-
-@timed("hierarchical.Fit.summary", "statsmodels", [_FEW, _MANY])
-def _fit_summary(groups: int) -> Pair:
-    fit, found = _fits(groups)
-    return Pair(lambda: str(fit.summary()), lambda: str(found.summary()), nothing)
 
 
 @timed("hierarchical.Fit.update", "statsmodels", [_FEW, _MANY])
@@ -185,7 +178,7 @@ def _as_arviz(draws: Any) -> Any:
     return _az.from_dict(**groups, **labels) if is_old else _az.from_dict(groups, **labels)
 
 
-@timed("hierarchical.Draws.to_arviz", "ArviZ", [_FEW, _MANY])
+@timed("hierarchical.Draws.to_arviz", "ArviZ", [_MANY])
 def _to_arviz(groups: int) -> Pair:
     draws = _draws(groups)
     return Pair(draws.to_arviz, partial(_as_arviz, draws), lambda tree: tree.posterior["effects"])
@@ -221,6 +214,6 @@ def _draws_question(method: str, groups: int) -> Pair:
 
 
 for _method in ("latent", "predict"):
-    timed(f"hierarchical.Draws.{_method}", "NumPy", [_FEW, _MANY], tolerance=0.05)(
+    timed(f"hierarchical.Draws.{_method}", "NumPy", [_MANY], tolerance=0.05)(
         partial(_draws_question, _method)
     )

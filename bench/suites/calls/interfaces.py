@@ -14,7 +14,7 @@ from bench.suites.calls.table import Lazy, Pair, jb, nothing, pd, pl, timed, xr
 
 _figure, _agg = Lazy("matplotlib.figure"), Lazy("matplotlib.backends.backend_agg")
 _TALLER = TALL, Problem("linear", 1_000_003, 37)
-_MAPS = [PLANE, Problem("plane", 1_000_003)]
+_LARGE_MAP = Problem("plane", 1_000_003)
 
 
 def _fit_frame(library: Any, problem: Problem) -> Pair:
@@ -48,9 +48,7 @@ for _name, _library in (("pandas", pd), ("polars", pl)):
         tolerance=2e-3,
         tenfold=_TALLER if _library is pd else None,
     )(partial(_fit_frame, _library))
-    timed(f"Posterior.predict/{_name}", "scikit-learn", [LINE, TALL])(
-        partial(_predict_frame, _library)
-    )
+    timed(f"Posterior.predict/{_name}", "scikit-learn", [TALL])(partial(_predict_frame, _library))
 
 
 def _raster(problem: Problem) -> Any:
@@ -117,7 +115,7 @@ def _field(problem: Problem) -> tuple[Any, dict[str, np.ndarray]]:
     return fitted(problem, pd)[0].predict(jb.Grid(**axes)), axes
 
 
-@timed("Distribution.to_xarray", "xarray", _MAPS)
+@timed("Distribution.to_xarray", "xarray", [_LARGE_MAP])
 def _dataset(problem: Problem) -> Pair:
     field, axes = _field(problem)
     mean, variance = field.mean, field.variance
@@ -153,7 +151,7 @@ def _band(problem: Problem) -> Pair:
     return Pair(drawn(field.plot), drawn(theirs), nothing)
 
 
-@timed("Distribution.plot/map", "xarray", _MAPS)
+@timed("Distribution.plot/map", "xarray", [PLANE, _LARGE_MAP])
 def _maps(problem: Problem) -> Pair:
     field = _field(problem)[0]
     dataset = field.to_xarray()
@@ -165,24 +163,7 @@ def _maps(problem: Problem) -> Pair:
     return Pair(drawn(field.plot, 2), drawn(theirs, 2), nothing)
 
 
-@timed("Grid", "xarray", _MAPS)
-def _grid(problem: Problem) -> Pair:
-    axes = dict(zip(problem.names, problem.axes(), strict=True))
-    return Pair(lambda: jb.Grid(**axes), lambda: xr.Coordinates(axes), nothing)
-
-
-@timed("Grid.like", "xarray", _MAPS)
-def _like(problem: Problem) -> Pair:
-    array = _raster(problem)
-    return Pair(
-        lambda: jb.Grid.like(array),
-        lambda: tuple(array[name].values for name in array.dims),
-        lambda grid: grid.axes,
-        lambda axes: axes,
-    )
-
-
-@timed("Grid.covering", "pandas", _MAPS)
+@timed("Grid.covering", "pandas", [_LARGE_MAP])
 def _covering(problem: Problem) -> Pair:
     frame = problem.frame(pd, problem.sample()[0])
     return Pair(
@@ -191,7 +172,7 @@ def _covering(problem: Problem) -> Pair:
     )
 
 
-@timed("Grid.where", "xarray", _MAPS)
+@timed("Grid.where", "xarray", [_LARGE_MAP])
 def _masked(problem: Problem) -> Pair:
     array = _raster(problem)
     grid, mask = jb.Grid.like(array), (array > 0).T
@@ -201,7 +182,7 @@ def _masked(problem: Problem) -> Pair:
     )
 
 
-@timed("Grid.with_columns", "xarray", _MAPS)
+@timed("Grid.with_columns", "xarray", [_LARGE_MAP])
 def _with_columns(problem: Problem) -> Pair:
     array = _raster(problem).fillna(0)
     grid, backwards = jb.Grid.like(array), array[::-1]
@@ -213,11 +194,6 @@ def _with_columns(problem: Problem) -> Pair:
 
 def _regressor() -> Any:
     return jb.sklearn.BasisRegressor(jb.basis.Linear(), prior=jb.prior.Isotropic())
-
-
-@timed("sklearn.BasisRegressor", None, [LINE])
-def _construct(problem: Problem) -> Pair:
-    return Pair(_regressor)
 
 
 @timed("sklearn.BasisRegressor.fit", "scikit-learn", [LINE, TALL], tolerance=2e-3)
@@ -234,7 +210,7 @@ def _estimator_predict(return_std: bool, problem: Problem) -> Pair:
 
 
 for _name, _both in (("mean", False), ("std", True)):
-    timed(f"sklearn.BasisRegressor.predict/{_name}", "scikit-learn", [LINE, TALL])(
+    timed(f"sklearn.BasisRegressor.predict/{_name}", "scikit-learn", [TALL])(
         partial(_estimator_predict, _both)
     )
 

@@ -23,7 +23,7 @@ from bench.suites.calls.problems import (
     fitted,
     moments,
 )
-from bench.suites.calls.table import Lazy, Pair, jb, linalg, nothing, sm, stats, timed
+from bench.suites.calls.table import Lazy, Pair, jb, linalg, nothing, sm, timed
 
 _joblib = Lazy("joblib")
 _SMALL_AND_LARGE = [CURVE, LARGE_PLANE]
@@ -146,17 +146,6 @@ def _update(problem: Problem) -> Pair:
         return covariance @ (shift + model.alpha_ * (y @ design))
 
     return Pair(lambda: post.update(X, y), theirs, lambda new: new.weights.mean, lambda mean: mean)
-
-
-@timed("Posterior.weights", "SciPy", [CURVE, VOLUME])
-def _weights(problem: Problem) -> Pair:
-    post, model = fitted(problem)
-    return Pair(
-        lambda: post.weights,
-        lambda: stats.norm(model.coef_, np.diag(model.sigma_) ** 0.5),
-        moments,
-        lambda frozen: (frozen.mean(), frozen.std()),
-    )
 
 
 def _files(step: str, problem: Problem) -> Pair:

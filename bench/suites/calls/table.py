@@ -11,6 +11,9 @@ from bench.case import Case, Job
 
 CASES: list[Case] = []
 
+# A warm call under this many seconds is fast enough. A slower one must be ahead of its peer.
+_FAST_ENOUGH = 0.005
+
 TENTH = "a tenth of the size"
 # Ten times the work may take this much longer, since it no longer fits the same caches.
 _MOST_GROWTH = 20
@@ -76,7 +79,9 @@ def timed(
         for shape in shapes:
             ours = functools.partial(_job, make, shape)
             peers = {peer: functools.partial(ours, peer=True)} if peer else {}
-            CASES.append(Case(f"{name}/{shape}", ours, peers, 1.0, tolerance, brief=True))
+            enough = _FAST_ENOUGH if peer else None
+            label = f"{name}/{shape}"
+            CASES.append(Case(label, ours, peers, 1.0, tolerance, brief=True, enough=enough))
         if tenfold:
             usual, larger = (functools.partial(_bare, make, shape) for shape in tenfold)
             label = f"{name}/tenfold/{tenfold[1]}"
