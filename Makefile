@@ -4,7 +4,7 @@ VERSION := $(shell $(PYTHON) -c "import sys; print('%d.%d' % sys.version_info[:2
 VENV ?= .venv-$(VERSION)
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test lint bench gpu-check package-check clean
+.PHONY: demo test test-all lint bench gpu-check package-check clean
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/plot.installed
@@ -12,8 +12,15 @@ demo: $(VENV)/plot.installed
 
 # A file's tests share fits and compiled kernels, so one worker takes them all. The workers fill
 # every core, so further BLAS threads would only spin.
+PYTEST := pytest -n auto --maxprocesses 16 --dist loadfile
+test test-all: export OPENBLAS_NUM_THREADS = 1
+
 test: $(VENV)/test.installed
-	OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -n auto --dist loadfile $(ARGS)
+	$(RUN) -m $(PYTEST) -m "not slow" $(ARGS)
+
+# Every test, the slow ones too, with every kernel lowered for CUDA.
+test-all: $(VENV)/test.installed
+	JBAYES_LOWER_FOR_CUDA=1 $(RUN) -m $(PYTEST) -o faulthandler_timeout=900 $(ARGS)
 
 lint: $(VENV)/lint.installed
 	$(RUN) -m ruff check .
@@ -24,16 +31,18 @@ bench: $(VENV)/bench.installed
 	$(RUN) -m bench $(ARGS)
 
 # This one runs in PYTHON itself, whose CUDA build of JAX must suit the driver. Processes share the
-# card, and the benchmark runs even if a test has failed.
-TEST_SECONDS ?= 360
-BENCH_SECONDS ?= 190
+# card, and the benchmark runs even if a test has failed. The limits add up to under ten minutes.
+TEST_SECONDS ?= 340
+BENCH_SECONDS ?= 180
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check: export PYTHONUNBUFFERED = 1
 gpu-check:
 	@$(PYTHON) -c "import jax, sys; sys.exit(0 if jax.default_backend() == 'gpu' else \
 		'JAX sees no GPU; install jbayes[test,cuda13] or jbayes[test,cuda12] in $(PYTHON).')"
-	OPENBLAS_NUM_THREADS=1 timeout --verbose -k 5 $(TEST_SECONDS) \
-		$(PYTHON) -m pytest -n auto --maxprocesses 16 --dist loadfile $(ARGS); tested=$$?; \
-	$(PYTHON) -m bench --seconds $(BENCH_SECONDS) --json bench/results && exit $$tested
+	OPENBLAS_NUM_THREADS=1 timeout --verbose -s INT -k 10 $(TEST_SECONDS) $(PYTHON) -m $(PYTEST) \
+		-m "not slow" --failures-at-once -o faulthandler_timeout=150 $(ARGS); tested=$$?; \
+	timeout --verbose -k 5 $$(($(BENCH_SECONDS) + 45)) \
+		$(PYTHON) -m bench --seconds $(BENCH_SECONDS) --json bench/results && exit $$tested
 
 package-check: | $(RUN)
 	$(RUN) -m pip install --quiet build

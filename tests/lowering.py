@@ -2,7 +2,7 @@
 
 The suite already calls every kernel, so `Audit` notes the abstract arguments with which each is
 traced. After each test file, the calls that brought anything new are traced again as a GPU would
-trace them. A whole run fails if it leaves a kernel out.
+trace them. This happens only in `make test-all`, which fails if it leaves a kernel out.
 """
 
 import ast

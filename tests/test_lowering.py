@@ -20,6 +20,8 @@ from jbayes._solvers.dense.rows import Rows
 from jbayes._solvers.dense.summary import with_root
 from jbayes._tables.table import require_finite
 
+pytestmark = pytest.mark.slow
+
 PLANTED = """
 import functools
 import jax

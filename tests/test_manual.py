@@ -16,6 +16,8 @@ import pytest
 
 import jbayes as jb
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
