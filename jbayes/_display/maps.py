@@ -11,8 +11,10 @@ from jbayes._display.places import Coordinate
 from jbayes._display.selection import EAST, NORTH, Selection, direction, words
 from jbayes._runtime.errors import InputError
 
-# A screen shows no more than this many cells along an axis, or this many dots.
-MOST_CELLS, _MOST_DOTS = 800, 20_000
+# A grid is thinned to this many cells along an axis, which is as many as a screen shows.
+MOST_CELLS = 800
+# Scattered points are thinned to this many.
+_MOST_DOTS = 20_000
 _STATISTICS = {"mean": "mean", "std": "standard deviation", "variance": "variance"}
 # Beyond this ratio of sides, true proportions would leave a sliver.
 _LONGEST = 5.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import OnHost
-from jbayes._runtime.trees import Array, Module, assemble
+from jbayes._runtime.trees import Array, Module
 from jbayes._tables.captions import BLANK, Caption
 from jbayes._tables.columns import Columns
 
@@ -55,7 +55,8 @@ def _on_host(array: Array) -> Array:
 
 def places(points: Array | None, axes: Sequence[Array], legend: Legend) -> Places:
     """`Places`, whose coordinates are not copied to a device on their way to the caller."""
-    return assemble(Places, points=_on_host(points), axes=tuple(map(_on_host, axes)), legend=legend)
+    points = None if points is None else _on_host(points)
+    return Places(points, tuple(map(_on_host, axes)), legend)
 
 
 def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
@@ -64,10 +65,8 @@ def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
         return labels, Caption(name, levels=())
     cells = labels.tolist() if isinstance(labels, np.ndarray) else labels
     levels = tuple(dict.fromkeys(cells))
-    codes = Columns.codes(levels)
-    if len(levels) < len(cells):
-        codes = list(map(dict(zip(levels, codes, strict=True)).__getitem__, cells))
-    return np.array(codes, float), Caption(name, levels=levels)
+    code = dict(zip(levels, Columns.codes(levels), strict=True))
+    return np.array([code[cell] for cell in cells], float), Caption(name, levels=levels)
 
 
 def as_labels(labels: Any) -> np.ndarray:

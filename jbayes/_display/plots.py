@@ -14,8 +14,16 @@ from jbayes._display.selection import Selection
 from jbayes._display.text import show as as_text
 from jbayes._runtime.errors import InputError
 
-# As many curves as matplotlib has colours, and as many of the rest as can be told apart.
-_MOST_CURVES, _MOST_PANELS, _MOST_LABELS, _MOST_BARS, _MOST_STEPS = 10, 4, 40, 400, 2000
+# The most curves in one panel, which is as many as matplotlib has colours.
+_MOST_CURVES = 10
+# The most panels of a forest plot.
+_MOST_PANELS = 4
+# A forest plot with more rows than this sorts them, and leaves them unlabelled.
+_MOST_LABELS = 40
+# Error bars are thinned to this many.
+_MOST_BARS = 400
+# The points along a curve are thinned to this many.
+_MOST_STEPS = 2000
 
 
 def _series(chosen: Selection, splits: list[Coordinate]) -> Iterator[Selection]:

@@ -92,7 +92,7 @@ class Selection(NamedTuple):
             value = str(value)
         elif coordinate.caption.levels is None or values.dtype.kind == "M":
             gaps = as_float(values, name) - as_finite(value, f"at[{name!r}]", rank=0)
-            value = values[abs(gaps).argmin()]
+            value = values[np.abs(gaps).argmin()]
         if not (chosen := values == value).any():
             raise InputError(f"{name} is never {value!r}; its first value is {show(values[0])}.")
         fixed = (*self.fixed, f"{name} = {show(value)}")

@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jbayes._distributions.elementwise import broadcast
 from jbayes._distributions.gamma import log_beta_density, log_rising_excess
 from jbayes._distributions.roots import find_roots
 from jbayes._runtime.placement import stays
 
-# From here up, a normal corrected for skewness is a beta distribution to ten digits.
+# With both counts above this, a normal corrected for skewness gives beta tails to ten digits.
 _HUGE_COUNT = 1e11
-# The log odds at which all that an interval leaves out counts as lying on one side of it.
+# An interval is one-sided once the log ratio of its two tail areas reaches this.
 _ONE_SIDED = 30.0
 
 
@@ -38,13 +37,9 @@ class Components(abc.ABC):
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        if {np.ndarray}.issuperset(map(type, fields.values())):
-            arrays = broadcast(*fields.values())
-        else:  # Large fields on an accelerator only pass through, on their way to a distribution.
-            arrays = (jnp if any(map(stays, fields.values())) else np).broadcast_arrays(
-                *fields.values()
-            )
-        fields.update(zip(list(fields), arrays, strict=True))
+        # Large fields on an accelerator stay there, since they only pass through to a distribution.
+        xp = jnp if any(map(stays, fields.values())) else np
+        fields.update(zip(list(fields), xp.broadcast_arrays(*fields.values()), strict=True))
 
     def select(self, cells: Any) -> Self:
         """The mixtures in some of the cells."""
@@ -71,40 +66,42 @@ class Continuous(Components):
     def _tails(self, value: np.ndarray, upper: Any) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def _ruler(self) -> Callable[[np.ndarray, Any], np.ndarray]:
+    def _from_standard(self) -> Callable[[np.ndarray, Any], np.ndarray]:
         """A map from t and cells to values, under which t is roughly standard normal."""
 
     def tail(self, value: np.ndarray, upper: Any) -> np.ndarray:
-        each = self._tails(value, upper)
-        return each[0] if len(each) == 1 else each.mean(axis=0)
+        return self._tails(value, upper).mean(axis=0)
 
-    def _locate(self, score: np.ndarray, start: np.ndarray, ruler: Any, cells: Any) -> np.ndarray:
+    def _locate(
+        self, score: np.ndarray, start: np.ndarray, to_value: Any, cells: Any
+    ) -> np.ndarray:
         """The t at which each of `cells` has the cumulative probability of a normal `score`."""
         upper, whole = score > 0, next(iter(vars(self).values())).shape[1]
 
         def gap(t: np.ndarray, active: np.ndarray) -> np.ndarray:
+            # Not copying every component, while all cells are active, saves a quarter of the time.
             chosen = self if len(active) == whole else self.select(cells[active])
-            reached = special.ndtri(chosen.tail(ruler(t, cells[active]), upper[active]))
+            reached = special.ndtri(chosen.tail(to_value(t, cells[active]), upper[active]))
             return np.where(upper[active], -reached, reached) - score[active]
 
         return find_roots(gap, start)
 
     def quantile(self, p: np.ndarray) -> np.ndarray:
-        ruler, cells = self._ruler(), np.arange(len(p))
+        to_value, cells = self._from_standard(), np.arange(len(p))
         score = special.ndtri(np.where((p > 0) & (p < 1), p, 0.5))
-        inner = ruler(self._locate(score, score, ruler, cells), cells)
+        inner = to_value(self._locate(score, score, to_value, cells), cells)
         return np.where(p == 0, self.support[0], np.where(p == 1, self.support[1], inner))
 
     def interval(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Share what is left out between the tails so that the ends have equal density."""
-        ruler, outside = self._ruler(), np.clip(1 - mass, 1e-16, 1 - 1e-9)
+        to_value, outside = self._from_standard(), np.clip(1 - mass, 1e-16, 1 - 1e-9)
         ends, drift = np.empty((2, len(mass))), np.zeros((2, len(mass)))
 
         def imbalance(odds: np.ndarray, cells: np.ndarray) -> np.ndarray:
             for side, sign in enumerate((1, -1)):
                 score = sign * special.ndtri(outside[cells] * special.expit(sign * odds))
-                t = self._locate(score, score + drift[side, cells], ruler, cells)
-                ends[side, cells], drift[side, cells] = ruler(t, cells), t - score
+                t = self._locate(score, score + drift[side, cells], to_value, cells)
+                ends[side, cells], drift[side, cells] = to_value(t, cells), t - score
             low, high = map(self.select(cells).log_density, ends[:, cells])
             return np.where(low == high, 0, low - high)
 
@@ -130,7 +127,7 @@ class Normals(Continuous):
 
     def _standard(self, value: np.ndarray) -> np.ndarray:
         z = (value - self.mean) / np.sqrt(self.square)
-        return z if self.square.all() else np.where(np.isnan(z) & (value == self.mean), np.inf, z)
+        return np.where(np.isnan(z) & (value == self.mean), np.inf, z)
 
     def _below(self, z: np.ndarray) -> np.ndarray:
         return special.ndtr(z)
@@ -145,7 +142,7 @@ class Normals(Continuous):
         smooth = self._log_shape(self._standard(value)) - 0.5 * np.log(2 * np.pi * self.square)
         return np.where(self.square == 0, np.where(value == self.mean, np.inf, -np.inf), smooth)
 
-    def _ruler(self) -> Callable[[np.ndarray, Any], np.ndarray]:
+    def _from_standard(self) -> Callable[[np.ndarray, Any], np.ndarray]:
         centre, square = pool_moments(self.mean, self.square)
         return lambda t, cells: centre[cells] + np.sqrt(square[cells]) * t
 
@@ -166,7 +163,8 @@ class Students(Normals):
         return special.stdtr(self.df, z)
 
     def _log_shape(self, z: np.ndarray) -> np.ndarray:
-        return log_rising_excess(self.df / 2, 0.5) - (self.df + 1) / 2 * np.log1p(z * z / self.df)
+        normaliser = np.asarray(log_rising_excess(self.df / 2, 0.5))
+        return normaliser - (self.df + 1) / 2 * np.log1p(z * z / self.df)
 
 
 @dataclasses.dataclass
@@ -182,8 +180,6 @@ class Betas(Continuous):
         return beta_moments(self.a, self.b)
 
     def _tails(self, value: np.ndarray, upper: Any) -> np.ndarray:
-        if upper is False and self.a.max(initial=0) <= _HUGE_COUNT:
-            return special.betainc(self.a, self.b, np.maximum(np.minimum(value, 1), 0))
         a, b, x, upper = np.broadcast_arrays(self.a, self.b, np.clip(value, 0, 1), upper)
         huge, tails = np.minimum(a, b) > _HUGE_COUNT, np.empty(a.shape)
         # The complement function is slow, so it serves only where 1 - x would lose digits.
@@ -199,9 +195,9 @@ class Betas(Continuous):
         return tails
 
     def _log_densities(self, value: np.ndarray) -> np.ndarray:
-        return log_beta_density(value, self.a, self.b)
+        return np.asarray(log_beta_density(value, self.a, self.b))
 
-    def _ruler(self) -> Callable[[np.ndarray, Any], np.ndarray]:
+    def _from_standard(self) -> Callable[[np.ndarray, Any], np.ndarray]:
         centre, square = pool_moments(np.log(self.a / self.b), 1 / self.a + 1 / self.b)
         return lambda t, cells: special.expit(centre[cells] + np.sqrt(square[cells]) * t)
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jbayes._distributions.components import Components, beta_moments
@@ -11,13 +12,16 @@ from jbayes._distributions.elementwise import broadcast, elementwise
 from jbayes._distributions.gamma import log_beta_binomial
 from jbayes._distributions.skewed import Skewed, take
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.numbers import everywhere, in_row, require
+from jbayes._runtime.numbers import in_row, require
 from jbayes._runtime.placement import as_data
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace
 
+A = TypeVar("A", jax.Array, np.ndarray)
+
 # The most probabilities to tabulate at once.
 _TABLE = 1 << 20
+# Sums of probabilities that differ by less than this count as equal.
 _ROUNDING = 1e-12
 
 
@@ -40,8 +44,6 @@ def read_counts(successes: Any, trials: Any) -> tuple[Array, Array]:
             "number of trials for all, or one for each."
         ) from None
     xp = namespace(successes, trials)
-    if xp is np and everywhere(_is_whole(successes) & _is_whole(trials) & (successes <= trials)):
-        return successes, trials
     absent = xp.isnan(successes + trials)
     successes, trials = xp.where(absent, 0, successes), read_trials(xp.where(absent, 0, trials))
     _require_whole(successes, "successes")
@@ -60,7 +62,7 @@ def _require_whole(counts: Array, name: str) -> None:
     require(~bad, f"{name} must be whole numbers, zero or more, and is not{in_row(bad)}.")
 
 
-def _count_moments(trials: Array, a: Array, b: Array) -> tuple[Array, Array]:
+def _count_moments(trials: A, a: A, b: A) -> tuple[A, A]:
     mean, variance = beta_moments(a, b)
     return trials * mean, trials * variance * (a + b + trials)
 
@@ -87,7 +89,7 @@ class BetaBinomials(Components):
         return _count_moments(self.trials, self.a, self.b)
 
     def _log_densities(self, value: np.ndarray) -> np.ndarray:
-        return _log_mass(value, self.trials, self.a, self.b)
+        return np.asarray(_log_mass(value, self.trials, self.a, self.b))
 
     def _tables(self) -> Iterator[tuple[np.ndarray, Any]]:
         """Sets of cells with equally many trials, and the probability of each count in each."""

@@ -77,7 +77,7 @@ class Distribution(Module):
         return replace(self, _places=places)
 
     def _require_at_hand(self) -> None:
-        # To gather it here would hang the usual program, in which one process draws and writes.
+        # Gathering needs every process, so it would hang a program in which only one of them plots.
         if any(map(spans_processes, jax.tree.leaves(self))):
             raise InputError(
                 "This result is spread over several processes. To have all of it in each, ask for "
@@ -87,7 +87,7 @@ class Distribution(Module):
     def _part(self, index: tuple[Any, ...]) -> Self:
         """The elements at a NumPy index. No others are read, in case they are on disk."""
 
-        def part(field: Array) -> np.ndarray:
+        def part(field: Array) -> Array:
             if field.ndim == 0:
                 return field
             whole = field if field.shape == self.shape else np.broadcast_to(field, self.shape)

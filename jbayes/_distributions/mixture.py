@@ -8,7 +8,7 @@ import numpy as np
 
 from jbayes._distributions.components import Components
 from jbayes._distributions.skewed import Skewed
-from jbayes._runtime.trees import Array, assemble, replace
+from jbayes._runtime.trees import Array, replace
 
 # Each component is a whole distribution, so this many leave far less Monte Carlo error in a
 # quantile than several thousand plain draws do.
@@ -40,8 +40,7 @@ class Mixture(Skewed):
     def _of(
         cls, mean: Array, variance: Array, components: Any, block: int, *, of_counts: bool
     ) -> Self:
-        fields = {"_components": components, "_cells_at_once": block, "_of_counts": of_counts}
-        return assemble(cls, _mean=mean, _variance=variance, _places=None, **fields)
+        return cls(mean, variance, components, block, of_counts)
 
     @property
     def _discrete(self) -> bool:

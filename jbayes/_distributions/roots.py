@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+# A function value this close to zero marks a root.
 _TOLERANCE = 1e-11
+# The search returns its latest point after this many steps.
 _MOST_STEPS = 200
 
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -75,21 +75,19 @@ class Skewed(Distribution):
 
 def take(shape: tuple[int, ...], cells: np.ndarray, *arrays: Array) -> list[np.ndarray]:
     """The entries at flat positions of arrays that broadcast to `shape`."""
-    whole = (a if a.shape == shape else np.broadcast_to(a, shape) for a in map(np.asarray, arrays))
-    return [a.take(cells) if a.flags.c_contiguous else a.flat[cells] for a in whole]
+    return [np.broadcast_to(array, shape).flat[cells] for array in arrays]
 
 
 @in_float64
 def _on_host(
     distribution: Skewed, method: Callable[..., Any], argument: Array, outputs: int = 1
-) -> list[Array]:
+) -> Sequence[Array]:
     own = distribution.shape
-    shape = own if argument.shape in (own, ()) else np.broadcast_shapes(own, argument.shape)
+    shape = np.broadcast_shapes(own, argument.shape)
 
     def compute(distribution: Skewed, argument: Array) -> list[np.ndarray]:
-        cells, values = np.empty(shape, int), np.empty(shape)
-        cells[...], values[...] = np.arange(math.prod(own)).reshape(own), argument
-        cells, values = cells.ravel(), values.ravel()
+        cells = np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel()
+        values = np.broadcast_to(argument, shape).ravel()
         results, block = np.empty((outputs, len(cells))), distribution._block
 
         def store(start: int) -> None:
@@ -97,10 +95,7 @@ def _on_host(
             with np.errstate(all="ignore"):
                 results[:, part] = method(distribution._cells(cells[part]), values[part])
 
-        if 0 < len(cells) <= block:
-            store(0)
-        else:
-            list(in_threads(store, range(0, len(cells), block), "probabilities"))
+        list(in_threads(store, range(0, len(cells), block), "probabilities"))
         return [result.reshape(shape) for result in results]
 
     if not is_traced(distribution, argument):

@@ -1,4 +1,8 @@
-"""The Student-t distribution."""
+"""The Student-t distribution.
+
+JAX has no Student-t tails or quantiles, so they are written here for traces and accelerators.
+Arrays on the host go to SciPy, which compiles nothing and is the faster on a CPU.
+"""
 
 import math
 from typing import ClassVar
@@ -19,6 +23,7 @@ from jbayes._runtime.trees import Array, is_traced, namespace
 
 # Above this, series in 1/df are exact to rounding, while the beta function loses digits.
 _LARGE = 1e4
+# The number of steps of Newton's method that a compiled quantile takes.
 _NEWTON_STEPS = 12
 # SciPy's quantiles overflow far below this probability.
 _RAREST = 1e-30
@@ -49,7 +54,7 @@ def _quantile(p: Array, df: Array) -> Array:
     tail = jnp.minimum(p, 1 - p)
     target = jnp.where((tail > 0) & (tail < 0.5), tail, 0.25)
 
-    def refine(log_t: Array, _: None) -> tuple[Array, None]:
+    def refine(log_t: jax.Array, _: None) -> tuple[jax.Array, None]:
         # Newton's method in log t against log P, where heavy tails are straight lines.
         t = jnp.exp(log_t)
         log_beyond = jnp.log(_beyond(t, df))
@@ -101,4 +106,4 @@ class StudentT(Symmetric):
     def _lower_quantile(self, p: Array) -> Array:
         if is_traced(p, self.df) or stays(self.df) or is_spread(self.df) or (p < _RAREST).any():
             return _quantile(p, self.df)
-        return np.asarray(on_all_cores(scipy.special.stdtrit, fetch(self.df), p))
+        return on_all_cores(scipy.special.stdtrit, fetch(self.df), p)

@@ -27,7 +27,8 @@ class Symmetric(Distribution):
     _scale_squared: Array
 
     _per_element: ClassVar[tuple[str, ...]] = ("mean", "_scale_squared")
-    _slow_tails: ClassVar[bool] = False  # whether on a CPU they take XLA longer than SciPy
+    # Whether, on a CPU, SciPy's tail areas are faster than compiled ones at every size.
+    _slow_tails: ClassVar[bool] = False
 
     @abc.abstractmethod
     def _upper_tail(self, z: Array) -> Array:
@@ -96,12 +97,10 @@ def as_probability(value: Any, name: str) -> Array:
     return p
 
 
-def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array | None]:
-    """The deviation from the mean, the scale made safe to divide by, and where it may be zero."""
+def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, Array]:
+    """The deviation from the mean, the scale made safe to divide by, and where it was zero."""
     xp = namespace(value)
     mean, square = (xp.asarray(a, float) for a in (distribution.mean, distribution._scale_squared))
-    if xp is np and square.all():
-        return value - mean, np.sqrt(square), None
     value, mean, square = xp.broadcast_arrays(value, mean, square)
     return value - mean, xp.sqrt(xp.where(square == 0, 1, square)), square == 0
 
@@ -109,8 +108,6 @@ def _standardise(distribution: Symmetric, value: Array) -> tuple[Array, Array, A
 def _tail(distribution: Symmetric, value: Array, *, upper: bool) -> Array:
     deviation, scale, certain = _standardise(distribution, value)
     tail = distribution._upper_tail((deviation if upper else -deviation) / scale)
-    if certain is None:
-        return tail
     step = deviation < 0 if upper else deviation >= 0
     return namespace(value).where(certain, step.astype(float), tail)
 
@@ -121,8 +118,6 @@ _cdf, _sf = (functools.partial(_tail, upper=upper) for upper in (False, True))
 def _log_prob(distribution: Symmetric, value: Array) -> Array:
     (deviation, scale, certain), xp = _standardise(distribution, value), namespace(value)
     smooth = distribution._log_density(deviation / scale) - xp.log(scale)
-    if certain is None:
-        return smooth
     return xp.where(certain, xp.where(deviation == 0, np.inf, -np.inf), smooth)
 
 
@@ -135,7 +130,7 @@ _normal_quantile = jax.jit(jax.scipy.special.ndtri)
 
 
 class Normal(Symmetric):
-    """Normal distributions."""
+    """Normal distributions. Arrays on the host go to SciPy, which compiles nothing."""
 
     @property
     def variance(self) -> Array:

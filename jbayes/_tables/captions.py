@@ -1,7 +1,6 @@
 """What a column was before it became numbers, kept so that results can be labelled with it."""
 
 import datetime
-import functools
 import json
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -29,7 +28,7 @@ class Caption(NamedTuple):
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return {} if self.attributes == "{}" else json.loads(self.attributes)
+        return json.loads(self.attributes)
 
     @property
     def title(self) -> str:
@@ -48,7 +47,7 @@ class Caption(NamedTuple):
         if self.levels and not all(isinstance(level, int | float) for level in self.levels):
             return _as_labels(self.levels)[numbers.astype(int)]
         if self.is_time:
-            # Seconds since 1970 hold microseconds in float64, and their product by 10⁶ may not.
+            # Multiplying seconds since 1970 by 10⁶ would round, so the fraction is scaled apart.
             whole = np.floor(numbers)
             ticks = whole.astype(np.int64) * 10**6 + np.rint((numbers - whole) * 1e6).astype(int)
             numbers = ticks.astype(_DATE if self.dtype.startswith("date") else _DURATION)
@@ -65,7 +64,7 @@ def _as_labels(levels: tuple[Hashable, ...]) -> np.ndarray:
     """Labels in a type that files can hold: dates or durations if they all are, or else text."""
     for kind, dtype in ((datetime.date, _DATE), (datetime.timedelta, _DURATION)):
         if all(isinstance(level, kind) for level in levels):
-            return Caption(dtype=dtype).restore(as_float(levels, "labels"))
+            return Caption(dtype=dtype).restore(np.asarray(as_float(levels, "labels")))
     return np.array([str(level) for level in levels])
 
 
@@ -74,7 +73,7 @@ def _time_type(values: Any) -> str:
     kind = getattr(dtype, "kind", None)
     if kind in ("m", "M"):
         return str(dtype) if isinstance(dtype, np.dtype) else _DATE if kind == "M" else _DURATION
-    # Polars has no kinds, and reads thousands of values to give the first.
+    # Polars's types have no `kind`, but say whether they are numeric.
     if kind not in (None, "O") or getattr(dtype, "is_numeric", bool)():
         return ""
     try:
@@ -92,8 +91,6 @@ def _plain(value: Any) -> Any:
 
 def caption_of(values: Any) -> Caption:
     """The caption of an array, a list, a series or an `xarray.DataArray`."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        return BLANK
     name, dtype = getattr(values, "name", None), _time_type(values)
     caption = Caption(name if isinstance(name, str) else "", dtype)
     if not is_data_array(values):
@@ -105,10 +102,4 @@ def caption_of(values: Any) -> Caption:
 
 def is_data_array(value: Any) -> bool:
     """Whether `value` is an `xarray.DataArray`, without importing xarray."""
-    kind: Any = type(value)
-    return kind is not np.ndarray and _is_labelled(kind)
-
-
-@functools.lru_cache(64)
-def _is_labelled(kind: type) -> bool:
-    return hasattr(kind, "dims") and hasattr(kind, "coords") and hasattr(kind, "dtype")
+    return all(hasattr(type(value), name) for name in ("dims", "coords", "dtype"))

@@ -86,7 +86,8 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
         labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
     if labels.dtype.kind in "mM":
         labels = as_numeric(labels, name)
-    if type(labels) is np.ndarray and labels.dtype.kind in "iuf":
+    # Valid numbers need no look-up in Python, which takes 0.1 s for 10⁶ rows.
+    if labels.dtype.kind in "iuf" and not isinstance(labels, np.ma.MaskedArray):
         distinct = tuple(np.unique(labels).tolist())
         own = distinct if levels is None else levels
         if all(isinstance(k, int | float) and k == k for k in own) and set(own).issuperset(
@@ -156,7 +157,8 @@ def _by_column(
         if like and like.names:
             require_names(names, like.names, name)
             names = like.names
-        if not categories and _is_one_block(table, names):  # which pandas need not copy
+        # pandas hands such a frame over uncopied, which spares a second copy of X in memory.
+        if not categories and _is_one_block(table, names):
             _require_width(len(names), like, name)
             return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
         raw = [table[column] for column in names]
@@ -171,7 +173,7 @@ def _by_column(
     if len({part.shape for part in raw}) != 1 or raw[0].ndim != 1:
         raise InputError(f"{name} needs columns of one length, each with a name of its own.")
     xp = namespace(*raw)
-    # NumPy copies whole columns five times as fast as it interleaves them.
+    # NumPy copies whole columns five times as fast as `stack` interleaves them.
     points = np.array(raw).T if xp is np else xp.stack(raw, axis=1)
     return points, columns._replace(levels=tuple(sorted(levels.items())))
 
@@ -181,12 +183,6 @@ def read_points(
 ) -> tuple[Array, Columns]:
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
     categories = like.levels if like else categories
-    # Here every microsecond shows.
-    if type(table) is np.ndarray and table.dtype.kind == "f" and not categories:
-        points = _as_matrix(table.view(), name, like)
-        _require_width(points.shape[1], like, name)
-        require_finite(points, name, columns := Columns(points.shape[1]))
-        return points, like or columns
     table = as_frame(table)
     if categories or column_names(table) is not None:
         points, columns = _by_column(table, name, like, categories)

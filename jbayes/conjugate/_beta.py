@@ -17,8 +17,12 @@ from jbayes._runtime.placement import as_data
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
 
-# SciPy's inverse is trusted for counts between these, and for probabilities above the third.
-_LEAST, _MOST, _RAREST = 0.1, 1e5, 1e-12
+# SciPy's inverse beta function is used where both counts are above this,
+_LEAST = 0.1
+# their sum is below this,
+_MOST = 1e5
+# and the probability is above this. There it is accurate, and quicker than a search.
+_RAREST = 1e-12
 
 _moments, _log_density = elementwise(beta_moments), elementwise(log_beta_density)
 

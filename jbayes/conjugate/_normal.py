@@ -4,13 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jbayes._distributions import symmetric
 from jbayes._distributions.elementwise import broadcast, common_shape, elementwise
 from jbayes._distributions.gamma import log_rising_excess
 from jbayes._distributions.student import StudentT
-from jbayes._runtime.numbers import all_finite, as_finite, as_positive, in_row, ones, require
+from jbayes._runtime.numbers import as_finite, as_positive, in_row, require
 from jbayes._runtime.placement import as_data, stays
 from jbayes._runtime.precision import for_caller, in_float64
 from jbayes._runtime.trees import Array, namespace, replace
@@ -33,42 +34,34 @@ def _read_noise(noise_variance: Any) -> Array:
 
 
 def _read_sample(y: Any, noise: Array) -> Sample:
-    # Observations are not kept, so they need no copy.
-    y = y.view() if type(y) is np.ndarray and y.dtype == np.float64 else as_data(y, "y")
-    if not (is_complete := isinstance(y, np.ndarray) and all_finite(y)):
-        bad = abs(y) == np.inf
-        require(~bad, f"y is infinite{in_row(bad)}; correct it, or make it NaN to leave it out.")
+    y = as_data(y, "y")
+    bad = abs(y) == np.inf
+    require(~bad, f"y is infinite{in_row(bad)}; correct it, or make it NaN to leave it out.")
     y = y if y.ndim else y[None]
     noise = noise if noise.ndim == y.ndim else noise[..., None]
-    if noise.size != 1 or noise.ndim > y.ndim:
-        common_shape(y=y.shape, noise_variance=noise.shape)
-    if stays(y) or stays(noise):
-        return _summarise_on_device(y, noise)
-    return _summarise(y, noise, is_complete=is_complete)
+    common_shape(y=y.shape, noise_variance=noise.shape)
+    return (_summarise_on_device if stays(y) or stays(noise) else _summarise)(y, noise)
 
 
-def _summarise(y: Array, noise: Array, *, is_complete: bool = False) -> Sample:
+def _total(*factors: Array) -> Array:
+    """The sum of a product along the last axis."""
+    if namespace(*factors) is np:  # whose `sum` is several times slower along a short axis
+        return np.einsum(",".join(["...k"] * len(factors)) + "->...", *factors)
+    return jnp.sum(math.prod(broadcast(*factors)), axis=-1)
+
+
+def _summarise(y: Array, noise: Array) -> Sample:
     xp = namespace(y, noise)
-
-    def total(*factors: Array) -> Array:
-        # NumPy's own sum is slow along a short axis.
-        if xp is np:
-            return np.einsum(",".join(["...k"] * len(factors)), *factors)
-        return xp.sum(math.prod(xp.broadcast_arrays(*factors)), axis=-1)
-
-    precision, peak = 1 / noise, -0.5 * xp.log(2 * math.pi * noise)
-    if is_complete and xp is np:
-        seen = ones(*y.shape)
-    else:
-        seen, y = (y == y).astype(float), xp.where(y == y, y, 0)
-        precision = xp.multiply(*broadcast(seen, precision))
-    weight = total(seen, precision)
-    mean = total(y, precision) / (weight + (weight == 0).astype(float))
-    residual = y - mean[..., None] if xp is np else xp.subtract(*broadcast(y, mean[..., None]))
-    return Sample(weight, mean, total(residual, residual, precision), total(seen, peak))
+    seen, y = (y == y).astype(float), xp.where(y == y, y, 0)
+    precision = xp.multiply(*broadcast(seen, 1 / noise))
+    weight = _total(precision)
+    mean = _total(y, precision) / xp.where(weight == 0, 1, weight)
+    residual = xp.subtract(*broadcast(y, mean[..., None]))
+    log_peak = _total(seen, -0.5 * xp.log(2 * math.pi * noise))
+    return Sample(weight, mean, _total(residual, residual, precision), log_peak)
 
 
-# Fused, it makes no array as large as y.
+# Compiled as one program, it makes no temporary array as large as y.
 _summarise_on_device = jax.jit(_summarise)
 
 
@@ -153,7 +146,7 @@ class Normal(symmetric.Normal):
         return _log_likelihood(mean, *sample)
 
 
-def log_student_evidence(rows: Array, misfit: Array, a: Array, b: Array) -> Array:
+def log_student_evidence(rows: Array, misfit: Array | float, a: Array, b: Array) -> Array:
     """log ∫ (2πv)^(-rows/2) exp(-misfit / 2v) dv, over v ~ InverseGamma(a, b)."""
     xp, half = namespace(rows, misfit, a, b), rows / 2
     normaliser = log_rising_excess(a, half) - half * xp.log(2 * math.pi * b / a)

@@ -10,8 +10,10 @@ from scipy import interpolate, special
 from jbayes.gwas._packing import in_parallel
 from jbayes.gwas._regions import LENGTH, NEVER, Regions, Summary
 
-# The values of π at which its likelihood is computed, and those at which it is interpolated.
-_KNOTS, _NODES = 16, 4096
+# The likelihood of π is computed at this many values.
+_KNOTS = 16
+# It is then interpolated to this many, for quadrature.
+_NODES = 4096
 
 
 def _block_scores(regions: Regions) -> np.ndarray:

@@ -14,9 +14,12 @@ from jbayes.gwas._priors import SparsePrior
 
 # A score within this share of its threshold ties with it, as that of a duplicate SNP does.
 TIE = 1e-7
-# The gradient at a mode, in units of √n, which is the order of a score's standard deviation.
+# A climb has converged once the gradient is below this times √n, the scale of a score.
 _FLAT = 1e-9
-_MOST_STEPS, _MOST_HALVINGS = 500, 40
+# The most Newton steps in one climb.
+_MOST_STEPS = 500
+# The most times that one step is halved.
+_MOST_HALVINGS = 40
 # The prior precision of a standardised covariate's log odds ratio. It changes the seventh digit
 # of an ordinary estimate, and keeps that of a group with no controls finite.
 _COVARIATE_PRECISION = 1e-4

@@ -56,7 +56,7 @@ def _read_levels(levels: Any, data: np.ndarray) -> list[np.ndarray]:
             f"levels has {len(entries)} entries, but data has {data.shape[1]} columns."
         )
     shares = [
-        as_positive(entry, "levels", rank=1)
+        np.asarray(as_positive(entry, "levels", rank=1))
         if np.iterable(entry)
         else np.ones(as_count(entry, "levels", least=1))
         for entry in entries

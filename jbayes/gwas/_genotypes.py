@@ -19,11 +19,12 @@ from jbayes.gwas._variants import Variants, as_text, require_length
 _MISSING_CODES = np.array([-1, -9, -127], np.float32)
 # Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
 _ROUNDING = 0.01
+# The lower bit of each 2-bit call in a 64-bit word.
 _LOW_BITS = 0x5555555555555555
 
 
 def _count_copies(words: np.ndarray) -> np.ndarray:
-    """`_sum_copies` for calls, whose copies are 0 or 1, so that bits can be counted."""
+    """`_sum_copies` for calls, by counting bits. Reading a fileset then compiles nothing."""
     words = words.view(np.uint64)
     low, high = words & _LOW_BITS, words >> 1 & _LOW_BITS
     low, high, both = (
@@ -36,7 +37,7 @@ def _count_copies(words: np.ndarray) -> np.ndarray:
 
 def _sum_copies(form: Format, words: Array) -> Array:
     """The number observed, and the sums and sums of squares of the first and second copy."""
-    totals: list[Array] = [0.0] * 5
+    totals: list[Array | float] = [0.0] * 5
     for field in range(form.fields):
         codes = form.field(words, field)
         seen = codes != form.missing
@@ -44,7 +45,7 @@ def _sum_copies(form: Format, words: Array) -> Array:
         first, second = jnp.minimum(copies, 1), jnp.maximum(copies - 1, 0)
         parts = (seen.astype(float), first, second, first**2, second**2)
         totals = [total + part for total, part in zip(totals, parts, strict=True)]
-    return jnp.stack([total @ jnp.ones(words.shape[1]) for total in totals], axis=1)
+    return jnp.stack([jnp.asarray(total) @ jnp.ones(words.shape[1]) for total in totals], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +110,7 @@ class Genotypes:
 
     def codes(self, snps: Any) -> np.ndarray:
         """The stored codes of some SNPs, with shape (snps, people)."""
-        return self.form.unpack(self.words[snps])[:, : self.people]
+        return np.asarray(self.form.unpack(self.words[snps]))[:, : self.people]
 
     def read(self, snps: Any) -> np.ndarray:
         """Copies of the counted allele at some SNPs, as (people, snps), with NaN for missing."""
@@ -118,8 +119,7 @@ class Genotypes:
         for run in pieces(len(chosen), 16 * self.people):  # which stay in the cache
             codes = self.codes(chosen[run])
             np.multiply(codes, 1 / self.form.one, out=copies[run])
-            if self.sums[chosen[run], 0].min() < self.people:
-                copies[run][codes == self.form.missing] = np.nan
+            copies[run][codes == self.form.missing] = np.nan
         return copies.T
 
     def subset(self, *, people: Any = slice(None), snps: Any = slice(None)) -> "Genotypes":
@@ -207,7 +207,7 @@ def _format_for(values: Array) -> Format:
 def _encode(values: Array, run: slice, form: Format) -> Array:
     xp = namespace(values)
     copies = values[:, run].T.ravel().astype(np.float32, copy=False).reshape(-1, len(values))
-    outside = abs(copies - 1) > 1 + _ROUNDING
+    outside = xp.abs(copies - 1) > 1 + _ROUNDING
     if outside.any() and (wrong := outside & ~xp.isin(copies, _MISSING_CODES)).any():
         snp, person = np.argwhere(wrong)[0]
         raise InputError(

@@ -25,8 +25,9 @@ from jbayes.gwas._regions import LENGTH, NEVER, Regions, Summary
 _WAITING, _OVER, _FIRST = 0, 1, 2
 # The prior probability that a run takes in the next SNP too.
 _EXTEND = 0.25
+# The number of regions whose tables fit in a core's cache.
 _REGIONS_IN_CACHE = 32
-# What one draw of one region takes, with its random numbers.
+# The memory that one draw of one region takes, with its random numbers.
 _BYTES_PER_DRAW = 64
 
 
@@ -68,7 +69,7 @@ def _emissions(regions: Regions) -> Array:
     return regions.linkage[:, :, None] + gain
 
 
-def _normalise(logs: Array, axis: int) -> tuple[Array, Array]:
+def _normalise(logs: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
     top = logs.max(axis=axis, keepdims=True)
     weight = jnp.exp(logs - top)
     total = weight.sum(axis=axis, keepdims=True)
@@ -78,7 +79,7 @@ def _normalise(logs: Array, axis: int) -> tuple[Array, Array]:
 def _filter(prior: GraphPrior, emissions: Array) -> tuple[Array, Array, tuple[Array, Array]]:
     """The log total, the law of the last site, and the law of each site given the next."""
 
-    def step(logs: Array, emission: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step(logs: jax.Array, emission: Array) -> tuple[jax.Array, tuple[Array, Array]]:
         logs, depth = _normalise(logs[:, None] + prior.depth[:, :, None, None], 0)
         logs, phase = _normalise(logs[:, :, None] + prior.phase[..., None], 1)
         return logs + emission, (depth, phase)

@@ -20,8 +20,10 @@ from jbayes._runtime.trees import Array, namespace
 # Rows are whole cache lines, so JAX adopts any run of them without a copy.
 _LINE = 16
 _FULL = 0xFFFFFFFF
-# Words in a block, which one thread takes, and in a chunk, which stays in that core's cache.
-_BLOCK, _CHUNK = 1 << 20, 1 << 13
+# The words in a block, which one thread takes.
+_BLOCK = 1 << 20
+# The words in a chunk of a block, which stays in a core's cache.
+_CHUNK = 1 << 13
 # An accelerator has this many blocks in flight: one arriving, one being read and one leaving.
 _IN_FLIGHT = 3
 # A word of calls decodes to 16 float64 numbers, and a kernel holds up to four such arrays.

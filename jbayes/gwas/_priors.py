@@ -9,6 +9,7 @@ import numpy as np
 
 from jbayes._runtime.numbers import as_finite, as_positive
 
+# The nodes of the trapezoid rule in `NEG._mixture`, and the step between them.
 _NODES, _SPACING = np.linspace(-5, 7, 64, retstep=True)
 
 
@@ -36,8 +37,8 @@ class SparsePrior(abc.ABC):
 
     def log_prob(self, effect: Any, rate: Any) -> np.ndarray:
         """The log density of a standardised effect."""
-        rate = as_positive(rate, "rate", rank=1)
-        return self.log_peak(rate) - self.penalty(abs(as_finite(effect, "effect")), rate).value
+        rate, size = as_positive(rate, "rate", rank=1), np.abs(as_finite(effect, "effect"))
+        return self.log_peak(rate) - self.penalty(size, rate).value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from jbayes.gwas._packing import pieces
 from jbayes.gwas._saddlepoint import Tails, binary_table, quantitative_table
 from jbayes.gwas._terms import Terms
 
-# No critical value is taken below this share of the normal one, so most SNPs never need theirs.
+# A critical value is at least this share of the normal one. Only scores above that need it exactly.
 _FLOOR = 0.85
 
 
@@ -104,7 +104,7 @@ class Calibrated:
     def of_columns(self, null: Null, columns: np.ndarray) -> np.ndarray:
         adjusted = null.adjust(columns)
         std = np.sqrt(adjusted**2 @ null.weight)
-        # The rest fall short of the floor, and so of their rate, whatever it is.
+        # A score below the floor cannot pass, so only the others need an exact critical value.
         near = (abs(columns @ null.residual) > self._least * std) & (
             std**2 > 1e-6 * null.weight.sum()
         )

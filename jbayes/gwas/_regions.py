@@ -6,13 +6,15 @@ only one locus, the genome is cut at its weakest links into regions of at most 6
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jbayes._runtime.trees import Array
 from jbayes.gwas._variants import Variants
 
+Count = TypeVar("Count", float, np.ndarray)
+
+# The most SNPs in a region, so that a 64-bit word can mark those joined to the phenotype.
 LENGTH = 64
 # The log weight of what is ruled out. Being finite, it can be subtracted from itself.
 NEVER = -1e30
@@ -33,8 +35,8 @@ class Regions(NamedTuple):
     def snps(self) -> int:
         return int((self.snp >= 0).sum())
 
-    def beta(self, loci: Array, passes: Array) -> tuple[Array, Array]:
-        """The law of π after that many chances to start a locus were taken and were passed by.
+    def beta(self, loci: Count, passes: Count) -> tuple[Count, Count]:
+        """The beta posterior of π, given how many SNPs started a locus and how many did not.
 
         Its prior, Beta(1, p), expects about one locus whatever the number of SNPs.
         """

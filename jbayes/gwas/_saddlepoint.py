@@ -11,11 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-_VALUE_BINS, _RISK_BINS, _RESIDUAL_BINS = 24, 6, 16
-_MOST_TILTS, _CORRECTIONS = 40, 2
-# The aim for the distance between points of a tail, in normal deviates.
+# People are grouped into this many bins by their value in a term's column.
+_VALUE_BINS = 24
+# For a binary trait they are also grouped into this many by their fitted risk.
+_RISK_BINS = 6
+# A quantitative trait's residuals are grouped into this many.
+_RESIDUAL_BINS = 16
+# The most exponential tilts, and so points, along one tail.
+_MOST_TILTS = 40
+# The corrector steps taken at each tilt.
+_CORRECTIONS = 2
+# The points along a tail are about this many normal deviates apart.
 _STRIDE = 0.5
-# A tail that ends, because no permutation gives more, is held level for this much further.
+# Past the largest score that a permutation can give, a tail stays level up to this multiple of it.
 _MARGIN = 1.1
 
 

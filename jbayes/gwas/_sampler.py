@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from jbayes._inference.diagnostics import bulk_ess, r_hat
-from jbayes._runtime.trees import Array
 from jbayes.gwas._graphs import Draws, GraphPrior, draw_graphs, expected_counts
 from jbayes.gwas._regions import LENGTH, Regions
 
+# The number of sweeps that each chain discards.
 _WARMUP = 50
+# The most EM steps taken to choose the reference value of π.
 _MOST_TUNING = 20
 # Edges that are present, or absent, in less than this share of draws are not monitored.
 _SETTLED = 0.05
@@ -52,7 +53,7 @@ class Chains(NamedTuple):
 
 
 def _reference(space: Space) -> float:
-    """A value of π amid its posterior, by expectation and maximisation."""
+    """A value of π near the centre of its posterior, by EM."""
     probability = 1 / (1 + space.regions.snps)
     for _ in range(_MOST_TUNING):
         a, b = space.regions.beta(*expected_counts(space.regions, space.prior(probability)))
@@ -68,7 +69,7 @@ def _advance(
     """Run the chains through their offers, which are (sweep, chain, region) arrays."""
     chains = offers.edges.shape[1]
     # The chains start far apart, so that their agreement means something.
-    probability: Array = np.full(chains, reference) ** (
+    probability: np.ndarray = np.full(chains, reference) ** (
         1 if fixed else np.linspace(1.5, 0.5, chains)
     )
     state, found = Draws(*(part[0] for part in offers)), []
@@ -81,7 +82,7 @@ def _advance(
         state = Draws(*(np.where(accepted, *pair) for pair in zip(offer, state, strict=True)))
         loci, passes = state.loci.sum(axis=1, dtype=int), state.passes.sum(axis=1, dtype=int)
         if not fixed:
-            probability = random.beta(*space.regions.beta(loci, passes))
+            probability = random.beta(*space.regions.beta(np.asarray(loci), np.asarray(passes)))
         found.append((probability, loci, state.edges))
     return Chains(*(np.stack(part, axis=1) for part in zip(*found[_WARMUP:], strict=True)))
 

@@ -17,8 +17,11 @@ from jbayes.gwas._priors import SparsePrior
 from jbayes.gwas._rates import Rates
 from jbayes.gwas._terms import ROUNDING, Terms
 
-# The most candidates decoded at a time, and the most numbers that they may fill.
-_BATCH, _BATCH_FLOATS = 256, 1 << 24
+# The most candidates decoded at a time.
+_BATCH = 256
+# The most numbers that those candidates may fill.
+_BATCH_FLOATS = 1 << 24
+# A bound on the rounds of each loop of the search.
 _MOST_ROUNDS = 1000
 
 
@@ -77,7 +80,7 @@ class Search:
         columns = active.sign[:, None] * active.column
         if len(columns) < 2:
             return
-        # Judged against a full fit of the main effects, what shrinkage left of them cannot count.
+        # The null fits the main effects unshrunk, so their shrinkage cannot pass for interaction.
         basis = Basis.of(np.concatenate([likelihood.basis[1:], columns]).T).rows
         null = Null(likelihood._replace(basis=basis))
         pairs = np.array(list(itertools.combinations(np.argsort(active.term), 2)))
@@ -163,7 +166,7 @@ class Search:
             waiting &= candidates.group != candidates.group[best]
             held = self.point.active.column, candidates.column[[entry[0] for entry in entries]]
             if any(_has_copy(columns, candidates.column[best]) for columns in held):
-                continue  # the climb will move its twin, where admitting it would split one effect
+                continue  # an identical column is already in, and two would share one effect
             sign = np.sign(score[best])
             # The covariates move too, so that the step leaves their scores at zero.
             direction = sign * self._null.adjust(candidates.column[best])

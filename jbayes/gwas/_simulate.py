@@ -11,12 +11,18 @@ from jbayes.gwas._options import generator
 from jbayes.gwas._packing import CALLS
 from jbayes.gwas._variants import Variants
 
+# The number of founder haplotypes. They lie on a circle, and an allele's carriers on an arc of it.
 _FOUNDERS = 32
+# The base pairs between neighbouring SNPs.
 _SPACING = 5000
-# The chance of a hotspot before each SNP, and that a haplotype changes founder at one.
-_HOTSPOT, _CROSSOVER = 0.08, 0.8
-# The step of an arc, as a share of the founders, and the share of SNPs on an unrelated arc.
-_DRIFT, _STRAY = 0.03, 0.2
+# The chance of a recombination hotspot before each SNP.
+_HOTSPOT = 0.08
+# The chance that a haplotype changes founder at a hotspot.
+_CROSSOVER = 0.8
+# The standard deviation of the arc's move from one SNP to the next, as a share of the circle.
+_DRIFT = 0.03
+# The share of SNPs whose arc is unrelated to their neighbours'.
+_STRAY = 0.2
 # The chance that a haplotype differs from its founder at a SNP.
 _MUTATION = 0.005
 

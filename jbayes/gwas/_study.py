@@ -62,7 +62,7 @@ def _read_y(y: Any, genotypes: Genotypes) -> np.ndarray:
         if genotypes.phenotype is None:
             raise InputError("y is needed, since these genotypes come with no phenotype.")
         return genotypes.phenotype
-    values = as_float(y, "y")
+    values = np.asarray(as_float(y, "y"))
     if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
         raise InputError(f"y has shape {values.shape}, but must be (people,): one trait at a time.")
     return _in_order(values.ravel(), y, genotypes, "y")

@@ -19,6 +19,7 @@ from jbayes.gwas._packing import Format, block_size, resident, scan
 CODINGS = {"additive": (1, 1), "dominant": (1, 0), "recessive": (0, 1), "heterozygous": (1, -1)}
 # Variance below this is rounding, in a coding that takes one value.
 _CONSTANT = 1e-12
+# A bound on the relative error of a score computed in float32.
 ROUNDING = 1e-5
 
 
