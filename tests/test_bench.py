@@ -49,6 +49,7 @@ def run(kernels, path, seconds=np.inf):
     ],
     ids=lambda kernel: kernel.name,
 )
+@pytest.mark.slow
 def test_kernels_agree_with_their_dense_formulas(kernel, x64):
     found = runner.measure(kernel, RATES)
     assert found["status"] == "ok", found

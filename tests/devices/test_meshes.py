@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose
 
 import jbayes as jb
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 ISOLATE = ["unshare", "--map-root-user", "--net", "--uts"]
 

@@ -59,6 +59,7 @@ def test_draws_of_a_mixed_model_reach_arviz_with_their_names():
     assert_allclose(band.max(), curves.interval()[1][18:].max())
 
 
+@pytest.mark.slow
 def test_draws_of_a_regression_keep_the_names_of_an_array(sea):
     basis = Constant() + Sine(20, 80, 3, column="lat") * Sine(-30, 60, 3, column="lon")
     prior = jb.prior.Matern(variance=100.0)

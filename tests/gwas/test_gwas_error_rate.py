@@ -11,6 +11,8 @@ from jbayes.gwas._hyperlasso import set_up
 from jbayes.gwas._rates import shared_level
 from jbayes.gwas._study import read_study
 
+pytestmark = pytest.mark.slow
+
 ONE, THREE = ("additive",), ("additive", "dominant", "recessive")
 VALUES = {"additive": [0, 1, 2], "dominant": [0, 1, 1], "recessive": [0, 0, 1]}
 

@@ -116,6 +116,7 @@ def study(linked):
     return linked, y, graphical(0, linked, y)
 
 
+@pytest.mark.slow
 def test_the_sampler_matches_the_exact_recursion_over_many_regions(study):
     exact, sampled = (
         graphical(0, *study[:2], method=method, max_clique=3, draws=2500)
@@ -198,6 +199,7 @@ def test_no_association_without_one_even_if_cases_lack_more_calls(linked, rng, s
         assert fit.sampling.loci.mean() < 1
 
 
+@pytest.mark.slow
 def test_the_albino_locus(mice):
     fit = graphical(0, mice)
     table, top = fit.table(), mice.variants.name.tolist().index("rs6180537_G")

@@ -144,6 +144,7 @@ def test_duplicate_snps_change_nothing_under_the_lasso(seed):
     assert_allclose(twice.effects, once.effects, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_no_snp_that_passes_is_overlooked_in_a_long_scan(rng):
     genotypes = jb.gwas.simulate(1, 1000, 20_000)
     y = genotypes.read(np.arange(100, 20_000, 400)) @ rng.normal(size=50) + rng.normal(size=1000)

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -56,6 +57,7 @@ def test_another_trait_compiles_nothing(linked, compilations):
     assert names == []
 
 
+@pytest.mark.slow
 def test_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "gwas.py"), run_name="__main__")
