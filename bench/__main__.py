@@ -55,16 +55,18 @@ def main(arguments: list[str] | None = None) -> int:
     # Peers share the card, so JAX must not take most of it as it starts.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("TQDM_DISABLE", "1")
-    from bench.accelerator import plan, runner
-
     parser = _parser()
     options = parser.parse_args(arguments)
     if options.compare or options.plot:
         _review(parser, options)
         return 0
     patterns, peers = options.patterns, not options.no_peers
-    kernels = {} if options.suites else plan.kernels(quick=options.quick, peers=peers)
-    kernels = _matching(kernels, patterns)
+    kernels = {}
+    # The suites use only public names, so with --suites they can time any release.
+    if not options.suites:
+        from bench.accelerator import plan, runner
+
+        kernels = _matching(plan.kernels(quick=options.quick, peers=peers), patterns)
     suites = _matching(all_cases(), patterns) if options.list or not kernels else {}
     if not kernels and not suites:
         parser.error("no case matches; --list shows them all")
