@@ -3,11 +3,12 @@
 import importlib as _importlib
 import typing as _typing
 
-from jbayes import basis, prior
+from jbayes import basis, likelihood, prior
 from jbayes._api.compare import compare
 from jbayes._api.fit import fit
 from jbayes._api.functions import Functions
 from jbayes._api.least_squares import MaximumLikelihood, maximum_likelihood
+from jbayes._api.load import load
 from jbayes._api.maps import write_map
 from jbayes._api.posterior import Posterior
 from jbayes._api.statistics import Statistics
@@ -22,7 +23,6 @@ from jbayes._runtime.errors import (
     ResolutionWarning,
     SingularError,
 )
-from jbayes._saving.document import load
 
 __version__ = "0.1.0"
 
@@ -42,6 +42,7 @@ __all__ = [
     "basis",
     "compare",
     "fit",
+    "likelihood",
     "load",
     "maximum_likelihood",
     "prior",

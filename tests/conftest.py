@@ -26,6 +26,9 @@ hypothesis.settings.load_profile("seeded")
 LOWER_FOR_CUDA = bool(os.environ.get("JBAYES_LOWER_FOR_CUDA"))
 if LOWER_FOR_CUDA:
     jax.jit = AUDIT.jit
+    from jbayes._runtime.kernel import Compiled
+
+    AUDIT.note_numpy_calls(Compiled)
 
 DATA = Path(os.environ.get("JBAYES_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # The options that leave tests out.

@@ -46,6 +46,11 @@ def _is_array(leaf):
     return isinstance(leaf, jax.ShapeDtypeStruct)
 
 
+def _name(function):
+    named = getattr(function, "func", function)
+    return f"{named.__module__}.{getattr(named, '__qualname__', type(named).__name__)}"
+
+
 class Call(NamedTuple):
     name: str
     function: Any
@@ -116,8 +121,7 @@ class Audit:
         return _JIT(self._wrappers[function], **options)
 
     def _noting(self, function, maker):
-        named = getattr(function, "func", function)
-        name = f"{named.__module__}.{getattr(named, '__qualname__', type(named).__name__)}"
+        name = _name(function)
         self._kernels.add(name)
 
         @functools.wraps(function)
@@ -136,6 +140,24 @@ class Audit:
             return result
 
         return traced
+
+    def note_numpy_calls(self, kernel_type):
+        """Note the calls that run on NumPy here too, since a GPU would compile them."""
+        run, seen = kernel_type._on_numpy, set()
+
+        def abstract(leaf):
+            is_array = isinstance(leaf, np.ndarray | np.generic | jax.Array)
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if is_array else leaf
+
+        def noting(kernel, *args, **kwargs):
+            if (key := (kernel, jax.tree.structure((args, kwargs)))) not in seen:
+                seen.add(key)
+                function, arguments = kernel._function, jax.tree.map(abstract, (args, kwargs))
+                call = Call(_name(function), self._wrappers[function], arguments, True, False)
+                self._calls.append(call)
+            return run(kernel, *args, **kwargs)
+
+        kernel_type._on_numpy = noting
 
     def _marker(self, text):
         return self.folder / hashlib.sha1(text.encode()).hexdigest()

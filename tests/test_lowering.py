@@ -12,11 +12,11 @@ from lowering import Audit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jbayes as jb
+from jbayes._data.rows import Rows
 from jbayes._runtime.blocks import map_blocks
 from jbayes._runtime.precision import in_float64
 from jbayes._solvers.dense.gather import gather
 from jbayes._solvers.dense.routes import require_finite_features
-from jbayes._solvers.dense.rows import Rows
 from jbayes._solvers.dense.summary import with_root
 from jbayes._tables.table import require_finite
 

@@ -1,22 +1,28 @@
 """The shape of the package."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
 import jbayes as jb
 
 PACKAGE = Path(jb.__file__).parent
-# From the bottom up. A module may import from its own layer and those before it.
+# From the bottom up. A folder may import from itself and from those on earlier lines.
 LAYERS = [
     {"_runtime"},
     {"_tables"},
     {"_display"},
     {"_distributions", "_parameters"},
     {"basis"},
-    {"prior"},
-    {"_data", "_model", "_solvers", "_inference", "_models", "_auto", "_saving", "_api"},
-    {"_sampling", "conjugate", "gwas", "hierarchical"},
+    {"prior", "_data"},
+    {"_model"},
+    {"_solvers", "likelihood"},
+    {"_inference", "_saving"},
+    {"_auto"},
+    {"_api"},
+    {"_sampling", "conjugate", "gwas"},
+    {"hierarchical"},
     {"sklearn"},
 ]
 
@@ -34,9 +40,22 @@ def test_imports_point_down_the_layers_and_never_into_another_library():
     for path in PACKAGE.glob("*/**/*.py"):
         for top, *rest in (name.split(".") for name in imports(path)):
             if top == "jbayes":
-                assert height[rest[0]] <= height[path.relative_to(PACKAGE).parts[0]], (path, rest)
+                own = path.relative_to(PACKAGE).parts[0]
+                assert rest[0] == own or height[rest[0]] < height[own], (path, rest)
             else:
                 assert not any(part.startswith("_") or part == "internal" for part in rest), path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.glob("*/**/[!_]*.py")
+    } | {f"jbayes.{path.parent.name}.{path.stem}": path for path in PACKAGE.glob("*/_[!_]*.py")}
+    needs = {
+        name: {module for found in imports(path) for module in (found, found.rpartition(".")[0])}
+        for name, path in paths.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(paths) > 200
 
 
 def test_the_estimator_uses_only_public_names():

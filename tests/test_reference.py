@@ -8,7 +8,7 @@ import jbayes as jb
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-MODULES = jb, jb.basis, jb.prior, jb.conjugate, jb.hierarchical, jb.gwas, jb.sklearn
+MODULES = jb, jb.basis, jb.prior, jb.likelihood, jb.conjugate, jb.hierarchical, jb.gwas, jb.sklearn
 # What the page calls an instance of each class that only a call can make.
 RESULTS = {
     "post": jb.Posterior,
@@ -23,7 +23,7 @@ RESULTS = {
 }
 INSTANCES = RESULTS | {"grid": jb.Grid, "model": jb.hierarchical.Normal}
 # Classes that are subclassed, or found inside a result, and so are listed without arguments.
-UNCALLED = {"Basis", "Prior", "Functions", "Mode", "Sampling", "Variants"}
+UNCALLED = {"Basis", "Prior", "Likelihood", "Functions", "Mode", "Sampling", "Variants"}
 
 
 def arguments(function):

@@ -16,10 +16,18 @@ def tolerances(name):
         return 1.0, 0.05
     if name.startswith(("default", "lattice")) and name != "lattice_held":
         return 0.15, 0.03
-    return 1e-5, 1e-3
+    # After an update the hyperparameters are not at an optimum, so their error counts for more.
+    return 1e-3 if name.endswith("updated") else 1e-5, 1e-3
 
 
-@pytest.mark.parametrize("name", FITS)
+def test_a_lengthscale_is_not_lost_on_a_plateau():
+    # The release let one run off to 1e275, and so ended below the optimum.
+    found, recorded = figures("inducing_points"), RECORDED["inducing_points"]
+    assert found["log_evidence"][0] > recorded["log_evidence"][0] + 0.1
+    assert_allclose(found["mean"], recorded["mean"], atol=0.2 * min(recorded["std"]))
+
+
+@pytest.mark.parametrize("name", [name for name in FITS if name != "inducing_points"])
 def test_a_fit_agrees_with_its_record_to_the_tolerance_of_its_search(name):
     found, recorded, (gain, share) = figures(name), RECORDED[name], tolerances(name)
     assert_allclose(found["log_evidence"], recorded["log_evidence"], rtol=0, atol=gain)

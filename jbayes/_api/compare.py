@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._api.posterior import Posterior
-from jbayes._models.solvers import Fit
+from jbayes._model.protocols import Latent
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, replace
 from jbayes._solvers.dense import evidence
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.dense.ray import energies
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.dense.profile import energies
 from jbayes._solvers.dense.summary import Summary
 from jbayes.prior import Normal
 
@@ -26,58 +27,60 @@ class Comparison(NamedTuple):
     probability: Array  # if the models were equally likely beforehand
 
 
-@jax.jit
-def _flat_fit(belief: Belief) -> Array:
+@kernel(mode="numpy")
+def _flat_fit(latent: DenseLatent) -> Array:
     """The number of flat features, the log volume that they span, and what they leave of y."""
-    assert belief.summary is not None
     priors = tuple(
-        replace(p, mean=0 * p.mean) if isinstance(p, Normal) else p for p in belief.model.priors
+        replace(p, mean=0 * p.mean) if isinstance(p, Normal) else p for p in latent.model.priors
     )
-    model = belief.model._replace(priors=priors)
-    problem, flat = evidence.pose(belief.summary, model), np.flatnonzero(model.directions()[0])
-    volume = 0.5 * jnp.linalg.slogdet(problem.gram[flat][:, flat])[1]
-    return jnp.array(
-        [len(flat), volume, energies(evidence.reduce(problem, model))[-1] + problem.floor]
+    model = latent.model._replace(priors=priors)
+    problem, flat = (
+        evidence.pose(latent.summary, model),
+        np.flatnonzero(model.directions()[0]),
+    )
+    volume = 0.5 * xp.linalg.slogdet(problem.full_gram()[flat][:, flat])[1]
+    return xp.array(
+        [len(flat), volume, energies(evidence.reduce(problem, by_root=True))[-1] + problem.floor]
     )
 
 
-def _flat_terms(belief: Belief) -> list[object]:
-    return [(type(p), jax.tree.structure(t)) for p, t, _ in belief.model.parts if p.flat(t).any()]
+def _flat_terms(latent: DenseLatent) -> list[object]:
+    return [(type(p), jax.tree.structure(t)) for p, t, _ in latent.model.parts if p.flat(t).any()]
 
 
 def _leave_the_same(summaries: list[Summary], residuals: np.ndarray) -> bool:
     """Whether the fits have one mean of y, and their flat features leave one sum of squares."""
-    means = [float(s.offset) + float(s.totals.response) / float(s.count) for s in summaries]
-    slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].count)) + 1e-12 * abs(means[0])
+    means = [float(s.offset) + float(s.totals.response) / float(s.rows) for s in summaries]
+    slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].rows)) + 1e-12 * abs(means[0])
     return np.ptp(residuals) <= 1e-6 * residuals.max() and np.ptp(means) <= slack
 
 
-def _require_same_rows_and_noise(beliefs: list[Belief], summaries: list[Summary]) -> None:
-    if np.ptp([float(summary.count) for summary in summaries]) > 1e-9 * float(summaries[0].count):
+def _require_same_rows_and_noise(latents: list[DenseLatent], summaries: list[Summary]) -> None:
+    if np.ptp([float(summary.rows) for summary in summaries]) > 1e-9 * float(summaries[0].rows):
         raise InputError(
             "The models were fitted to different rows, so their evidence cannot be compared."
         )
-    if len({belief.df is None for belief in beliefs}) > 1:
+    if len({latent.df is None for latent in latents}) > 1:
         raise InputError(
             "One model integrates the noise out under an improper prior and another does not, so "
             "the ratio of their evidence is arbitrary. Give each noise_variance=jb.Learn()."
         )
 
 
-def _comparable(fits: Sequence[Fit]) -> np.ndarray:
+def _comparable(fits: Sequence[Latent]) -> np.ndarray:
     """Log evidences on a common footing, or an error if there is none."""
-    beliefs = [fit for fit in fits if isinstance(fit, Belief)]
-    if len(beliefs) < len(fits):
+    latents = [fit for fit in fits if isinstance(fit, DenseLatent)]
+    if len(latents) < len(fits):
         raise InputError(
             "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
             "another. If it has, subtract their log_evidence."
         )
-    summaries = [belief.summary for belief in beliefs if belief.summary is not None]
-    _require_same_rows_and_noise(beliefs, summaries)
-    counts, volumes, residuals = np.array([_flat_fit(belief) for belief in beliefs]).T
+    summaries = [latent.summary for latent in latents]
+    _require_same_rows_and_noise(latents, summaries)
+    counts, volumes, residuals = np.array([_flat_fit(latent) for latent in latents]).T
     if any(summary.noise is not None for summary in summaries):
         # Each model weights the rows in its own way, so only the same flat terms will do.
-        same, volumes = all(_flat_terms(b) == _flat_terms(beliefs[0]) for b in beliefs), 0 * volumes
+        same, volumes = all(_flat_terms(b) == _flat_terms(latents[0]) for b in latents), 0 * volumes
     else:
         same = np.ptp(counts) == 0 and _leave_the_same(summaries, residuals)
     if not same:
@@ -87,7 +90,7 @@ def _comparable(fits: Sequence[Fit]) -> np.ndarray:
             "prior such as Isotropic(), or compare post.loo(X, y).log_prob(y).sum()."
         )
     # The same flat functions in other coordinates would otherwise shift the evidence.
-    return np.array([float(belief.log_evidence) for belief in beliefs]) + volumes
+    return np.array([float(latent.log_evidence) for latent in latents]) + volumes
 
 
 @in_float64
@@ -106,9 +109,11 @@ def compare(*posteriors: Posterior) -> Comparison:
     """
     if len(posteriors) < 2 or not all(isinstance(post, Posterior) for post in posteriors):
         raise InputError("compare takes two or more results of jb.fit, as separate arguments.")
+    for post in posteriors:
+        post._require_gaussian("compare")
     if len({(post._has_outputs, post._count) for post in posteriors}) > 1:
         raise InputError("The models have different numbers of outputs.")
     members = zip(*(post._members() for post in posteriors), strict=True)
-    logs = np.stack([_comparable(beliefs) for beliefs in members], axis=-1)
+    logs = np.stack([_comparable(latents) for latents in members], axis=-1)
     logs = (logs if posteriors[0]._has_outputs else logs[:, 0]) - logs.max(axis=0)
     return Comparison(logs, np.exp(logs) / np.exp(logs).sum(axis=0))

@@ -1,78 +1,110 @@
 """The main entry point."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._api.outputs import output_errors, outputs, over_batch
-from jbayes._api.posterior import Posterior, starts_of
+from jbayes._api.outputs import outputs, over_batch
+from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
 from jbayes._api.summarize import fit_stream, is_stream
-from jbayes._auto import fit_best
+from jbayes._auto.loop import fit_best
 from jbayes._data.observations import Observations, read_for
+from jbayes._data.rows import Rows
+from jbayes._inference.dense import Effort, fit_dense
+from jbayes._inference.lattice import fit_lattice
+from jbayes._model.checks import check_noise, check_ranges
 from jbayes._model.model import Model
+from jbayes._model.protocols import Latent
 from jbayes._model.specify import as_basis, specify
-from jbayes._models import diagnose
-from jbayes._models.passes import from_rows
-from jbayes._models.rough import fit_rough, is_rough, specify_rough
-from jbayes._models.solvers import Fit
-from jbayes._models.warm import warm
+from jbayes._model.warm import warm
+from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, assemble, is_traced
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.dense.rows import Rows
+from jbayes._runtime.trees import is_traced
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.lattice.specify import has_lattice, specify_lattice
+from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
+from jbayes.likelihood import Gaussian, Likelihood
 
-# From this many outputs of a basis up to this size, one batch beats a loop.
-_MANY_OUTPUTS, _SMALL_BASIS = 16, 128
-
-
-def _one(spec: Model, rows: Rows, std_error: Array | None, **options: Any) -> Belief:
-    return from_rows(rows, spec, std_error=std_error, **options)
+# From this many outputs, one batch beats a loop over them, if the basis is small.
+_MANY_OUTPUTS = 16
+_SMALL_BASIS = 128
 
 
-def _as_batch(data: Observations, spec: Model, restarts: int | None) -> Belief:
+def _one(spec: Model, rows: Rows, *, columns: Columns, restarts: int | None) -> DenseLatent:
+    return fit_dense(rows, spec, columns, Effort(restarts=restarts))
+
+
+def _as_batch(data: Observations, spec: Model, restarts: int | None) -> DenseLatent:
     one = functools.partial(_one, spec, columns=data.columns, restarts=restarts)
-    diagnose.check_noise(spec, data.std_error)
+    check_noise(spec, data.std_error)
     batch = over_batch(one, data)
     if not is_traced(batch.determined):
         # Alone, an output raises the error that names the cause. Some errors hold for them all.
         for k in np.flatnonzero(~np.asarray(batch.determined))[:1]:
             try:
-                one(outputs(data)[k], output_errors(data)[k])
+                one(outputs(data)[k])
             except ValueError as error:
                 raise type(error)(f"In output {k}: {error}") from None
-        diagnose.check_ranges(
-            spec, np.min(batch.low, axis=0), np.max(batch.high, axis=0), data.columns
-        )
+        check_ranges(spec, np.min(batch.low, axis=0), np.max(batch.high, axis=0), data.columns)
     return batch
 
 
-def _fit_outputs(
-    data: Observations, basis: Basis, prior: Any, noise: Any, start: Any, restarts: int | None
-) -> tuple[list[Fit], bool]:
-    """A fit for each output, or one batch of them all; and whether it is a batch."""
-    count, columns, rough = data.y.size // len(data.y), data.columns, is_rough(basis, prior)
+class _Request(NamedTuple):
+    """The arguments of `fit` that describe the model and its search."""
+
+    basis: Basis
+    prior: Any
+    noise: Any
+    likelihood: Likelihood | None  # None if it is Gaussian
+    restarts: int | None
+
+    def specify(self, *, has_errors: bool) -> Model:
+        if has_lattice(self.basis, self.prior):
+            return specify_lattice(self.basis, self.prior, self.noise)
+        has_errors |= self.likelihood is not None
+        return specify(self.basis, self.prior, self.noise, has_errors=has_errors)
+
+    def fit(self, columns: Columns, rows: Rows, start: Latent | None) -> Latent:
+        """The posterior of one output."""
+        basis, prior, noise, likelihood, restarts = self
+        if has_auto(basis):
+            return fit_best(rows, basis, prior, noise, columns, start=start, restarts=restarts)
+        spec = self.specify(has_errors=rows.error_variance is not None)
+        spec = spec if start is None else warm(spec, start)
+        if has_lattice(basis, prior):
+            return fit_lattice(rows, spec, columns, restarts or 1, likelihood)
+        return fit_dense(rows, spec, columns, Effort(restarts=restarts), likelihood)
+
+    def suits_a_batch(self, count: int) -> bool:
+        is_plain = not (
+            self.likelihood or has_auto(self.basis) or has_lattice(self.basis, self.prior)
+        )
+        return is_plain and count >= _MANY_OUTPUTS and self.basis.size <= _SMALL_BASIS
+
+
+def _non_gaussian(likelihood: Any, basis: Basis, streams: bool, **noises: Any) -> Likelihood | None:
+    """The likelihood, checked against the other arguments; or None if it is Gaussian."""
+    if likelihood is None or isinstance(likelihood, Gaussian):
+        return None
+    if not isinstance(likelihood, Likelihood):
+        raise InputError(
+            "likelihood must come from jb.likelihood, such as jb.likelihood.Poisson(), but it is "
+            f"{likelihood!r}."
+        )
+    name = type(likelihood).__name__
+    for given in (key for key, value in noises.items() if value is not None):
+        raise InputError(f"{given} describes Gaussian noise, and {name} has none; leave it out.")
     if has_auto(basis):
-        spec = None
-    elif rough:
-        spec = specify_rough(basis, prior, noise)
-    else:
-        spec = specify(basis, prior, noise, has_errors=data.std_error is not None)
-        if start is None and count >= _MANY_OUTPUTS and basis.size <= _SMALL_BASIS:
-            return [_as_batch(data, spec, restarts)], True
-
-    def alone(rows: Rows, errors: Array | None, first: Fit | None) -> Fit:
-        if spec is None:
-            return fit_best(
-                rows, basis, prior, noise, columns, errors, start=first, restarts=restarts
-            )
-        solve, begun = fit_rough if rough else from_rows, warm(spec, first) if first else spec
-        return solve(rows, begun, columns, errors, restarts=restarts)
-
-    return list(map(alone, outputs(data), output_errors(data), starts_of(start, count))), False
+        raise InputError(
+            f"Auto is only for Gaussian y. Under {name}, pass a BSpline, Sine or Lattice."
+        )
+    if streams:
+        raise InputError(f"{name} reads the rows many times, so pass X and y, and not chunks.")
+    return likelihood
 
 
 @in_float64
@@ -82,6 +114,7 @@ def fit(
     basis: Basis | None = None,
     *,
     prior: Any = None,
+    likelihood: Likelihood | None = None,
     noise_variance: Any = None,
     std_error: Any = None,
     sample_weight: Any = None,
@@ -106,11 +139,13 @@ def fit(
             a missing value.
         basis: The features φ. Left out, `Constant() + Auto()`.
         prior: A prior from `jb.prior`, or a list with one (or None) for each `+` term.
+        likelihood: The distribution of y given the function, from `jb.likelihood`. Left out,
+            `Gaussian()`. Under any other, the weights are integrated out by Laplace's method.
         noise_variance: The variance of the noise.
         std_error: Each row's known measurement error, whose square adds to the noise variance.
         sample_weight: How many times each row counts.
         start: An earlier fit of the same model, whose values start the search.
-        restarts: How many searches to run side by side from scattered starts, keeping the best.
+        restarts: How many searches to run from scattered starts, keeping the best.
 
     Example:
         >>> x = np.linspace(0, 1, 50)
@@ -121,22 +156,28 @@ def fit(
     """
     basis = as_basis(Constant() + Auto() if basis is None else basis)
     restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
-    if is_stream(X, y, std_error, sample_weight):
+    streams = is_stream(X, y, std_error, sample_weight)
+    family = _non_gaussian(
+        likelihood, basis, streams, noise_variance=noise_variance, std_error=std_error
+    )
+    if streams:
         return fit_stream(
             X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
         )
     data = read_for(basis, X, y, sample_weight, std_error)
-    beliefs, batched = _fit_outputs(
-        data, basis.bind(data.columns), prior, noise_variance, start, restarts
-    )
-    for belief in beliefs:
-        diagnose.check_converged(belief)
-    return assemble(
-        Posterior,
-        _beliefs=tuple(beliefs),
-        _columns=data.columns,
-        _has_outputs=data.y.ndim == 2,
-        _listed_priors=isinstance(prior, list | tuple),
-        _batched=batched,
-        _sized=has_auto(basis),
+    if family:
+        family.check(data.y)
+    noise, count = 0.0 if family else noise_variance, data.y.size // len(data.y)
+    request = _Request(basis.bind(data.columns), prior, noise, family, restarts)
+    latents: tuple[Latent, ...]
+    if batched := start is None and request.suits_a_batch(count):
+        spec = request.specify(has_errors=data.std_error is not None)
+        latents = (_as_batch(data, spec, restarts),)
+    else:
+        one = functools.partial(request.fit, data.columns)
+        latents = tuple(map(one, outputs(data), starts_of(start, count)))
+    warn_unless_converged(latents)
+    listed = isinstance(prior, list | tuple)
+    return Posterior(
+        latents, data.columns, data.y.ndim == 2, listed, batched, has_auto(basis), family
     )

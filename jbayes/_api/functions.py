@@ -6,17 +6,16 @@ import equinox as eqx
 
 from jbayes._api.outputs import stacked
 from jbayes._data.grid import read_where
+from jbayes._model.protocols import Drawn
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, Module
-from jbayes._solvers.dense.functionals import Drawn
-from jbayes._solvers.lattice import functionals as lattice
 from jbayes._tables.columns import Columns
 
 
 class Functions(Module):
     """Posterior functions. Each call evaluates the same ones, and JAX can differentiate it."""
 
-    _outputs: tuple[Drawn | lattice.Drawn, ...]
+    _outputs: tuple[Drawn, ...]
     _columns: Columns = eqx.field(static=True)
     _has_outputs: bool = eqx.field(static=True)
 

@@ -10,14 +10,13 @@ from jbayes._data.grid import read_where
 from jbayes._data.observations import read_for
 from jbayes._display.text import Text, left_out, numbers, table
 from jbayes._distributions.symmetric import Normal
+from jbayes._inference.dense import fit_dense
 from jbayes._model import naming
 from jbayes._model.specify import as_basis, specify
-from jbayes._models.passes import from_rows
-from jbayes._models.solvers import solver
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, Module, assemble, namespace
+from jbayes._runtime.trees import Array, Module, namespace
 from jbayes.basis import Basis
 from jbayes.prior import Flat
 
@@ -34,12 +33,12 @@ class MaximumLikelihood(Module):
     @in_float64
     def weights(self) -> Array:
         """The weights that minimise the residual sum of squares."""
-        return self._posterior._each(lambda belief: solver(belief).weights(belief)[0])
+        return self._posterior._each(lambda latent: latent.weights()[0])
 
     @property
     def noise_variance(self) -> Array:
         """The residual sum of squares divided by n."""
-        return self._posterior._read(lambda belief: belief.mean_square)
+        return self._posterior._read(lambda latent: latent.mean_square)
 
     @property
     def converged(self) -> Array:
@@ -51,21 +50,19 @@ class MaximumLikelihood(Module):
         """The distribution of a new observation, whose variance is the same everywhere."""
         post = self._posterior
         sites = read_where(where, post._columns, post._count)
-        mean = post._each(lambda belief: solver(belief).mean(belief, sites))
-        noise = post._each(lambda belief: belief.mean_square)
+        mean = post._each(lambda latent: latent.mean_at(sites))
+        noise = post._each(lambda latent: latent.mean_square)
         square = namespace(mean, noise).broadcast_to(noise, mean.shape)
-        return assemble(
-            Normal, mean=mean, _scale_squared=square, _places=post._places(where, sites)
-        )
+        return Normal(mean, square, _places=post._places(where, sites))
 
     def summary(self) -> Text:
         """The first few weights and the noise, as text."""
         post = self._posterior
-        names = naming.feature_names(post._beliefs[0].model.basis, post._columns)
+        names = naming.feature_names(post._latents[0].model.basis, post._columns)
         rows = list(zip(names, map(numbers, np.asarray(self.weights)[:_MOST_ROWS]), strict=False))
         rows += [("…", "")] * (len(names) > _MOST_ROWS)
         lines = table(["estimate"], [*rows, ("noise_variance", numbers(self.noise_variance))])
-        missing = (solver(belief).counts(belief).missing for belief in post._beliefs)
+        missing = (latent.tally().missing for latent in post._latents)
         return Text("\n".join([repr(self), *lines, *left_out(*missing)]))
 
     def __repr__(self) -> str:
@@ -91,7 +88,5 @@ def maximum_likelihood(
     spec = specify(basis.bind(data.columns), _FLAT, np.float64(1e-100))
     if unknowns(spec):
         raise InputError("maximum_likelihood learns nothing inside a basis; fix it, or use jb.fit.")
-    beliefs = tuple(from_rows(rows, spec, data.columns) for rows in outputs(data))
-    fields = {"_beliefs": beliefs, "_columns": data.columns, "_has_outputs": data.y.ndim == 2}
-    post = assemble(Posterior, **fields, _listed_priors=False, _batched=False, _sized=False)
-    return assemble(MaximumLikelihood, _posterior=post)
+    latents = tuple(fit_dense(rows, spec, data.columns) for rows in outputs(data))
+    return MaximumLikelihood(Posterior(latents, data.columns, data.y.ndim == 2, False))

@@ -9,45 +9,45 @@ import jax
 import numpy as np
 
 from jbayes._data.observations import Observations
+from jbayes._data.rows import Rows
 from jbayes._runtime.mesh import local, mesh_for
 from jbayes._runtime.precision import for_caller
 from jbayes._runtime.shards import map_shards
 from jbayes._runtime.trees import Array, namespace
-from jbayes._solvers.dense.rows import Rows
 from jbayes._tables.table import columns_of
+
+
+def _squared(std_error: Array | None) -> Array | None:
+    return None if std_error is None else std_error.astype(float) ** 2
 
 
 def outputs(data: Observations) -> list[Rows]:
     """The rows of each output."""
-    each = [data.y] if data.y.ndim == 1 else columns_of(data.y)
-    return [Rows(data.weight, data.X, y) for y in each]
-
-
-def output_errors(data: Observations) -> list[Array | None]:
-    """The known errors of each output."""
-    if data.std_error is None or data.y.ndim == 1:
-        return [data.std_error] * (1 if data.y.ndim == 1 else data.y.shape[1])
-    return columns_of(data.std_error)
+    errors = _squared(data.std_error)
+    if data.y.ndim == 1:
+        return [Rows(data.weight, data.X, data.y, errors)]
+    each = [None] * data.y.shape[1] if errors is None else columns_of(errors)
+    return [Rows(data.weight, data.X, *own) for own in zip(columns_of(data.y), each, strict=True)]
 
 
 def _each(
     fixed: tuple[Any, ...], parts: tuple[Any, ...], *, function: Callable[..., Any], **options: Any
 ) -> Any:
-    weight, X, *shared = fixed
+    counts, X, *shared = fixed
 
-    def one(y: Array, std_error: Array | None, *own: Any) -> Any:
-        return function(*shared, *own, Rows(weight, X, y), std_error, **options)
+    def one(y: Array, errors: Array | None, *own: Any) -> Any:
+        return function(*shared, *own, Rows(counts, X, y, errors), **options)
 
     return jax.vmap(one, (1, 1, *[0] * len(parts[2:])))(*parts)
 
 
 def over_batch(function: Callable[..., Any], data: Observations, *batched: Any) -> Any:
-    """`function(*batched, rows, std_error)` for every output at once, along a first axis.
+    """`function(*batched, rows)` for every output at once, along a first axis.
 
     On a mesh, each device takes some of the outputs.
     """
-    bound = functools.partial(function)
-    fixed, parts = (data.weight, data.X, *bound.args), (data.y, data.std_error, *batched)
+    bound, parts = functools.partial(function), (data.y, _squared(data.std_error), *batched)
+    fixed = data.weight, data.X, *bound.args
     each: Any = functools.partial(_each, fixed, function=bound.func, **bound.keywords)
     if (mesh := mesh_for(data.y)) is None:
         return each(parts)

@@ -1,7 +1,7 @@
 """What `fit` returns."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,35 +10,51 @@ import numpy as np
 
 from jbayes._api import outputs, queries, report
 from jbayes._api.functions import Functions
+from jbayes._auto.reach import require_in_reach
 from jbayes._data.grid import as_where, in_grid_order, places_of, read_where
 from jbayes._data.observations import Observations, read_observations
+from jbayes._data.rows import Cells, Rows
 from jbayes._display.places import Legend, Places
 from jbayes._distributions.distribution import Distribution
 from jbayes._distributions.student import StudentT
 from jbayes._distributions.symmetric import Normal
+from jbayes._distributions.weights import NormalWeights, StudentWeights
+from jbayes._inference.leave_one_out import leave_one_out
 from jbayes._model import naming
 from jbayes._model.centring import centre
+from jbayes._model.protocols import Latent
 from jbayes._model.specify import as_given
-from jbayes._models import rework
-from jbayes._models.solvers import Fit, solver
-from jbayes._models.weights import NormalWeights, StudentWeights
-from jbayes._runtime.errors import InputError
+from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import for_caller, in_float64
-from jbayes._runtime.trees import Array, Module, assemble, namespace, replace
+from jbayes._runtime.trees import Array, Module, is_traced, namespace, replace
 from jbayes._saving.archive import FilePath
-from jbayes._solvers.dense.rows import Cells
+from jbayes._saving.document import SavedPosterior, save
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
+from jbayes.likelihood import Gaussian, Likelihood
 
 _ZERO = np.zeros(())
 
 
 def _distribution(mean: Array, square: Array, df: Array | None, at: Places | None) -> Distribution:
-    if df is None:
-        return assemble(Normal, mean=mean, _scale_squared=square, _places=at)
-    return assemble(StudentT, mean=mean, _scale_squared=square, df=df, _places=at)
+    return (
+        Normal(mean, square, _places=at) if df is None else StudentT(mean, square, df, _places=at)
+    )
+
+
+def _require_known_noise(latent: Latent, std_error: object) -> None:
+    """Refuse measurement errors where the noise was integrated out."""
+    if std_error is not None and latent.df is not None:
+        raise InputError(
+            "std_error needs a noise variance to add to, and this fit integrated that out; fit "
+            "with noise_variance=jb.Learn(), or with std_error."
+        )
+
+
+def _updated(latent: Latent, rows: Rows, *, columns: Columns) -> Latent:
+    return latent.update(rows, columns)
 
 
 class Posterior(Module):
@@ -48,65 +64,70 @@ class Posterior(Module):
     over the model's columns. If y was (n, k), every array gains a last axis of length k.
     """
 
-    _beliefs: tuple[Fit, ...]  # one for each output, or one batch of them all
+    _latents: tuple[Latent, ...]  # one for each output, or one batch of them all
     _columns: Columns = eqx.field(static=True)
     _has_outputs: bool = eqx.field(static=True)
     _listed_priors: bool = eqx.field(static=True)
     _batched: bool = eqx.field(static=True, default=False)
     _sized: bool = eqx.field(static=True, default=False)  # whether Auto chose the basis
+    _likelihood: Likelihood | None = None  # None if it is Gaussian
 
     @property
     def _count(self) -> int:
-        return len(self._beliefs[0].mean) if self._batched else len(self._beliefs)
+        return len(self._latents[0].log_evidence) if self._batched else len(self._latents)
 
     def _require_one_fit(self) -> None:
-        if self._beliefs[0].log_evidence.ndim > self._batched:
+        if self._latents[0].log_evidence.ndim > self._batched:
             raise InputError(
                 "This posterior is a batch that vmap returned; ask it questions under vmap too, "
                 "as in jax.vmap(lambda post: post.predict(X).mean)(posts)."
             )
 
-    def _members(self) -> tuple[Fit, ...]:
+    def _require_gaussian(self, what: str) -> None:
+        if self._likelihood is not None:
+            raise InputError(f"{what} needs a Gaussian likelihood, not {self._likelihood!r}.")
+
+    def _members(self) -> tuple[Latent, ...]:
         self._require_one_fit()
         if not self._batched:
-            return self._beliefs
-        return tuple(outputs.member(self._beliefs[0], k) for k in range(self._count))
+            return self._latents
+        return tuple(outputs.member(self._latents[0], k) for k in range(self._count))
 
-    def _each(self, function: Callable[[Fit], Any]) -> Any:
+    def _each(self, function: Callable[[Latent], Any]) -> Any:
         """`function` of each output, stacked along a last axis if y had one."""
         self._require_one_fit()
         if self._batched:
-            return jax.vmap(function, out_axes=-1)(self._beliefs[0])
-        results = [function(belief) for belief in self._beliefs]
+            return jax.vmap(function, out_axes=-1)(self._latents[0])
+        results = [function(latent) for latent in self._latents]
         return outputs.stacked(results) if self._has_outputs else results[0]
 
-    def _read(self, field: Callable[[Fit], Any]) -> Any:
+    def _read(self, field: Callable[[Latent], Any]) -> Any:
         """A field of each output, with outputs on a last axis, and with nothing compiled."""
         if not self._batched:
-            results = [field(belief) for belief in self._beliefs]
+            results = [field(latent) for latent in self._latents]
             return for_caller(outputs.stacked(results) if self._has_outputs else results[0])
         return jax.tree.map(
-            lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._beliefs[0]))
+            lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._latents[0]))
         )
 
     def _df(self) -> Array | None:
         """The degrees of freedom of each output, left where they are."""
         if self._has_outputs:
-            return self._read(lambda belief: belief.df)
-        return self._beliefs[0].df
+            return self._read(lambda latent: latent.df)
+        return self._latents[0].df
 
     def _places(self, where: Any, sites: Sites, quantity: str = "") -> Places:
         return places_of(where, sites, Legend(self._columns, (), (), self._has_outputs, quantity))
 
     def _moments(
-        self, function: Callable[[Fit], tuple[Array, ...]], at: Places | None = None
+        self, function: Callable[[Latent], tuple[Array, ...]], at: Places | None = None
     ) -> Any:
         mean, square = self._each(function)
         return _distribution(mean, square, self._df(), at)
 
     @in_float64
     def predict(self, where: Any, *, std_error: Any = None, dtype: Any = float) -> Distribution:
-        """The distribution of a new observation at each place: the function plus noise.
+        """The distribution of a new observation at each place, on the scale of y.
 
         `std_error` is a known measurement error to add: one number, or one for each place.
         `dtype=np.float32` halves the result and suits cards that are slow in float64. Variances
@@ -114,44 +135,48 @@ class Posterior(Module):
         """
         sites = read_where(where, self._columns, 2 * self._count, dtype)
         at = self._places(where, sites)
-        found = self._moments(lambda b: solver(b).moments(b, sites, b.model.noise), at)
+        if std_error is not None:
+            self._require_gaussian("std_error")
+        found = self._moments(lambda f: f.moments(sites, f.model.noise), at)
+        if self._likelihood is not None:
+            return self._likelihood.predictive(found.mean, found._scale_squared)._at(at)
         if std_error is None:
             return found
-        rework.require_known_noise(self._beliefs[0], std_error)
+        _require_known_noise(self._latents[0], std_error)
         errors = in_grid_order(as_where(where, self._columns), std_error, "std_error")
         return Normal(found.mean, queries.with_errors(found._scale_squared, errors, sites))._at(at)
 
     @in_float64
     def latent(self, where: Any, *, dtype: Any = float) -> Distribution:
-        """The distribution of the function at each place, without noise."""
+        """The distribution of the function at each place: without noise, and before any link."""
         sites = read_where(where, self._columns, 2 * self._count, dtype)
-        return self._moments(
-            lambda b: solver(b).moments(b, sites, _ZERO), self._places(where, sites)
-        )
+        return self._moments(lambda f: f.moments(sites, _ZERO), self._places(where, sites))
 
     @in_float64
     def predict_mean(self, where: Any, *, dtype: Any = float) -> Array:
-        """The mean at each place, with no work spent on variances."""
+        """The mean of a new observation. Under Gaussian noise, no work is spent on variances."""
+        if self._likelihood is not None:
+            return self.predict(where, dtype=dtype).mean
         sites = read_where(where, self._columns, self._count, dtype)
-        return self._each(lambda b: solver(b).mean(b, sites))
+        return self._each(lambda f: f.mean_at(sites))
 
     @in_float64
     def term(self, index: int, where: Any) -> Distribution:
         """The distribution of one `+` term of `post.basis`. The terms add up to the function."""
-        count = len(self._beliefs[0].model.basis.terms)
+        count = len(self._latents[0].model.basis.terms)
         if as_count(index, "index", least=-count) >= count:
             raise InputError(f"index is {index}, but the basis has {count} terms, counted from 0.")
         sites = read_where(where, self._columns, 2 * self._count)
         at = self._places(where, sites, f"term {index % count}")
-        return self._moments(lambda b: solver(b).term(b, index % count, sites), at)
+        return self._moments(lambda f: f.term_moments(index % count, sites), at)
 
     @in_float64
     def derivative(self, where: Any, column: Hashable = 0) -> Distribution:
         """The distribution of the function's slope along a column, given by position or name."""
-        index = queries.slope_column(column, self._columns, self._beliefs[0].model)
+        index = queries.slope_column(column, self._columns, self._latents[0].model)
         sites = read_where(where, self._columns, 3 * self._count)
         at = self._places(where, sites, f"slope along {self._columns.caption(index).name}")
-        return self._moments(lambda b: solver(b).slope(b, sites, index), at)
+        return self._moments(lambda f: f.slope_moments(sites, index), at)
 
     @in_float64
     def average(self, where: Any, weights: Any = None) -> Distribution:
@@ -162,13 +187,13 @@ class Posterior(Module):
         sites = read_where(where, self._columns, 4)
         weights = in_grid_order(as_where(where, self._columns), weights, "weights")
         shares = queries.shares(weights, sites)
-        return self._moments(lambda b: solver(b).weighted_sum(b, sites, shares))
+        return self._moments(lambda f: f.weighted_sum(sites, shares))
 
     @in_float64
     def covariance(self, points: Any) -> Array:
         """The (n, n) joint covariance of the function at n points."""
         X = queries.few_points(points, self._columns, self._count)
-        joint = self._each(lambda b: solver(b).covariance(b, X))
+        joint = self._each(lambda f: f.joint_covariance(X))
         df = self._df()
         return joint if df is None else StudentT(joint, joint, df).variance
 
@@ -182,12 +207,13 @@ class Posterior(Module):
             >>> post.draw(0, 5)(x).shape
             (5, 30)
         """
-        count, beliefs = as_count(count, "count", least=1), self._members()
-        keys = queries.split_key(key, len(beliefs))
-        drawn = (solver(b).draw(b, own, count) for b, own in zip(beliefs, keys, strict=True))
+        count, latents = as_count(count, "count", least=1), self._members()
+        keys = queries.split_key(key, len(latents))
+        drawn = (f.draw(own, count) for f, own in zip(latents, keys, strict=True))
         return Functions(tuple(drawn), self._columns, self._has_outputs)
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, std_error: Any) -> Observations:
+        _require_known_noise(self._latents[0], std_error)
         data = read_observations(
             X, y, sample_weight, self._columns, std_error=std_error, grids=True
         )
@@ -201,15 +227,17 @@ class Posterior(Module):
         self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
     ) -> "Posterior":
         """The posterior after more rows, with the basis and the hyperparameters held."""
-        data = self._rows(X, y, sample_weight, std_error)
+        self._require_gaussian("update")
+        data, add = (
+            self._rows(X, y, sample_weight, std_error),
+            functools.partial(_updated, columns=self._columns),
+        )
         if self._batched:
-            add = functools.partial(rework.update, columns=self._columns)
-            return replace(self, _beliefs=(outputs.over_batch(add, data, *self._beliefs),))
-        each = zip(self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True)
-        beliefs = tuple(solver(one[0]).update(*one, self._columns) for one in each)
-        for old, new in zip(self._beliefs, beliefs, strict=True) if self._sized else ():
-            solver(old).require_in_reach(old, new, self._columns)
-        return replace(self, _beliefs=beliefs)
+            return replace(self, _latents=(outputs.over_batch(add, data, *self._latents),))
+        latents = tuple(map(add, self._latents, outputs.outputs(data)))
+        for old, new in zip(self._latents, latents, strict=True) if self._sized else ():
+            require_in_reach(old, new, self._columns)
+        return replace(self, _latents=latents)
 
     @in_float64
     def loo(
@@ -219,20 +247,20 @@ class Posterior(Module):
 
         Pass the rows that were fitted. A row is left out with all of its weight.
         """
+        self._require_gaussian("loo")
         data = self._rows(X, y, sample_weight, std_error)
         if self._batched:
-            batch = outputs.over_batch(rework.leave_one_out, data, *self._beliefs)
+            batch = outputs.over_batch(leave_one_out, data, *self._latents)
             found = jax.tree.map(lambda array: array.T, batch)
         else:
-            fits = zip(
-                self._beliefs, outputs.outputs(data), outputs.output_errors(data), strict=True
-            )
-            each = [solver(one[0]).leave_one_out(*one) for one in fits]
+            each = list(map(leave_one_out, self._latents, outputs.outputs(data)))
             found = outputs.stacked(each) if self._has_outputs else each[0]
-        mean, square, df = (a if a is None else a.reshape(data.shape + a.shape[1:]) for a in found)
+        mean, square, df = jax.tree.map(lambda a: a.reshape(data.shape + a.shape[1:]), found)
         where = data.grid or X
-        is_listed = data.grid is None and not isinstance(data.X, Cells) and not is_data_array(X)
-        sites = Sites((data.X,)) if is_listed else read_where(where, self._columns, 0)
+        if data.grid or isinstance(data.X, Cells) or is_data_array(X):
+            sites = read_where(where, self._columns, 0)
+        else:
+            sites = Sites((data.X,))
         at = self._places(where, sites)
         return _distribution(mean, square, df, at)
 
@@ -243,58 +271,56 @@ class Posterior(Module):
         and `.lengthscales` by column name.
         """
         with jax.enable_x64(True):
-            members = jax.device_get(self)._members()
             reports = [
-                report.report(
-                    b,
-                    self._columns,
-                    solver(b).counts(b),
-                    *jax.device_get(solver(b).weights(b)[:2]),
-                    sized=self._sized,
-                )
-                for b in members
+                report.report(latent, self._columns, self._likelihood, sized=self._sized)
+                for latent in jax.device_get(self)._members()
             ]
         return report.combine(reports, self._columns) if self._has_outputs else reports[0]
 
     def save(self, path: FilePath) -> None:
         """Write the model to one file, which `jb.load` reads in this or any later release."""
-        from jbayes._saving.document import save  # which imports this module
-
-        save(self, path)
+        save(SavedPosterior(*(getattr(self, f"_{name}") for name in SavedPosterior._fields)), path)
 
     @property
     @in_float64
     def weights(self) -> NormalWeights | StudentWeights:
         """The distribution of the weights, with their joint `.covariance`."""
-        if len({belief.mean.shape for belief in self._beliefs}) > 1:
+        if len({latent.model.basis.size for latent in self._latents}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
-        mean, square, joint = self._each(lambda b: solver(b).weights(b))
+        mean, square, joint = self._each(lambda f: f.weights())
         df = self._df()
-        at = naming.feature_places(self._beliefs[0].model.basis, self._columns, self._has_outputs)
-        fields = {"mean": mean, "_scale_squared": square, "_joint": joint, "_places": at}
+        at = naming.feature_places(self._latents[0].model.basis, self._columns, self._has_outputs)
         if df is None:
-            return assemble(NormalWeights, **fields)
-        return assemble(StudentWeights, df=df, **fields)
+            return NormalWeights(mean, square, joint, _places=at)
+        return StudentWeights(mean, square, df, joint, _places=at)
 
     @property
     def log_evidence(self) -> Array:
         """log p(y | hyperparameters), with flat weights integrated out and no hyperprior."""
-        return self._read(lambda belief: belief.log_evidence)
+        return self._read(lambda latent: latent.log_evidence)
 
     @property
     def noise_variance(self) -> Array:
-        """The variance of the noise. Where it was integrated out, this is RSS / (n - M)."""
-        return self._read(lambda belief: belief.model.noise)
+        """The variance of the noise. Where it was integrated out, this is RSS / (n - M).
+
+        It is zero under a likelihood that is not Gaussian.
+        """
+        return self._read(lambda latent: latent.model.noise)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The distribution of y given the function, with what was learned filled in."""
+        return self._likelihood or replace(Gaussian(), noise_variance=self.noise_variance)
 
     @property
     def converged(self) -> Array:
         """Whether the fit is sound. Check it under `jit` and `vmap`, where nothing can raise."""
-        return self._read(lambda belief: belief.converged)
+        return self._read(lambda latent: latent.converged)
 
     @property
     def basis(self) -> Any:
         """The basis, with what was learned or chosen filled in; a tuple if outputs differ in it."""
-        found = [centre(belief.model.basis, None) for belief in self._beliefs]
+        found = [centre(latent.model.basis, None) for latent in self._latents]
         if self._batched:
             found = [outputs.member(found[0], k) for k in range(self._count)]
         return found[0] if outputs.alike(tuple(found)) else tuple(found)
@@ -305,18 +331,18 @@ class Posterior(Module):
 
         If `Auto` chose different kinds for the outputs, it is a tuple with one for each.
         """
-        found = tuple(as_given(belief.model, self._listed_priors) for belief in self._beliefs)
+        found = tuple(as_given(latent.model, self._listed_priors) for latent in self._latents)
         if not outputs.can_stack(found):
             return for_caller(found)
-        return self._read(lambda belief: as_given(belief.model, self._listed_priors))
+        return self._read(lambda latent: as_given(latent.model, self._listed_priors))
 
     def __repr__(self) -> str:
-        sizes = ", ".join(dict.fromkeys(f"{belief.model.basis.size:,}" for belief in self._beliefs))
+        sizes = ", ".join(dict.fromkeys(f"{latent.model.basis.size:,}" for latent in self._latents))
         more = f", {self._count} outputs" if self._has_outputs else ""
         return f"Posterior({naming.inputs(self._columns)}; {sizes} weights{more})"
 
 
-def starts_of(start: Any, count: int) -> list[Fit | None]:
+def starts_of(start: Any, count: int) -> list[Latent | None]:
     """The fit from which the search for each of `count` outputs starts, if any."""
     if start is None:
         return [None] * count
@@ -325,3 +351,13 @@ def starts_of(start: Any, count: int) -> list[Fit | None]:
             "start must be an earlier result of jb.fit, with one output or as many as y."
         )
     return list(start._members() * (count // start._count))
+
+
+def warn_unless_converged(latents: Sequence[Latent]) -> None:
+    """Warn of a search that stopped short."""
+    if not all(is_traced(one.converged) or np.all(np.asarray(one.converged)) for one in latents):
+        warn(
+            "The search for hyperparameters stopped before it reached an optimum, and "
+            "post.converged is False. Fix some of them, or give starts or bounds with jb.Learn.",
+            ConvergenceWarning,
+        )

@@ -13,6 +13,7 @@ from jbayes._data.observations import require_sizes
 from jbayes._model.model import Model
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.numbers import as_float, require
 from jbayes._runtime.trees import Array, namespace
 from jbayes._solvers.dense.routes import masked
@@ -76,15 +77,17 @@ def slope_column(column: Hashable, columns: Columns, model: Model) -> int:
     return index
 
 
-@jax.jit(static_argnums=1)
-def _split(key: Array, count: int) -> list[Array]:
+@kernel("count", mode="quick")
+def _split(key: Array, *, count: int) -> list[Array]:
     is_seed = not key.shape and jnp.issubdtype(key.dtype, jnp.integer)
     return list(jax.random.split(jax.random.key(key) if is_seed else key, count))
 
 
 def split_key(key: Any, count: int) -> list[Array]:
     """`count` random keys from a key or a whole number."""
-    return _split(np.int64(key) if isinstance(key, int | np.integer) else as_key(key), count)
+    return _split(
+        np.array(key, np.int64) if isinstance(key, int | np.integer) else as_key(key), count=count
+    )
 
 
 def as_key(key: Any) -> Array:

@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 
 from jbayes._display.text import Text, duration, numbers
 from jbayes._model.model import Model
 from jbayes._model.naming import column_captions, names_read, own_names
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._model.protocols import Latent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Lattice
 from jbayes.basis._base import spans
+from jbayes.likelihood import Likelihood
 from jbayes.prior import ARD, Markov, Normal, Prior
 
 # Weights are listed for terms whose features have names, up to this many.
@@ -121,39 +122,20 @@ def _weight_lines(
             yield f"  {name:{width}}  {estimate:>12}  {error:>12}"
 
 
-class Counts(NamedTuple):
-    """What a fit knows of its rows."""
-
-    rows: float
-    missing: int
-    r_squared: float
-
-
-def counts(belief: Belief) -> Counts:
-    """The counts of a dense fit."""
-    summary = belief.summary
-    assert summary is not None
-    mass, response = float(summary.totals.mass), float(summary.totals.response)
-    squares = summary.magnitude[-1] if summary.gram is None else np.asarray(summary.gram)[-1, -1]
-    spread = float(squares) - response**2 / mass
-    r_squared = 1 - float(belief.residual_squares) / spread if spread > 0 else float("nan")
-    return Counts(float(summary.count), int(summary.totals.missing), r_squared)
-
-
 def report(
-    belief: Belief | LatticeBelief,
-    columns: Columns,
-    facts: Counts,
-    mean: np.ndarray,
-    square: np.ndarray,
-    *,
-    sized: bool,
+    latent: Latent, columns: Columns, likelihood: Likelihood | None, *, sized: bool
 ) -> Report:
-    """The report on one output, given the means and squared scales of its weights."""
-    model, (rows, missing, r_squared), edf = belief.model, facts, float(belief.effective_size)
+    """The report on one output."""
+    model, (rows, missing, r_squared), edf = (
+        latent.model,
+        latent.tally(),
+        float(latent.effective_size),
+    )
+    mean, square = jax.device_get(latent.weights()[:2])
+    r_squared = float("nan") if likelihood else r_squared
     priors = model.priors * len(model.basis.terms)
     family = (
-        "" if belief.df is None else f", on {float(belief.df):g} degrees of freedom (Student-t)"
+        "" if latent.df is None else f", on {float(latent.df):g} degrees of freedom (Student-t)"
     )
     lines = [
         f"Posterior from {rows:,.10g} rows"
@@ -162,14 +144,16 @@ def report(
             f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns)}"
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
-        *[_MOVED] * (sized and isinstance(belief, LatticeBelief)),
+        *[_MOVED] * (sized and any(isinstance(p, Markov) for p in priors)),
         *_weight_lines(model, columns, mean, square),
         "",
-        f"  noise standard deviation       {float(model.noise) ** 0.5:.4g}{family}",
+        f"  likelihood                     {likelihood!r}, by Laplace's method"
+        if likelihood
+        else f"  noise standard deviation       {float(model.noise) ** 0.5:.4g}{family}",
         f"  effective degrees of freedom   {edf:.4g} of {model.basis.size:,}",
-        f"  R²                             {r_squared:.4f}",
-        f"  log evidence                   {float(belief.log_evidence):.4f}",
-        *([] if belief.converged else ["  The search for hyperparameters did not converge."]),
+        *[f"  R²                             {r_squared:.4f}"] * (likelihood is None),
+        f"  log evidence                   {float(latent.log_evidence):.4f}",
+        *([] if latent.converged else ["  The search for hyperparameters did not converge."]),
     ]
     found = Report("\n".join(lines))
     found.rows, found.missing, found.effective_degrees_of_freedom, found.r_squared = (

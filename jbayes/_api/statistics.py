@@ -8,32 +8,33 @@ import jax
 import numpy as np
 
 from jbayes._api.evidence_surface import EvidenceSurface
-from jbayes._api.outputs import stacked
-from jbayes._api.posterior import Posterior, starts_of
+from jbayes._api.outputs import can_stack, stacked
+from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
 from jbayes._display.places import Legend, places
 from jbayes._display.text import Text, left_out
+from jbayes._inference.dense import Effort, from_statistics
 from jbayes._model import naming
 from jbayes._model.centring import allowed_centring, centre
 from jbayes._model.model import Model
 from jbayes._model.specify import specify
-from jbayes._models import diagnose, revisit
-from jbayes._models.estimate import estimate
-from jbayes._models.surface import evidence_surface
-from jbayes._models.warm import warm
+from jbayes._model.warm import warm
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count, as_float
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, Module, is_traced
 from jbayes._saving.archive import FilePath
+from jbayes._saving.document import SavedStatistics, save
+from jbayes._solvers.dense.rereading import needs_rows
 from jbayes._solvers.dense.summary import Summary, merge, recentre
+from jbayes._solvers.dense.surface import evidence_surface
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Kernel
 
 
 def _same(first: Any, second: Any) -> bool:
-    (a, structure), (b, other) = jax.tree.flatten(first), jax.tree.flatten(second)
-    return structure == other and (is_traced(a, b) or all(map(np.array_equal, a, b)))  # type: ignore[operator]
+    a, b = jax.tree.leaves(first), jax.tree.leaves(second)
+    return can_stack((first, second)) and (is_traced(a, b) or all(map(np.array_equal, a, b)))
 
 
 def _carries(term: Kernel, lengthscale: Array) -> bool:
@@ -46,10 +47,10 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
     """The model, if these statistics can serve it, and the statistics centred to suit it."""
     has_errors = summary.noise is not None
     spec = specify(summary.basis, prior, noise_variance, has_errors=has_errors)
-    if revisit.needs_rows(spec, has_errors) and not has_errors:
+    if needs_rows(spec, has_errors) and not has_errors:
         raise InputError("Learning a Kernel's lengthscale needs the rows; fix it, or use jb.fit.")
     if has_errors and (
-        revisit.needs_rows(spec, True)
+        needs_rows(spec, True)
         or any(prior.has_shape for prior in spec.priors)
         or not _same(summary.noise, np.maximum(spec.noise, 1e-100))
     ):
@@ -65,7 +66,7 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
             )
     spec = spec._replace(basis=summary.basis)
     spec = spec._replace(basis=allowed_centring(spec))
-    unchanged = jax.tree.structure(spec.basis) == jax.tree.structure(summary.basis)  # type: ignore[operator]
+    unchanged = can_stack((spec.basis, summary.basis))
     return summary if unchanged else recentre(summary, spec.basis), spec
 
 
@@ -129,7 +130,7 @@ class Statistics(Module):
         restarts: Any,
     ) -> Posterior:
         restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
-        beliefs = []
+        latents = []
         for k, first in enumerate(starts_of(start, len(self._summaries))):
             summary, spec = _model_for(self._summaries[k], prior, noise_variance)
 
@@ -137,18 +138,18 @@ class Statistics(Module):
                 assert again is not None
                 return _model_for(again()._summaries[k], prior, noise_variance)[0]
 
-            beliefs.append(
-                estimate(
+            latents.append(
+                from_statistics(
                     summary,
                     warm(spec, first) if first else spec,
                     self._columns,
                     regather if again else None,
-                    restarts=restarts,
+                    Effort(restarts=restarts),
                 )
             )
-            diagnose.check_converged(beliefs[-1])
+        warn_unless_converged(latents)
         return Posterior(
-            tuple(beliefs), self._columns, self._has_outputs, isinstance(prior, list | tuple)
+            tuple(latents), self._columns, self._has_outputs, isinstance(prior, list | tuple)
         )
 
     @in_float64
@@ -175,9 +176,7 @@ class Statistics(Module):
 
     def save(self, path: FilePath) -> None:
         """Write the statistics to one file, which `jb.load` reads in this or any later release."""
-        from jbayes._saving.document import save  # which imports this module
-
-        save(self, path)
+        save(SavedStatistics(self._summaries, self._columns, self._has_outputs), path)
 
     @in_float64
     def surface(self, *, prior: Any = None, **axes: Any) -> EvidenceSurface:
@@ -192,7 +191,7 @@ class Statistics(Module):
 
     def summary(self) -> Text:
         """The basis, and the number of rows that each output had, as text."""
-        rows = ", ".join(dict.fromkeys(f"{float(one.count):,.10g}" for one in self._summaries))
+        rows = ", ".join(dict.fromkeys(f"{float(one.rows):,.10g}" for one in self._summaries))
         notes = left_out(*(one.totals.missing for one in self._summaries))
         return Text("\n".join([f"{self!r} from {rows} rows", f"  {self.basis!r}", *notes]))
 

@@ -6,34 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._api.outputs import output_errors, outputs
+from jbayes._api.outputs import outputs
 from jbayes._api.posterior import Posterior
 from jbayes._api.statistics import Statistics
 from jbayes._data.grid import Grid
 from jbayes._data.observations import read_for
+from jbayes._data.rows import Rows
 from jbayes._model.centring import centre, middle
+from jbayes._model.checks import check_noise
 from jbayes._model.model import Model
 from jbayes._model.specify import as_basis, require_room
-from jbayes._models import diagnose
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_positive
 from jbayes._runtime.precision import as_caller, in_float64
 from jbayes._runtime.progress import progress_bar
-from jbayes._runtime.trees import assemble
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense.checks import check_features
 from jbayes._solvers.dense.gather import gather, root_is_cheap
-from jbayes._solvers.dense.rows import Errors, Rows
 from jbayes._solvers.dense.summary import Summary
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Lattice
 from jbayes.prior._markov import refuse_dense_use
 
 
-def _summarise(rows: Rows, basis: Basis, errors: Errors | None, exact: bool) -> Summary:
+def _summarise(rows: Rows, basis: Basis, noise: Array, exact: bool) -> Summary:
     origin, offset = middle(rows, basis)
     root = exact or root_is_cheap(len(rows.y), basis.size)
-    summary = gather(rows, centre(basis, origin), offset, root=root, errors=errors)
-    diagnose.check_features(summary, rows)
+    summary = gather(rows, centre(basis, origin), offset, root=root, noise=noise)
+    check_features(summary, rows)
     return summary
 
 
@@ -58,13 +59,9 @@ def _of_rows(
         )
     noise = as_positive(noise, "noise_variance", rank=0, or_zero=True)
     if std_error is not None:
-        diagnose.check_noise(Model(basis, (), noise), data.std_error)
-    errors = [None if e is None else Errors(e, noise.clip(1e-100)) for e in output_errors(data)]
-    summaries = tuple(
-        _summarise(rows, basis, e, exact) for rows, e in zip(outputs(data), errors, strict=True)
-    )
-    fields = {"_columns": data.columns, "_has_outputs": data.y.ndim == 2}
-    return assemble(Statistics, _summaries=summaries, **fields)
+        check_noise(Model(basis, (), noise), data.std_error)
+    summaries = (_summarise(rows, basis, noise.clip(1e-100), exact) for rows in outputs(data))
+    return Statistics(tuple(summaries), data.columns, data.y.ndim == 2)
 
 
 def is_stream(X: Any, y: Any, *per_row: Any) -> bool:

@@ -5,12 +5,13 @@ process can bend to meet each such pair, so the search would call the noise sign
 the posterior, but only once in the search, unless y takes values that make them likely by chance.
 """
 
+import jax
 import numpy as np
 
 from jbayes._auto.residuals import Sample
+from jbayes._data.rows import Cells, Rows
 from jbayes._runtime.mesh import fetch
-from jbayes._runtime.trees import Array
-from jbayes._solvers.dense.rows import Cells, Rows
+from jbayes._runtime.trees import to_numpy
 
 # Copies with less than this share of the weight cannot sway a search.
 _HARMLESS = 0.01
@@ -27,31 +28,31 @@ def _in_runs(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order, np.r_[True, (ranked[1:] != ranked[:-1]).any(axis=1)]
 
 
-def merged(rows: Rows, std_error: Array | None) -> tuple[Rows, Array | None]:
-    """The rows that count, sorted, with repeats merged into weights."""
-    weight, X, y = (fetch(part).astype(float) for part in rows.listed())
-    table = np.c_[X, y, np.zeros(len(y)) if std_error is None else fetch(std_error)][weight > 0]
+def merged(rows: Rows) -> Rows:
+    """The rows that count, sorted, with repeats merged into their counts."""
+    weight, X, y, errors = jax.tree.map(lambda part: fetch(part).astype(float), rows.listed())
+    table = np.c_[X, y, np.zeros(len(y)) if errors is None else errors][weight > 0]
     if not len(table):
-        return rows, std_error
+        return rows
     # NaN equals nothing, so each missing observation stays a row, and is counted.
     order, is_new = _in_runs(table)
     weight, table = (
         np.bincount(np.cumsum(is_new) - 1, weight[weight > 0][order]),
         table[order[is_new]],
     )
-    return Rows(weight, table[:, :-2], table[:, -2]), None if std_error is None else table[:, -1]
+    return Rows(weight, table[:, :-2], table[:, -2], None if errors is None else table[:, -1])
 
 
 def _copy_common_values(rows: Rows, sites: int) -> bool:
     """Whether merged rows repeat mostly where y piles up, as at zero or at a detection limit."""
     _, value, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
-    is_common, surplus = counts[value] - 1 > _COMMON * (sites - 1), np.maximum(rows.weight - 1, 0)
+    is_common, surplus = counts[value] - 1 > _COMMON * (sites - 1), np.maximum(rows.counts - 1, 0)
     return bool(2 * surplus[is_common].sum() > surplus.sum())
 
 
 def _agree_by_chance(rows: Rows) -> bool:
     """Whether merged rows at one site often differ, and y is coarse or piles up at some values."""
-    weight, X, y = rows
+    weight, X, y, _ = rows
     is_further = (X[1:] == X[:-1]).all(axis=1)
     site = np.cumsum(np.r_[True, ~is_further]) - 1
     gaps = np.diff(y)
@@ -73,18 +74,16 @@ def _may_repeat(sample: Sample) -> bool:
     return len(np.unique(((sample.X - sample.low) * shares).sum(axis=1))) < len(sample.y)
 
 
-def counted_once(
-    rows: Rows, std_error: Array | None, sample: Sample
-) -> tuple[Rows, Array | None] | None:
-    """The distinct rows with no weight above 1, and their errors; or None if all will do."""
-    some = Rows(*map(np.asarray, rows.take(sample.places)))
-    if some.weight.max() <= 1 and not _may_repeat(sample):
+def counted_once(rows: Rows, sample: Sample) -> Rows | None:
+    """The distinct rows with no weight above 1; or None if all will do."""
+    some = Rows(*to_numpy(rows.take(sample.places))[:3])
+    if some.counts.max() <= 1 and not _may_repeat(sample):
         return None
-    some = merged(some, None)[0]
+    some = merged(some)
     # A sample holds both rows of a pair less often than it holds one.
-    least = _HARMLESS * min(some.weight.sum() / sample.total, 1)
-    if np.maximum(some.weight - 1, 0).sum() < least * some.weight.sum() or _agree_by_chance(some):
+    least = _HARMLESS * min(some.counts.sum() / sample.total, 1)
+    if np.maximum(some.counts - 1, 0).sum() < least * some.counts.sum() or _agree_by_chance(some):
         return None
     if not isinstance(rows.X, Cells):
-        rows, std_error = merged(rows, std_error)
-    return rows._replace(weight=np.minimum(fetch(rows.weight), 1.0)), std_error
+        rows = merged(rows)
+    return rows._replace(counts=np.minimum(fetch(rows.counts), 1.0))

@@ -9,9 +9,9 @@ from jbayes._auto import inducing, sines
 from jbayes._auto.residuals import Sample
 from jbayes._auto.sizer import Region, Sizer
 from jbayes._model.centring import centre
+from jbayes._model.checks import require_spread
 from jbayes._model.model import Model
 from jbayes._model.specify import assign_priors, specify
-from jbayes._models import diagnose
 from jbayes._parameters.hyperpriors import HalfNormalRoot, or_default
 from jbayes._parameters.learn import as_hyperparameter, current
 from jbayes._runtime.errors import InputError
@@ -54,7 +54,7 @@ def _region(term: Auto, sample: Sample, columns: Columns) -> Region:
             f"Auto models up to {_MOST_COLUMNS} columns, and this one reads {len(term.reads)}. "
             "Choose some with Auto(columns=...), and add terms such as Linear for the rest."
         )
-    diagnose.require_spread(sample.low, sample.high, term.reads, columns)
+    require_spread(sample.low, sample.high, term.reads, columns)
     low, high = sample.low[list(term.reads)], sample.high[list(term.reads)]
     if term.bounds is not None:
         first, last = np.asarray(term.bounds).T
@@ -128,7 +128,7 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
             region = _region(term, sample, columns)
             sizer: Sizer
             if not takes_kernel(term):
-                sizer = sines.Plan.first(region, most)
+                sizer = sines.SineBox.first(region, most)
             else:
                 sizer = inducing.Inducing.among(
                     region, sample, inducing.FIRST_POINTS, region.extent

@@ -1,50 +1,47 @@
 """Learning `Auto`'s hyperparameters from the exact process, where rows are fewer than functions.
 
-A step then costs n³ whatever the basis, and one small kernel serves every size that is considered.
-The host steers, since a compiled search takes longer to compile than this one takes to run.
+A step then costs n³ whatever the basis, so one search serves every size that is considered.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._auto.draft import Draft
 from jbayes._auto.residuals import Sample
-from jbayes._inference.newton import Trial, maximise
+from jbayes._data.rows import Rows
+from jbayes._inference.objective import Objective
+from jbayes._inference.search import maximise
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
-from jbayes._models.revisit import Data
-from jbayes._models.start import needs_start
-from jbayes._parameters.space import Space, clip, fill, log_hyperprior, unknowns, values_of
-from jbayes._runtime.kernel import kernel
+from jbayes._parameters.learn import needs_start
+from jbayes._parameters.space import Space, clip, fill, unknowns, values_of
 from jbayes._runtime.mesh import fetch
-from jbayes._runtime.trees import Array, replace
-from jbayes._solvers.dense.evidence import absorbs_offset
-from jbayes._solvers.dense.rows import Rows
-from jbayes._solvers.dense.wide import few_length
-from jbayes._solvers.process.exact import Component, curvature
+from jbayes._runtime.trees import Array, replace, to_numpy
+from jbayes._solvers.dense.few_rows import few_length
+from jbayes._solvers.process.solver import ExactProcess, NoDigitsError
 from jbayes.basis import Basis
 from jbayes.basis._base import design_matrix
 from jbayes.basis._kernel import CLOSED_FORMS
 from jbayes.prior import Flat, Isotropic, Prior
 from jbayes.prior._spectral import Spectral
 
-# Past this many rows n³ is dear, and up to this many functions a search over them is cheap.
-_MOST_ROWS, _CHEAP_BASIS = 1024, 160
-# A basis with this many functions for each row is dearer to search, counting its compilation.
+# Past this many rows, a step's n³ operations are too many.
+_MOST_ROWS = 1024
+# Up to this many functions, a search over them is cheap anyway.
+_CHEAP_BASIS = 160
+# A basis with this many functions for each row takes longer to search than the exact process.
 _COMPARABLE = 0.75
-# Up to this many rows, optimised code would not repay its compilation.
-_TINY = 64
-# The gain in log evidence too small to search on for, and the rounding error that would hide it.
-_SETTLED, _NOISY = 1e-3, 1e-5
-# A search from lengthscales so much shorter follows one that calls this share of y noise, and must
-# gain so much to be preferred.
-_SHORTER, _MOSTLY_NOISE, _CLEARLY = 0.2, 0.4, 2.0
+# The gain in log evidence that is not worth another step.
+_TOLERANCE = 1e-3
+# If the fit calls over this share of y's variance noise, search again from shorter lengthscales.
+_MOSTLY_NOISE = 0.4
+# That second search starts at this share of the usual lengthscales.
+_SHORTER = 0.2
+# It is preferred only if it gains this much in log evidence.
+_CLEARLY = 2.0
 # The share of y's variance that a start gives the noise.
 _FIRST_NOISE = 0.1
-_LEAST_CURVATURE = 0.01
 
 
 class Learned(NamedTuple):
@@ -59,10 +56,6 @@ class Learned(NamedTuple):
     @property
     def mean_square(self) -> Array:
         return self.model.noise
-
-
-class _NoDigitsError(Exception):
-    """The noise has fallen so far that the covariance of y is singular to working precision."""
 
 
 def _is_plain(prior: Prior, term: Basis) -> bool:
@@ -86,89 +79,20 @@ def _has_closed_form(prior: Prior) -> bool:
     return isinstance(prior, Spectral) and prior.smoothness in (*CLOSED_FORMS, np.inf)
 
 
-def _logarithms(priors: tuple[Prior, ...], noise: Array, inputs: list[Array]) -> Array:
-    """The hyperparameters in the order of `Curvature`."""
-    values = []
-    for prior, points in zip(priors, inputs, strict=True):
-        if isinstance(prior, Spectral):
-            values += [jnp.broadcast_to(prior.lengthscale, points.shape[1:]), prior.variance]
-        elif isinstance(prior, Isotropic):
-            values.append(1 / prior.precision)
-    return jnp.log(jnp.hstack([*values, jnp.maximum(noise, 1e-100)]))
-
-
-def _components(priors: tuple[Prior, ...], inputs: list[Array]) -> tuple[list[Component], Array]:
-    """The parts of y's covariance, and the flat features."""
-    components, flat = [], [jnp.zeros((len(inputs[0]), 0))]
-    for prior, points in zip(priors, inputs, strict=True):
-        if isinstance(prior, Spectral):
-            scaled = points / jnp.reshape(prior.lengthscale, (1, -1))
-            components.append(Component(prior.variance, scaled, prior.smoothness))
-        elif isinstance(prior, Isotropic):
-            components.append(Component(1 / prior.precision, points, None))
-        else:
-            flat.append(points)
-    return components, jnp.concatenate(flat, axis=1)
-
-
-class _Job(NamedTuple):
-    """What every step reads."""
-
-    unfilled: tuple[tuple[Prior, ...], Any]  # the priors and the noise
-    inputs: list[Array]  # for each term: its features, or the centred columns of its process
-    data: Data
-
-
-@kernel()
-def _step(job: _Job, first: list[Array], shift: Array) -> tuple[Array, ...]:
-    """The log posterior and its derivatives, at a `shift` from the values `first`."""
-    (weight, _, y), errors, offset = job.data
-    space = Space(job.unfilled, tuple(value.shape for value in first))
-    point = space.pack(list(map(clip, unknowns(space.tree), first))) + shift
-
-    def logarithms(point: Array) -> Array:
-        priors, noise = fill(space.tree, space.unpack(point))
-        return _logarithms(priors, noise, job.inputs)
-
-    def hyperprior(point: Array) -> Array:
-        return log_hyperprior(space.tree, space.unpack(point))
-
-    values, chain = space.unpack(point), jax.jacfwd(logarithms)(point)
-    priors, noise = fill(space.tree, values)
-    own = jnp.zeros_like(y) if errors is None else errors**2
-    at = curvature(
-        *_components(priors, job.inputs), y - offset, weight, jnp.maximum(noise, 1e-100), own
-    )
-    # Each value has a hyperprior of its own, so the Hessian is diagonal.
-    (log_prior, pull), (_, bend) = jax.jvp(
-        jax.value_and_grad(hyperprior), (point,), (jnp.ones_like(point),)
-    )
-    stiffness = jnp.diag(jnp.maximum(-bend, _LEAST_CURVATURE))
-    return (
-        jnp.stack([at.value + log_prior, at.error, at.value, at.effective_size]),
-        at.gradient @ chain + pull,
-        chain.T @ at.information @ chain + stiffness,
-        at.residuals,
-        *values,
-    )
-
-
-def _job(spec: Model, draft: Draft, rows: Rows, std_error: Array | None) -> _Job:
+def _solver(spec: Model, draft: Draft, rows: Rows) -> ExactProcess:
     origin, offset = middle(rows, spec.basis)
-    offset = offset if absorbs_offset(spec) else np.zeros(())
-    data = Data(rows, std_error, offset).padded(few_length(len(rows.y)))
-    X, regions = data.rows.X, {k: sizer.region for k, sizer in draft.sizers.items()}
+    rows = rows._replace(y=rows.y - offset * spec.absorbs_offset()).padded(few_length(len(rows.y)))
+    X, regions = rows.X, {k: sizer.region for k, sizer in draft.sizers.items()}
     inputs = [
         regions[k].place(X) - regions[k].extent / 2 if k in regions else design_matrix(term, X)
         for k, term in enumerate(centred(spec, origin).basis.terms)
     ]
-    # Starts travel apart, so that fits with and without them share one compilation.
-    unfilled = spec.priors, spec.noise
-    bare = fill(unfilled, [replace(node, initial=None) for node in unknowns(unfilled)])
-    return _Job(bare, inputs, data)
+    return ExactProcess(inputs, rows)
 
 
-def _first_values(job: _Job, spec: Model, draft: Draft, share: float) -> list[np.ndarray]:
+def _first_values(
+    solver: ExactProcess, spec: Model, draft: Draft, share: float
+) -> list[np.ndarray]:
     """A start for each unknown: its own, or else one in the units of the data."""
     priors, variance = list(spec.priors), np.array(draft.spread / len(draft.sizers))
     for k, prior in enumerate(spec.priors):
@@ -178,7 +102,7 @@ def _first_values(job: _Job, spec: Model, draft: Draft, share: float) -> list[np
         elif isinstance(prior, Isotropic):
             # From too small a variance the evidence is level, and the term would stay left out.
             squares = np.average(
-                (fetch(job.inputs[k]) ** 2).sum(axis=1), weights=job.data.rows.weight
+                (fetch(solver.inputs[k]) ** 2).sum(axis=1), weights=solver.rows.counts
             )
             priors[k] = replace(prior, precision=(squares or 1.0) / (_FIRST_NOISE * variance))
     unfilled, guess = (spec.priors, spec.noise), (tuple(priors), _FIRST_NOISE * variance)
@@ -188,20 +112,18 @@ def _first_values(job: _Job, spec: Model, draft: Draft, share: float) -> list[np
     ]
 
 
-def _climb(job: _Job, spec: Model, first: list[np.ndarray], rows: int) -> tuple[float, Learned]:
-    run = _step.sized(small=len(job.data.rows.y) <= _TINY)
-
-    def objective(shift: np.ndarray) -> Trial[Any]:
-        (value, error, *figures), gradient, information, *rest = map(
-            np.asarray, run(job, first, shift)
-        )
-        if not error < _NOISY:
-            raise _NoDigitsError
-        return Trial(value, gradient, information, (figures, *rest))
-
-    best, converged = maximise(objective, np.zeros(sum(v.size for v in first)), _SETTLED)
-    (evidence, size), residuals, *values = best.found
-    return best.value, Learned(fill(spec, values), evidence, residuals[:rows], size, converged)
+def _climb(
+    solver: ExactProcess, spec: Model, first: list[np.ndarray], rows: int
+) -> tuple[Array, Learned]:
+    space = Space.around((spec.priors, spec.noise), first)
+    start = space.pack(list(map(clip, unknowns(space.tree), first)))
+    point, best, converged = maximise(
+        Objective(solver, space), start[None], _TOLERANCE, traceable=False
+    )
+    model = fill(spec, space.unpack(point))
+    assert best.condition is not None
+    at = best.condition(model)
+    return best.value, Learned(model, at.value, at.residuals[:rows], at.effective_size, converged)
 
 
 def _may_be_missing_detail(spec: Model, draft: Draft, found: Learned) -> bool:
@@ -210,18 +132,14 @@ def _may_be_missing_detail(spec: Model, draft: Draft, found: Learned) -> bool:
     return is_free and found.model.noise > _MOSTLY_NOISE * draft.spread
 
 
-def learn(
-    spec: Model, draft: Draft, sample: Sample, rows: Rows, std_error: Array | None
-) -> Learned | None:
+def learn(spec: Model, draft: Draft, sample: Sample, rows: Rows) -> Learned | None:
     """The posterior mode of the unknowns; or None, if the basis must find it after all."""
-    observed = Rows(*map(np.asarray, rows.take(sample.places)))
-    errors = None if std_error is None else fetch(std_error)[sample.places]
-    job, count = _job(spec, draft, observed, errors), len(sample.y)
+    solver, count = _solver(spec, draft, to_numpy(rows.take(sample.places))), len(sample.y)
     try:
-        value, best = _climb(job, spec, _first_values(job, spec, draft, 1.0), count)
+        value, best = _climb(solver, spec, _first_values(solver, spec, draft, 1.0), count)
         if _may_be_missing_detail(spec, draft, best):
-            finer, other = _climb(job, spec, _first_values(job, spec, draft, _SHORTER), count)
+            finer, other = _climb(solver, spec, _first_values(solver, spec, draft, _SHORTER), count)
             best = other if finer > value + _CLEARLY else best
-    except _NoDigitsError:
+    except NoDigitsError:
         return None
     return best if best.converged else None

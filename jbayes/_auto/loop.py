@@ -7,26 +7,24 @@ import numpy as np
 from jbayes._auto import copies, exact
 from jbayes._auto.draft import Draft, first_draft, takes_kernel
 from jbayes._auto.meshing import check_clusters
-from jbayes._auto.moving import Move, markov_aside
 from jbayes._auto.residuals import Sample
 from jbayes._auto.reviews import Start, betters, findings_of, next_start, review_all
 from jbayes._auto.roughness import Look
 from jbayes._auto.sizer import Review
+from jbayes._auto.to_lattice import Move, markov_aside
+from jbayes._data.rows import Rows
+from jbayes._inference.dense import Effort, fit_dense
 from jbayes._model.model import Model
-from jbayes._models import diagnose
-from jbayes._models.estimate import Goal
-from jbayes._models.passes import from_rows
-from jbayes._models.solvers import Fit, solver
-from jbayes._models.warm import warm
+from jbayes._model.protocols import Latent
+from jbayes._model.warm import warm
 from jbayes._parameters.space import unknowns
-from jbayes._runtime.errors import InputError, ResolutionWarning
+from jbayes._runtime.errors import InputError, ResolutionWarning, warn
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.progress import progress_bar
-from jbayes._runtime.trees import Array, in_trace
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.dense.rows import Rows
-from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._runtime.trees import in_trace
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Kernel
 from jbayes.basis._sites import Sites
@@ -38,7 +36,7 @@ _SLOW_QR, _BESIDE_TRUNCATION = 2e10, 1e-3
 # The lengthscales of a kernel are learned from at most this many rows, as each step rereads them.
 _SEARCHED_ROWS = 8192
 # Above this size, each step of a search takes a noticeable time.
-_DEAR = 1100
+_LARGE = 1100
 # A basis with this much less log evidence than the exact process needs its own hyperparameters.
 _UNFAITHFUL = 4.0
 
@@ -47,55 +45,51 @@ class _Fitter(NamedTuple):
     """Fits one set of rows, no more precisely than a truncated basis deserves."""
 
     rows: Rows
-    std_error: Array | None
     columns: Columns
     restarts: int
 
-    def fit(self, spec: Model) -> Belief:
+    def fit(self, spec: Model) -> DenseLatent:
         size, rereads = spec.basis.size, any(isinstance(t, Kernel) for t in spec.basis.terms)
-        goal = Goal(
-            tolerance=_BESIDE_TRUNCATION if len(self.rows.y) * size**2 > _SLOW_QR else TOLERANCE,
-            # Where steps are dear, a gain in log evidence too small to mean anything is let go.
-            settled=0.05 if size > _DEAR else 1e-3 if rereads else 1e-6,
-            prompt=True,
+        effort = Effort(
+            accuracy=_BESIDE_TRUNCATION if len(self.rows.y) * size**2 > _SLOW_QR else TOLERANCE,
+            # Where steps are slow, a gain in log evidence too small to mean anything is let go.
+            tolerance=0.05 if size > _LARGE else 1e-3 if rereads else 1e-6,
+            restarts=self.restarts,
         )
-        return from_rows(
-            self.rows, spec, self.columns, self.std_error, goal=goal, restarts=self.restarts
-        )
+        return fit_dense(self.rows, spec, self.columns, effort)
 
-    def holding(self, spec: Model, found: Start) -> Belief:
+    def holding(self, spec: Model, found: Start) -> DenseLatent:
         """The posterior under the basis of `spec`, with the hyperparameters of another fit."""
-        belief = self.fit(found.model._replace(basis=spec.basis))
-        return belief._replace(converged=belief.converged & found.converged)
+        fit = self.fit(found.model._replace(basis=spec.basis))
+        return fit._replace(converged=fit.converged & found.converged)
 
-    def step(self, spec: Model, start: Start | None, trusted: bool) -> Belief:
+    def step(self, spec: Model, start: Start | None, trusted: bool) -> DenseLatent:
         """Fit from a start, if there is one; or with its values, if a search would waste time."""
         if start is None:
             return self.fit(spec)
-        if trusted and spec.basis.size > _DEAR and not unknowns(spec.basis):
+        if trusted and spec.basis.size > _LARGE and not unknowns(spec.basis):
             return self.holding(spec, start)
         return self.fit(warm(spec, start))
 
-    def on(self, rows: Rows, std_error: Array | None) -> "_Fitter":
-        return self._replace(rows=rows, std_error=std_error)
+    def on(self, rows: Rows) -> "_Fitter":
+        return self._replace(rows=rows)
 
     def thinned(self, sample: Sample) -> "_Fitter":
         chosen = np.random.default_rng(0).choice(sample.places, _SEARCHED_ROWS, replace=False)
-        errors = None if self.std_error is None else self.std_error[chosen]
-        return self.on(self.rows.take(chosen), errors)
+        return self.on(self.rows.take(chosen))
 
 
 class _Outcome(NamedTuple):
     """The last of a run of ever larger fits."""
 
     spec: Model
-    belief: Belief
+    fit: DenseLatent
     complaints: list[str]
     rough: Look | None  # set if the run stopped because no dense basis would do
 
     def warn(self) -> None:
         for complaint in self.complaints:
-            diagnose.warn(complaint, ResolutionWarning)
+            warn(complaint, ResolutionWarning)
 
 
 def _sized_exactly(
@@ -110,21 +104,21 @@ def _sized_exactly(
         if learned is None or any(one.lengthscale is not None for one in reviews.values()):
             start = next_start(learned, reviews, draft.spread) if learned else start
             begun = warm(spec, start) if start else spec
-            if not (learned := exact.learn(begun, draft, sample, fitter.rows, fitter.std_error)):
+            if not (learned := exact.learn(begun, draft, sample, fitter.rows)):
                 return draft, start
         # Only a fit shows what inducing points miss.
-        belief = fitter.holding(spec, learned) if draft.has_points else None
-        model = belief.model if belief else learned.model._replace(basis=spec.basis)
-        findings = findings_of(belief or learned, draft, sample)
+        fit = fitter.holding(spec, learned) if draft.has_points else None
+        model = fit.model if fit else learned.model._replace(basis=spec.basis)
+        findings = findings_of(fit or learned, draft, sample)
         if not (better := betters(reviews := review_all(model, draft, findings))):
             break
         draft = draft.resized(better)
         spec = draft.specify(fitter.columns)
     assert learned is not None
     if not better and not any(one.complaint for one in reviews.values()):
-        belief = belief or fitter.holding(spec, learned)
-        if draft.has_points or belief.log_evidence > learned.log_evidence - _UNFAITHFUL:
-            return _Outcome(spec, belief, [], None)
+        fit = fit or fitter.holding(spec, learned)
+        if draft.has_points or fit.log_evidence > learned.log_evidence - _UNFAITHFUL:
+            return _Outcome(spec, fit, [], None)
     reviews = review_all(model, first, findings._replace(is_exact=False))
     return first.resized(betters(reviews)), learned
 
@@ -147,9 +141,9 @@ def _enlarge(
                 f"jbayes: fit {attempt}, with {spec.basis.size:,} functions", refresh=False
             )
             bar.update()
-            belief = fitter.step(spec, start, trusted)
-            findings = findings_of(belief, draft, sample)
-            reviews = review_all(belief.model, draft, findings)
+            fit = fitter.step(spec, start, trusted)
+            findings = findings_of(fit, draft, sample)
+            reviews = review_all(fit.model, draft, findings)
             if not (better := betters(reviews)) or attempt == _MOST_FITS:
                 break
             if move and (rough := move.look(findings.residuals)):
@@ -157,10 +151,10 @@ def _enlarge(
             draft, trusted = draft.resized(better), all(one.trusted for one in reviews.values())
             spec, move = draft.specify(fitter.columns), None
             # At an unchanged first size, a fresh scan reuses the compiled search.
-            if start or spec.basis.size != belief.model.basis.size:
-                start = next_start(belief, reviews, draft.spread)
+            if start or spec.basis.size != fit.model.basis.size:
+                start = next_start(fit, reviews, draft.spread)
     complaints = [review.complaint for review in reviews.values() if review.complaint]
-    return _Outcome(spec, belief, complaints, rough)
+    return _Outcome(spec, fit, complaints, rough)
 
 
 class _Task(NamedTuple):
@@ -172,23 +166,23 @@ class _Task(NamedTuple):
     searched: _Fitter
     seen: Sample
 
-    def run(self, start: Belief | None, move: Move | None = None) -> _Outcome:
+    def run(self, start: DenseLatent | None, move: Move | None = None) -> _Outcome:
         """`_enlarge`, and then the posterior of all the rows."""
         draft, some, seen = self.draft, self.searched, self.seen
         if draft.has_points and len(seen.y) > _SEARCHED_ROWS:
             last = _enlarge(some.thinned(seen), draft, seen, start)
-            found = some.fit(warm(last.spec.with_kernels_of(last.belief.model), last.belief))
-            last = last._replace(belief=found)
+            found = some.fit(warm(last.spec.with_kernels_of(last.fit.model), last.fit))
+            last = last._replace(fit=found)
         else:
             last = _enlarge(some, draft, seen, start, move and move._replace(sample=seen))
         if some is self.whole or last.rough:
             return last
-        return last._replace(belief=self.whole.holding(last.spec, last.belief))
+        return last._replace(fit=self.whole.holding(last.spec, last.fit))
 
-    def stay_dense(self, start: Belief | None) -> Belief:
+    def stay_dense(self, start: DenseLatent | None) -> DenseLatent:
         last = self.run(start)
         last.warn()
-        return last.belief
+        return last.fit
 
 
 def _prepare(fitter: _Fitter, basis: Basis, prior: Any, noise_variance: Any) -> _Task:
@@ -199,23 +193,23 @@ def _prepare(fitter: _Fitter, basis: Basis, prior: Any, noise_variance: Any) -> 
         )
     if len(fitter.rows.y) <= _SEARCHED_ROWS and takes_kernel(basis):
         # Rounding can decide where such a search stops, so the order of the rows must not.
-        fitter = fitter.on(*copies.merged(fitter.rows, fitter.std_error))
-    searched, sample = fitter, (seen := Sample.of(fitter.rows, fitter.std_error))
-    if once := copies.counted_once(fitter.rows, fitter.std_error, sample):
-        searched, seen = fitter.on(*once), Sample.of(*once)
+        fitter = fitter.on(copies.merged(fitter.rows))
+    searched, sample = fitter, (seen := Sample.of(fitter.rows))
+    if once := copies.counted_once(fitter.rows, sample):
+        searched, seen = fitter.on(once), Sample.of(once)
     draft = first_draft(basis, prior, noise_variance, seen, fitter.columns)
     return _Task(draft, fitter, sample, searched, seen)
 
 
-def _checked(belief: LatticeBelief, sample: Sample) -> LatticeBelief:
+def _checked(fit: LatticeLatent, sample: Sample) -> LatticeLatent:
     def residuals() -> np.ndarray:
-        return sample.y - fetch(solver(belief).mean(belief, Sites((sample.X,))))
+        return sample.y - fetch(fit.mean_at(Sites((sample.X,))))
 
-    check_clusters(belief.terms.lattice, sample.X, residuals)
-    return belief
+    check_clusters(fit.terms.lattice, sample.X, residuals)
+    return fit
 
 
-def _dense_or_lattice(task: _Task, move: Move, start: Belief | None) -> Fit:
+def _dense_or_lattice(task: _Task, move: Move, start: DenseLatent | None) -> Latent:
     """Move as soon as the data is seen to be rough. If sines fall short later, evidence decides."""
     fitter = task.whole
     if move.stands_alone and (rough := move.look(move.sample.y)):
@@ -225,10 +219,10 @@ def _dense_or_lattice(task: _Task, move: Move, start: Belief | None) -> Fit:
         return move.fit(last.rough, *fitter)
     if last.complaints:
         other = move.fit(move.survey(), *fitter)
-        if other.log_evidence > last.belief.log_evidence:
+        if other.log_evidence > last.fit.log_evidence:
             return other
     last.warn()
-    return last.belief
+    return last.fit
 
 
 def fit_auto(
@@ -237,12 +231,11 @@ def fit_auto(
     prior: Any,
     noise_variance: Any,
     columns: Columns,
-    std_error: Array | None = None,
-) -> Belief:
+) -> DenseLatent:
     """The posterior of one output under a bound basis with `Auto` terms, all of them dense."""
     if markov_aside(basis, prior)[1]:
         refuse_dense_use()
-    fitter = _Fitter(rows, std_error, columns, 1)
+    fitter = _Fitter(rows, columns, 1)
     return _prepare(fitter, basis, prior, noise_variance).stay_dense(None)
 
 
@@ -252,23 +245,22 @@ def fit_best(
     prior: Any,
     noise_variance: Any,
     columns: Columns,
-    std_error: Array | None,
     *,
-    start: Fit | None,
+    start: Latent | None,
     restarts: int | None,
-) -> Fit:
+) -> Latent:
     """The same, but on a lattice if the data calls for one."""
     prior, asked = markov_aside(basis, prior)
-    fitter = _Fitter(rows, std_error, columns, restarts or 1)
+    fitter = _Fitter(rows, columns, restarts or 1)
     task = _prepare(fitter, basis, prior, noise_variance)
     draft, fitter, sample = task[:3]
     move = Move.open_to(draft, sample, prior, asked)
-    earlier = start if isinstance(start, LatticeBelief) else None
+    earlier = start if isinstance(start, LatticeLatent) else None
     if move and (asked or earlier):
         return _checked(move.fit(move.survey(), *fitter, earlier), sample)
-    first = start if isinstance(start, Belief) else None
+    first = start if isinstance(start, DenseLatent) else None
     task = task._replace(draft=draft.like(first.model.basis)) if first else task
     if move:
         found = _dense_or_lattice(task, move, first)
-        return _checked(found, sample) if isinstance(found, LatticeBelief) else found
+        return _checked(found, sample) if isinstance(found, LatticeLatent) else found
     return task.stay_dense(first)

@@ -7,10 +7,9 @@ import numpy as np
 
 from jbayes._auto.residuals import pattern_scale
 from jbayes._auto.sizer import Region
-from jbayes._data.rows import Rows as Data
-from jbayes._models import diagnose
+from jbayes._data.rows import Rows
 from jbayes._runtime.device import memory_bytes
-from jbayes._runtime.errors import ResolutionWarning
+from jbayes._runtime.errors import ResolutionWarning, warn
 from jbayes._solvers.lattice.pattern import Pattern, number
 from jbayes._tables.columns import Columns
 from jbayes.basis import Lattice
@@ -43,7 +42,7 @@ def _grid_step(values: np.ndarray) -> float | None:
 def _boxes(points: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """The number of the box that holds each point."""
     corners = ((points - points.min(axis=0)) / sides + ON_A_NODE).astype(np.int64).T
-    return number(corners, tuple(corners.max(axis=1) + 1))
+    return np.asarray(number(corners, tuple(corners.max(axis=1) + 1)))
 
 
 def _crowding(sites: np.ndarray, sides: np.ndarray) -> float:
@@ -113,18 +112,18 @@ def _covering(region: Region, origin: np.ndarray, spacing: np.ndarray, columns: 
 
 
 def choose_lattice(
-    region: Region, data: Data, proportions: np.ndarray, dense: int, columns: Columns
+    region: Region, data: Rows, proportions: np.ndarray, dense: int, columns: Columns
 ) -> Lattice:
     """A lattice as fine as the data can use, if memory allows, beside `dense` other features."""
     points, room = data.X[:, region.indices], _SHARE_OF_MEMORY * memory_bytes() / 8
-    wanted = _needed_spacing(points, data.y, _finest_spacing(points, proportions))
+    wanted = _needed_spacing(points, np.asarray(data.y), _finest_spacing(points, proportions))
     lattice, thinning = _covering(region, points.min(axis=0), wanted, columns), 1
     needed = Pattern(lattice.meshes, dense).floats
     while Pattern(lattice.meshes, dense).floats > room and lattice.size > _CHEAP:
         thinning = math.ceil(1.2 * thinning)
         lattice = _covering(region, points.min(axis=0), thinning * wanted, columns)
     if thinning > 1:
-        diagnose.warn(
+        warn(
             f"A lattice as fine as this data needs {8 * needed / 1e9:,.0f} GB of memory, so Auto "
             f"chose one {thinning} times coarser. Finer detail is smoothed away and counted in the "
             "variance. Fit the region in overlapping pieces to keep it.",
@@ -136,12 +135,12 @@ def choose_lattice(
 def check_clusters(lattice: Lattice, X: np.ndarray, residuals: Callable[[], np.ndarray]) -> None:
     """Warn if most sites crowd into cells within which the residuals still have a pattern."""
     points = X[:, lattice.reads]
-    if _crowding(_distinct(points), lattice.spacing) < _CROWDED:
+    if _crowding(_distinct(points), np.asarray(lattice.spacing)) < _CROWDED:
         return
     unit = (points - lattice.low) / (lattice.high - lattice.low)
     if pattern_scale(unit, residuals(), 1 / min(lattice.nodes)) is not None:
         sides = " × ".join(f"{side:.3g}" for side in lattice.spacing)
-        diagnose.warn(
+        warn(
             f"The rows lie in clusters with finer detail than the lattice's cells, of {sides} in "
             "the units of X. It is smoothed away and counted in the variance. Fit each cluster "
             "alone, or pass a finer Lattice, to keep it.",

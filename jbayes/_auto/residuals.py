@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._models.diagnose import require_observations
+from jbayes._data.rows import Rows
+from jbayes._model.checks import require_observations
 from jbayes._runtime.mesh import fetch
-from jbayes._runtime.trees import Array
-from jbayes._solvers.dense.rows import Rows
+from jbayes._runtime.trees import to_numpy
 
 _BLOCK = 1 << 20
 # Larger data is thinned to about this many rows.
@@ -33,15 +33,15 @@ class Sample(NamedTuple):
     error_variance: float  # that of the more precise rows
 
     @classmethod
-    def of(cls, rows: Rows, std_error: Array | None) -> "Sample":
+    def of(cls, rows: Rows) -> "Sample":
         rng, length = np.random.default_rng(0), len(rows.y)
         total, corners, places, draws = 0.0, [], np.zeros(0, int), np.zeros(0)
         for start in range(0, length, _BLOCK):
-            weight, y = (fetch(a[start : start + _BLOCK]) for a in (rows.weight, rows.y))
+            weight, y = (fetch(a[start : start + _BLOCK]) for a in (rows.counts, rows.y))
             observed = start + np.flatnonzero(~np.isnan(y) & (weight > 0))
             if len(observed):
-                block = Rows(*map(np.asarray, rows.take(observed)))
-                total += block.weight.sum()
+                block = to_numpy(rows.take(observed))
+                total += float(block.counts.sum())
                 corners += [[end(column) for column in block.X.T] for end in (np.min, np.max)]
                 # The rows with the least random numbers so far are a uniform sample.
                 places, draws = (
@@ -51,11 +51,12 @@ class Sample(NamedTuple):
                 kept = np.sort(np.argpartition(draws, min(_MOST_ROWS, len(draws)) - 1)[:_MOST_ROWS])
                 places, draws = places[kept], draws[kept]
         require_observations(total)
-        weight, X, y = map(np.asarray, rows.take(places))
+        some = rows.take(places)
+        weight, X, y = map(np.asarray, some[:3])
         error = 0.0
-        if std_error is not None:
+        if some.error_variance is not None:
+            squares = np.asarray(some.error_variance)
             # A row with a wild error must not set the scale of anything.
-            squares = fetch(std_error[places]).astype(float) ** 2
             error, usual = np.quantile(squares, [0.25, 0.75])
             shares = 1 / np.maximum(squares / (4 * usual), 1) if usual else np.ones(len(y))
             total, weight = total * np.average(shares, weights=weight), weight * shares

@@ -11,7 +11,7 @@ from jbayes._auto.sizer import Findings, Review, Sizer
 from jbayes._model.model import Model
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import replace
-from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.predict import mean_at
 from jbayes.basis._sites import Sites
 from jbayes.prior._spectral import Spectral
@@ -23,7 +23,7 @@ _BESIDE_NOISE, _FAINTEST = 0.02, 1e-13
 # With more than this share of noise that is so already.
 _ORDINARY = 1e-5
 
-Start = Belief | Learned
+Start = DenseLatent | Learned
 
 
 def _negligible(draft: Draft, sample: Sample, noise: float) -> float:
@@ -36,7 +36,7 @@ def _negligible(draft: Draft, sample: Sample, noise: float) -> float:
     return min(usual, _BESIDE_NOISE * floor) if floor > _FAINTEST * draft.spread else usual
 
 
-def findings_of(fit: Belief | Learned, draft: Draft, sample: Sample) -> Findings:
+def findings_of(fit: DenseLatent | Learned, draft: Draft, sample: Sample) -> Findings:
     model, noise = fit.model, float(fit.model.noise) + sample.error_variance
     if isinstance(fit, Learned):
         residuals = fit.residuals
@@ -55,14 +55,14 @@ def review_all(model: Model, draft: Draft, findings: Findings) -> dict[int, Revi
     }
 
 
-def next_start(belief: Start, reviews: dict[int, Review], spread: float) -> Start:
-    priors = list(belief.model.priors)
+def next_start(fit: Start, reviews: dict[int, Review], spread: float) -> Start:
+    priors = list(fit.model.priors)
     for k, review in reviews.items():
         if review.lengthscale is not None:
             priors[k] = replace(
                 priors[k], lengthscale=review.lengthscale, variance=np.array(spread)
             )
-    return belief._replace(model=belief.model._replace(priors=tuple(priors)))
+    return fit._replace(model=fit.model._replace(priors=tuple(priors)))
 
 
 def betters(reviews: dict[int, Review]) -> dict[int, Sizer]:

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jbayes._auto.residuals import crowding, fills_box, pattern_scale, strongest_wave
 from jbayes._auto.sizer import Findings, Region, Review
 from jbayes._parameters.hyperpriors import LogNormal
+from jbayes._runtime.backend import map_each
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, replace
 from jbayes._tables.columns import Columns
@@ -41,19 +41,19 @@ _VISIBLE = 100
 _FAINT, _FAIR_MARGIN = 0.05, 0.75
 # The share that a plan made only for the search aims at.
 _SCOUTED = 0.03
-# From this many operations a step, n²M, a search takes longer than another compilation does.
+# From this many operations a step, n²M, a search is worth making on a smaller basis.
 _WORTH_SCOUTING = 1.5e9
 
 
-@kernel()
+@kernel(mode="numpy")
 def _mass_above(prior: Spectral, cutoffs: Array) -> Array:
-    return jax.vmap(prior.mass_above)(cutoffs)
+    return map_each(prior.mass_above, cutoffs)
 
 
 @functools.cache
 def _shares_above(kind: Spectral, axes: int) -> np.ndarray:
     """The share of a kernel's variance above each cutoff, which no hyperparameter changes."""
-    return np.asarray(_mass_above.sized(small=True)(kind, np.repeat(_CUTOFFS[:, None], axes, 1)))
+    return np.asarray(_mass_above(kind, np.repeat(_CUTOFFS[:, None], axes, 1)))
 
 
 def _truncation_errors(
@@ -91,7 +91,7 @@ class _Need(NamedTuple):
     reach: np.ndarray  # the unit of room: the lengthscale, within reason
 
 
-class Plan(NamedTuple):
+class SineBox(NamedTuple):
     """A product of sines: the room on each side of the region, and the size, by axis."""
 
     region: Region
@@ -102,7 +102,7 @@ class Plan(NamedTuple):
     scouted: bool = False  # whether a plan has been kept small, only to find the hyperparameters
 
     @classmethod
-    def first(cls, region: Region, most: int) -> "Plan":
+    def first(cls, region: Region, most: int) -> "SineBox":
         axes = len(region.indices)
         return cls(
             region, region.extent * (1.0 if axes == 1 else 0.5), (_FIRST_SIZE[axes],) * axes, most
@@ -121,7 +121,7 @@ class Plan(NamedTuple):
         )
         return functools.reduce(operator.mul, factors).bind(columns)
 
-    def like(self, term: Basis) -> "Plan":
+    def like(self, term: Basis) -> "SineBox":
         if tuple(sine.index for sine in sines(term)) != self.region.indices:
             return self
         lengths = np.array([float(sine.high) - float(sine.low) for sine in sines(term)])
@@ -136,7 +136,7 @@ class Plan(NamedTuple):
             (self.top >= need.top).all() and (self.margin >= _LEAST_MARGIN * need.reach).all()
         )
 
-    def _revised(self, need: _Need) -> "Plan | None":
+    def _revised(self, need: _Need) -> "SineBox | None":
         extent = self.region.extent
         wanted = need.top * (extent + 2 * _AIMED_MARGIN * need.reach) / np.pi
         sizes = self.sizes if (wanted <= self.sizes).all() else _round_sizes(wanted, self.most)
@@ -154,7 +154,7 @@ class Plan(NamedTuple):
             else new._replace(strained=self.strained + 1)
         )
 
-    def _scout(self, better: "Plan", need: _Need, rows: int) -> "Plan":
+    def _scout(self, better: "SineBox", need: _Need, rows: int) -> "SineBox":
         """`better`; or, if searching it is dear, a far smaller plan whose search can be trusted.
 
         A long lengthscale needs a wide box, and so many more functions than there are rows.
@@ -169,7 +169,7 @@ class Plan(NamedTuple):
             self._replace(margin=better.margin, sizes=sizes, scouted=True) if is_small else better
         )
 
-    def _is_futile(self, better: "Plan", findings: Findings) -> bool:
+    def _is_futile(self, better: "SineBox", findings: Findings) -> bool:
         """Whether even `better` falls short, while rows all over the region pin the fit down."""
         points = self.region.place(findings.sample.X) / self.region.extent
         return better.strained > self.strained and fills_box(points)

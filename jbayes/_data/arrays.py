@@ -30,7 +30,7 @@ def _matched(array: Any, dimension: str, axis: Array, name: str) -> Any:
         return array
     if np.array_equal(axis, given[::-1]):  # as latitudes often are; a slice needs no copy
         return array.isel({dimension: slice(None, None, -1)})
-    positions = _positions(axis, given)
+    positions = _positions(axis, np.asarray(given))
     if (positions < 0).any():
         raise InputError(
             f"{name} has no value at entry {np.argmin(positions)} of the grid's axis "

@@ -56,9 +56,9 @@ def _require_no_infinity(y: Array) -> None:
     # These skip NaN, and make no temporary array.
     ends = (np.fmin.reduce(y, None), np.fmax.reduce(y, None)) if isinstance(y, np.ndarray) else y
     if (abs(namespace(y).asarray(ends)) == np.inf).any():
+        row = first_place(namespace(y).isinf(y))[0]
         raise InputError(
-            f"y is infinite in row {first_place(abs(y) == np.inf)[0]}; correct it, or make it NaN "
-            "to leave the row out."
+            f"y is infinite in row {row}; correct it, or make it NaN to leave the row out."
         )
 
 
@@ -101,9 +101,9 @@ def _grid_rows(
     columns = like or Columns(len(grid.axes) + len(grid.rasters), names)
     sites = grid_sites(grid, columns)
     separable = grids and sites.layout and not grid.rasters and not categories
-    X: Array = Cells(sites.axes, sites.layout or ()) if separable else sites.points()
+    X: Array | Cells = Cells(sites.axes, sites.layout or ()) if separable else sites.points()
     if categories and not like:
-        table = dict(zip(names, X.T, strict=True)) if names else X
+        table = dict(zip(names, sites.points().T, strict=True)) if names else X
         X, columns = read_points(table, "X", None, categories)
     return X, like or columns.captioned([*grid.captions, *[BLANK] * len(grid.rasters)])
 

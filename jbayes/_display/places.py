@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jbayes._runtime.errors import InputError
@@ -13,6 +14,7 @@ from jbayes._tables.captions import BLANK, Caption
 from jbayes._tables.columns import Columns
 
 
+@jax.tree_util.register_static  # as `Columns` is
 class Legend(NamedTuple):
     """What the coordinates of a result mean."""
 

@@ -3,10 +3,9 @@
 import jax
 import numpy as np
 
+from jbayes._data.rows import Cells, Rows
 from jbayes._model.model import Model
 from jbayes._runtime.trees import Array, namespace
-from jbayes._solvers.dense.evidence import absorbs_offset
-from jbayes._solvers.dense.rows import Cells, Rows
 from jbayes.basis._base import Basis, constant_term, side_by_side
 from jbayes.basis._polynomial import Linear
 from jbayes.prior import Flat
@@ -34,9 +33,9 @@ def middle(rows: Rows, basis: Basis) -> tuple[Array | None, Array]:
         return None, np.zeros(())
     if len(rows.y) > _SAMPLE or isinstance(rows.X, Cells):
         rows = rows.take(np.arange(0, len(rows.y), 1 + 2 * (len(rows.y) // (2 * _SAMPLE))))
-    if namespace(*rows) is not np:
-        return _means_on_device(*rows)
-    return _means(*map(np.ascontiguousarray, rows))  # so that not even a bit depends on layout
+    if namespace(*rows[:3]) is not np:
+        return _means_on_device(*rows[:3])
+    return _means(*map(np.ascontiguousarray, rows[:3]))  # so that not even a bit depends on layout
 
 
 def centre(basis: Basis, origin: Array | None) -> Basis:
@@ -57,7 +56,7 @@ def allowed_centring(model: Model) -> Basis:
     terms = model.basis.terms
     if all(term.centred(None) is term for term in terms):
         return model.basis
-    absorbed, pairs = absorbs_offset(model), zip(terms, model.priors * len(terms), strict=False)
+    absorbed, pairs = model.absorbs_offset(), zip(terms, model.priors * len(terms), strict=False)
     keep = [absorbed and (isinstance(prior, Flat) or isinstance(t, Linear)) for t, prior in pairs]
     return _with_terms(
         model.basis, [t if k else t.centred(None) for t, k in zip(terms, keep, strict=True)]

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import put, xp
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, replace
-from jbayes.basis._base import Basis, side_by_side, spans
+from jbayes.basis._base import Basis, side_by_side, spans, unit_weights
 from jbayes.basis._kernel import Kernel
 from jbayes.prior._base import Prior
 
@@ -38,9 +39,14 @@ class Model(NamedTuple):
     def _with_terms(self, terms: Sequence[Basis]) -> "Model":
         return self._replace(basis=side_by_side([t for term in terms for t in term.terms]))
 
+    @property
+    def has_kernel(self) -> bool:
+        """Whether some term is a `Kernel`, whose features depend on its prior's lengthscales."""
+        return any(isinstance(term, Kernel) for term in self.basis.terms)
+
     def shaped(self) -> "Model":
         """The model with each prior's hyperparameters passed to a basis that depends on them."""
-        return self._with_terms([prior.shape(term) for prior, term, _ in self.parts])
+        return _shaped(self) if self.has_kernel else self
 
     def with_kernels_of(self, other: "Model") -> "Model":
         """The model with the lengthscales that shape its basis held at those of `other`."""
@@ -50,13 +56,13 @@ class Model(NamedTuple):
         )
         return self._replace(priors=tuple(priors))
 
-    def observing(self, gram: Array, mass: Array) -> "Model":
+    def observing(self, gram: Array | None, mass: Array) -> "Model":
         """The model with each `Kernel` told how much of its process it misses at the rows."""
-        if not any(isinstance(term, Kernel) for term in self.basis.terms):
+        if not self.has_kernel:
             return self
         return self._with_terms(
             [
-                replace(term, missed=jnp.maximum(1 - jnp.diag(gram)[place].sum() / mass, 0))
+                replace(term, missed=xp.maximum(1 - xp.diag(gram)[place].sum() / mass, 0))
                 if isinstance(term, Kernel)
                 else term
                 for term, place in spans(self.basis.terms)
@@ -65,7 +71,7 @@ class Model(NamedTuple):
 
     def total_noise(self) -> Array:
         """The noise plus the prior's unresolved detail. A tiny value stands for zero."""
-        return jnp.maximum(self.noise + self.remainder(), 1e-100)
+        return xp.maximum(self.noise + self.remainder(), 1e-100)
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rotated weights are flat, and which have a proper prior.
@@ -87,18 +93,27 @@ class Model(NamedTuple):
                 present.add(monomial)
         return flat, proper
 
+    def absorbs_offset(self) -> bool:
+        """Whether the constant function has a flat prior, so that centring changes nothing."""
+        unit = unit_weights(self.basis)
+        return any(
+            prior.flat(term).all() or () in prior.null_space(term).values()
+            for prior, term, place in self.parts
+            if unit[place].any()
+        )
+
     def log_variance(self) -> Array:
         """The log prior variance of each rotated weight that has a proper prior."""
-        return jnp.concatenate([prior.log_variance(term) for prior, term, _ in self.parts])
+        return xp.concatenate([prior.log_variance(term) for prior, term, _ in self.parts])
 
     def remainder(self) -> Array:
         """The prior variance of detail too fine for the basis."""
         found = (prior.remainder(term) for prior, term, _ in self.parts)
-        return sum((value for value in found if value is not None), start=jnp.zeros(()))
+        return sum((value for value in found if value is not None), start=xp.zeros(()))
 
     def weight_mean(self) -> Array:
         means = [(prior.weight_mean(term), term.size) for prior, term, _ in self.parts]
-        return jnp.concatenate([jnp.zeros(size) if mean is None else mean for mean, size in means])
+        return xp.concatenate([xp.zeros(size) if mean is None else mean for mean, size in means])
 
     @property
     def is_rotated(self) -> bool:
@@ -113,12 +128,17 @@ class Model(NamedTuple):
             if (factors := prior.rotation(term)) is not None:
                 factors = [f.T if back else f**2 if squared else f for f in factors]
                 rotated = _times_kronecker(array[..., place], factors)
-                array = jnp.asarray(array).at[..., place].set(rotated)
+                array = put(array, (..., place), rotated)
         return array
+
+
+@kernel(mode="numpy")
+def _shaped(model: Model) -> Model:
+    return model._with_terms([prior.shape(term) for prior, term, _ in model.parts])
 
 
 def _times_kronecker(array: Array, factors: Sequence[Array]) -> Array:
     tensor = array.reshape(math.prod(array.shape[:-1]), *(len(factor) for factor in factors))
     for factor in factors:
-        tensor = jnp.tensordot(tensor, factor, axes=(1, 0))
+        tensor = xp.tensordot(tensor, factor, axes=(1, 0))
     return tensor.reshape(array.shape)

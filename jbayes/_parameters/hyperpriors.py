@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-
 from jbayes._parameters.learn import Learn
+from jbayes._runtime.backend import xp
 from jbayes._runtime.trees import Array, replace
 
 
@@ -22,7 +21,7 @@ class LogNormal(NamedTuple):
     spread: Array
 
     def log_prob(self, value: Array) -> Array:
-        return -0.5 * (jnp.log(value / self.median) / self.spread) ** 2 - jnp.log(value)
+        return -0.5 * (xp.log(value / self.median) / self.spread) ** 2 - xp.log(value)
 
 
 class LeaningLogNormal(NamedTuple):
@@ -33,7 +32,7 @@ class LeaningLogNormal(NamedTuple):
     above: Array
 
     def log_prob(self, value: Array) -> Array:
-        return LogNormal(self.mode, jnp.where(value < self.mode, self.below, self.above)).log_prob(
+        return LogNormal(self.mode, xp.where(value < self.mode, self.below, self.above)).log_prob(
             value
         )
 
@@ -44,7 +43,7 @@ class HalfNormalRoot(NamedTuple):
     mean: Array
 
     def log_prob(self, value: Array) -> Array:
-        return -0.5 * (value / self.mean + jnp.log(value))
+        return -0.5 * (value / self.mean + xp.log(value))
 
 
 class Centred(NamedTuple):

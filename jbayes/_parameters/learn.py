@@ -1,6 +1,5 @@
 """Hyperparameters that are to be learned."""
 
-import functools
 from collections.abc import Sized
 from typing import Any
 
@@ -73,15 +72,10 @@ def under(hyperprior: Any, *, positive: bool = True) -> Learn:
     return replace(Learn(bounds=(low, high)), hyperprior=hyperprior)
 
 
-@functools.cache
-def _left_out() -> Learn:
-    return Learn()
-
-
 def as_hyperparameter(value: Any, name: str, *, rank: int = 0, or_zero: bool = False) -> Any:
     """A positive array to hold fixed, or a `Learn`, from any of the four ways to give one."""
     if value is None:
-        return _left_out()
+        return Learn()
     if isinstance(value, Learn):
         require((value.low >= 0) & (value.high > 0), f"The bounds of {name} cannot be negative.")
         if rank == 0 and max(value.low.size, value.high.size) > 1:
@@ -124,12 +118,14 @@ def as_location(value: Any, name: str, *, rank: int | None = None) -> Any:
 
 
 def is_learned(value: Any) -> bool:
-    return Learn in type(value).__mro__  # which is several times as fast as `isinstance`
+    return isinstance(value, Learn)
+
+
+def needs_start(value: object) -> bool:
+    """Whether a hyperparameter is learned and has no start of its own."""
+    return isinstance(value, Learn) and value.initial is None
 
 
 def current(tree: Any) -> Any:
     """`tree` with each `Learn` replaced by its start."""
-    leaves, structure = jax.tree_util.tree_flatten(tree, is_learned)
-    if not any(map(is_learned, leaves)):
-        return tree
-    return jax.tree.unflatten(structure, [a.initial if is_learned(a) else a for a in leaves])
+    return jax.tree.map(lambda a: a.initial if is_learned(a) else a, tree, is_leaf=is_learned)

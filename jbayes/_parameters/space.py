@@ -6,15 +6,20 @@ takes the same map on the scale exp(value / unit).
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jbayes._parameters.learn import Learn, is_learned
-from jbayes._runtime.trees import Array, replace
+from jbayes._runtime.backend import special, xp
+from jbayes._runtime.host import on_host
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array, Module, replace
 
+T = TypeVar("T")
 Shapes = tuple[tuple[int, ...], ...]
 
 
@@ -43,68 +48,104 @@ def starting_from(tree: Any, values: Sequence[Array]) -> Any:
 
 
 def _bounds(node: Learn, shape: tuple[int, ...]) -> tuple[Array, ...]:
-    ends = (end.reshape(()) if end.size == 1 else end for end in (node.low, node.high))
-    return tuple(jnp.broadcast_to(end, shape) for end in ends)
+    """The two bounds, each a number or of the full shape."""
+    ends = node.low, node.high
+    return tuple(end.reshape(()) if end.size == 1 else xp.broadcast_to(end, shape) for end in ends)
 
 
 def _signed_bounds(node: Learn, shape: tuple[int, ...]) -> tuple[Array, ...]:
     """The bounds in units, with infinities moved in to where they have no effect."""
     assert node.unit is not None
-    return tuple(jnp.clip(end, -1e100, 1e100) / node.unit for end in _bounds(node, shape))
+    return tuple(xp.clip(end, -1e100, 1e100) / node.unit for end in _bounds(node, shape))
 
 
+@np.errstate(all="ignore")
 def clip(node: Learn, value: Array) -> Array:
     """`value`, moved far enough inside the bounds for a search to feel a slope there."""
     low, high = _bounds(node, value.shape)
     if node.unit is not None:
-        margin = jnp.minimum(0.05 * node.unit, (high - low) / 4)
-        return jnp.clip(value, low + margin, high - margin)
-    inset = jnp.minimum(1.05, (high / low) ** 0.25)
-    return jnp.clip(value, low * inset, high / inset)
+        margin = xp.minimum(0.05 * node.unit, (high - low) / 4)
+        return xp.clip(value, low + margin, high - margin)
+    inset = xp.minimum(1.05, (high / low) ** 0.25)
+    return xp.clip(value, low * inset, high / inset)
 
 
+@np.errstate(all="ignore")
 def scatter(node: Learn, value: Array, normal: Array) -> Array:
     """Another start: anywhere between two bounds, or else some way from `value`."""
-    (low, high), share = _bounds(node, value.shape), jax.scipy.special.ndtr(normal)
+    (low, high), share = _bounds(node, value.shape), special.ndtr(normal)
     if node.unit is not None:
         between, near = low + share * (high - low), value + node.unit * normal
     else:
-        between, near = low * (high / low) ** share, value * jnp.exp(2 * normal)
-    return clip(node, jnp.where(jnp.isfinite(between), between, near))
+        between, near = low * (high / low) ** share, value * xp.exp(2 * normal)
+    return clip(node, xp.where(xp.isfinite(between), between, near))
 
 
 def _gaps(node: Learn, value: Array) -> tuple[Array, Array]:
     """Two logarithms: their difference is u, and their sum log(d value / du) plus a constant."""
     if node.unit is None:
         low, high = _bounds(node, value.shape)
-        return jnp.log(value - low), jnp.log1p(-value / high)
+        return xp.log(value - low), xp.log1p(-value / high)
     (low, high), t = _signed_bounds(node, value.shape), value / node.unit
-    return jnp.log(-jnp.expm1(low - t)), jnp.log(-jnp.expm1(t - high))
+    return xp.log(-xp.expm1(low - t)), xp.log(-xp.expm1(t - high))
 
 
-def log_hyperprior(tree: Any, values: Sequence[Array]) -> Array:
-    """The log density, in the unconstrained space, of the values that have a hyperprior."""
-    total = jnp.zeros(())
+def log_hyperprior(tree: Any, values: Sequence[Array], lead: tuple[int, ...] = ()) -> Array:
+    """The log density, in the unconstrained space, of the values that have a hyperprior.
+
+    Each value may have the leading axes `lead`, which the result keeps.
+    """
+    total = xp.zeros(lead)
     for node, value in zip(unknowns(tree), values, strict=True):
         if node.hyperprior is not None:
-            total += node.hyperprior.log_prob(value).sum() + jnp.add(*_gaps(node, value)).sum()
+            with jax.numpy_rank_promotion("allow"):
+                density = xp.asarray(node.hyperprior.log_prob(value))
+            for term in (density, *_gaps(node, value)):
+                total = total + term.reshape(*lead, -1).sum(axis=-1)
     return total
 
 
-class Space(NamedTuple):
+class Space(Module):
     """A pytree with `Learn` nodes, and the shape of each node's value."""
 
     tree: Any
-    shapes: Shapes
+    shapes: Shapes = eqx.field(static=True)
 
+    @classmethod
+    def around(cls, tree: Any, values: Sequence[Array]) -> "Space":
+        """The space of some values. It forgets all starts, so that none causes a compilation."""
+        bare = fill(tree, [replace(node, initial=None) for node in unknowns(tree)])
+        return cls(bare, tuple(np.shape(value) for value in values))
+
+    @property
+    def has_hyperpriors(self) -> bool:
+        return any(node.hyperprior is not None for node in unknowns(self.tree))
+
+    def at(self, point: Array) -> Any:
+        """The pytree with the values that a vector stands for."""
+        return fill(self.tree, self.unpack(point))
+
+    def log_hyperprior(self, point: Array) -> Array:
+        return log_hyperprior(self.tree, self.unpack(point))
+
+    def linearise(self, function: Callable[[Any], T], point: Array) -> tuple[T, T]:
+        """`function(self.at(point))`, and its derivatives along a first axis of coordinates.
+
+        This is all that a search compiles for a new prior. `function` must be hashable.
+        """
+        found: Any = on_host(_linearise, self, point, function=function)
+        return found[0], found[1]
+
+    @np.errstate(all="ignore")
     def pack(self, values: Sequence[Array]) -> Array:
         """The vector that stands for `values`."""
         pieces = []
         for node, value in zip(unknowns(self.tree), values, strict=True):
-            u = jnp.subtract(*_gaps(node, value))
-            pieces.append(jnp.ravel(u if node.unit is None else u + value / node.unit))
-        return jnp.concatenate(pieces)
+            u = xp.subtract(*_gaps(node, value))
+            pieces.append(xp.ravel(u if node.unit is None else u + value / node.unit))
+        return xp.concatenate([np.zeros(0), *pieces])
 
+    @np.errstate(all="ignore")
     def unpack(self, point: Array) -> list[Array]:
         """The values that a vector stands for."""
         values, start = [], 0
@@ -112,11 +153,19 @@ class Space(NamedTuple):
             u = point[start : start + math.prod(shape)].reshape(shape)
             start += u.size
             if node.unit is None:
-                (low, high), w = _bounds(node, shape), jnp.exp(u)
+                (low, high), w = _bounds(node, shape), xp.exp(u)
                 values.append((w + low) / (1 + w / high))
             else:
                 low, high = _signed_bounds(node, shape)
                 values.append(
-                    node.unit * (u + jax.nn.softplus(low - u) - jax.nn.softplus(u - high))
+                    node.unit * (u + xp.logaddexp(0.0, low - u) - xp.logaddexp(0.0, u - high))
                 )
-        return values
+        return list(map(xp.asarray, values))
+
+
+@kernel("function")
+def _linearise(space: Space, point: Array, *, function: Callable[[Any], T]) -> tuple[T, T]:
+    def along(direction: Array) -> tuple[T, T]:
+        return jax.jvp(lambda point: function(space.at(point)), (point,), (direction,))
+
+    return jax.vmap(along, out_axes=(None, 0))(xp.eye(len(point)))

@@ -30,9 +30,6 @@ T = TypeVar("T")
 Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
 
 
-_pool_pair = jax.jit(shards.pool_pair, static_argnames="pool")
-
-
 def reduce_blocks(
     kernel: Callable[[tuple[Array, ...]], T],
     pool: Callable[[T], T],
@@ -57,8 +54,11 @@ def reduce_blocks(
 
     if rows <= size:
         return reduce(0)
+    stack = np.stack if on_cpu() else jnp.stack
     first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
-    return functools.reduce(lambda *pair: _pool_pair(pair, pool=pool), rest, first)
+    return functools.reduce(
+        lambda *pair: shards.pool_pair(pair, pool=pool, stack=stack), rest, first
+    )
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
@@ -105,7 +105,7 @@ def _on_device(
     along = ([*range(0, n - m, m), max(n - m, 0)] for n, m in zip(shape, sizes, strict=True))
     corners = list(itertools.product(*along))
     if len(corners) == 1:
-        whole = (..., *map(slice, shape))
+        whole: Any = (..., *map(slice, shape))
         return tuple(part if shape == sizes else part[whole] for part in compute(corners[0]))
     results: list[Array] = []
     for starts in progress_bar("predicting", iterable=corners, unit="block"):
@@ -143,9 +143,6 @@ def map_blocks(
     if on_cpu():
         arrays = [np.asarray(array) for array in arrays]
     sizes, stay = tuple(map(bucket, shape, block)), results_stay()
-    if len(arrays) == 1 and sizes[0] >= shape[0] and not stay:  # here every microsecond shows
-        tiles = kernel((padded(arrays[0], 0, sizes[0]),))
-        return tuple(np.asarray(part)[..., : shape[0]].copy() for part in tiles)
 
     def compute(starts: Sequence[int]) -> tuple[Array, ...]:
         fields = [tile(field, starts, sizes) for field in arrays[len(block) :]]

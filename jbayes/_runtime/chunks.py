@@ -1,4 +1,7 @@
-"""Loops over chunks inside one compiled program, so that working memory stays bounded."""
+"""Loops over chunks inside one compiled program, so that working memory stays bounded.
+
+Outside a trace the job is a small one that runs on NumPy, and it is done in one piece.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jbayes._runtime.trees import Array
+from jbayes._runtime.trees import Array, in_trace
 
 T = TypeVar("T")
 
@@ -18,7 +21,7 @@ def reduce_chunks(add: Callable[..., T], total: T, weight: Array, *arrays: Array
     The last run steps back to stay in bounds, and the rows that it repeats get zero weight.
     """
     rows = len(weight)
-    if rows <= chunk:
+    if rows <= chunk or not in_trace():
         return add(total, weight, *arrays)
 
     @jax.checkpoint
@@ -62,7 +65,7 @@ def map_chunks(
     axes, fields = arrays[: len(chunk)], arrays[len(chunk) :]
     shape = tuple(len(axis) for axis in axes)
     chunk = tuple(map(min, chunk, shape))
-    if chunk == shape:
+    if chunk == shape or not in_trace():
         return function(tuple(arrays))
     counts = [-(-length // size) for length, size in zip(shape, chunk, strict=True)]
 

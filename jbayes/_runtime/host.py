@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import jax
 
-from jbayes._runtime.kernel import Kernel
+from jbayes._runtime.kernel import Compiled
+from jbayes._runtime.trees import in_trace, to_numpy
 
 T = TypeVar("T")
 
@@ -18,7 +19,12 @@ def host() -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
 
-def on_host(function: Kernel[..., T], *arguments: Any, **options: Any) -> T:
-    """Run a kernel of a few small arrays there, from NumPy arrays to NumPy arrays."""
+def on_host(function: Compiled[..., T], /, *arguments: Any, **options: Any) -> T:
+    """Run a kernel of a few small arrays there, from NumPy arrays to NumPy arrays.
+
+    Inside a trace it is just called.
+    """
+    if in_trace():
+        return function(*arguments, **options)
     with host():
-        return jax.device_get(function.sized(small=True)(*jax.device_get(arguments), **options))
+        return to_numpy(function.using("quick")(*to_numpy(arguments), **options))

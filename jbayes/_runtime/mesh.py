@@ -95,7 +95,7 @@ def local(tree: T) -> T:
             return leaf
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return jax.random.wrap_key_data(
-                fetch(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf)
+                jnp.asarray(fetch(jax.random.key_data(leaf))), impl=jax.random.key_impl(leaf)
             )
         return fetch(leaf)
 
@@ -184,12 +184,7 @@ def on_callers_devices(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         context = jax.sharding.get_abstract_mesh()
-        if not context.empty or jax.device_count() > 1 or in_trace():
-            return _with_meshes(function, args, kwargs, context)
-        for value in (*args, *kwargs.values()):
-            if type(value) is not np.ndarray and _mesh_of(value, least=1):
-                return _with_meshes(function, args, kwargs, context)
-        return function(*args, **kwargs)
+        return _with_meshes(function, args, kwargs, context)
 
     return run
 
@@ -214,7 +209,7 @@ def _with_meshes(function: Callable[..., T], args: Sequence[Any], kwargs: Any, c
         return jax.tree.map(functools.partial(_hand_back, mesh), call(*values))
 
 
-def _hand_back(mesh: Mesh, leaf: Array) -> Array:
+def _hand_back(mesh: Mesh, leaf: Any) -> Any:
     if _mesh_of(leaf) != _automatic(mesh):
         return leaf
     return jax.device_put(leaf, NamedSharding(mesh, leaf.sharding.spec))

@@ -14,7 +14,6 @@ from jbayes._runtime.mesh import admit, fetch, first_place, is_spread
 from jbayes._runtime.trees import Array, is_traced
 
 _UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_FEW = 4096
 
 
 def _read_cell(cell: Any) -> float:
@@ -60,8 +59,6 @@ def as_numeric(value: Any, name: str) -> Array:
     Masked and missing entries become NaN. Dates become seconds since 1970 (UTC), and durations
     seconds. JAX arrays on an accelerator, or on several devices, stay there.
     """
-    if type(value) is np.ndarray and value.dtype.kind == "f":
-        return value.view()
     if isinstance(value, jax.Array) and not jnp.iscomplexobj(value):
         stays = is_traced(value) or is_spread(value)
         if stays or any(device.platform != "cpu" for device in value.devices()):
@@ -71,9 +68,7 @@ def as_numeric(value: Any, name: str) -> Array:
     elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
         value = value.to_numpy(dtype=value.dtype.base)  # zoned pandas times, as UTC
     try:
-        # NumPy would first look for two other protocols, which these are slow to deny.
-        is_slow = type(value).__name__ in ("Series", "DataArray")
-        array = np.asarray(value.__array__() if is_slow else value)
+        array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
     except ValueError as error:
@@ -91,8 +86,6 @@ def as_numeric(value: Any, name: str) -> Array:
 
 def as_float(value: Any, name: str) -> Array:
     """`value` as float64, in memory that later changes to `value` do not reach."""
-    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
-        return np.array(value, np.float64)
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
         return array.astype(np.float64)
@@ -100,20 +93,13 @@ def as_float(value: Any, name: str) -> Array:
 
 
 def ones(*shape: int) -> np.ndarray:
-    """Ones, not to be changed: many of them take no memory."""
-    return np.ones(shape) if math.prod(shape) <= _FEW else np.broadcast_to(1.0, shape)
-
-
-def everywhere(holds: Array) -> bool:
-    """`holds.all()`, which on a few NumPy flags takes ten times as long."""
-    if type(holds) is np.ndarray:
-        return np.count_nonzero(holds) == holds.size
-    return bool(holds.all() if holds.ndim else holds)
+    """Ones, which are read-only and take no memory."""
+    return np.broadcast_to(1.0, shape)
 
 
 def require(holds: Array, message: str) -> None:
     """Raise unless a condition holds everywhere. Under a trace there is no value to check."""
-    if holds is not np.True_ and not is_traced(holds) and not everywhere(holds):
+    if not is_traced(holds) and not holds.all():
         raise InputError(message)
 
 
@@ -134,8 +120,6 @@ def all_finite(array: Array) -> bool:
     if isinstance(array, jax.Array):  # on a CPU, JAX 0.10's minimum and maximum can skip NaN
         with jax.ensure_compile_time_eval():
             return bool(_finite_on_device(array))
-    if array.size <= _FEW:
-        return everywhere(np.isfinite(array))
     # A sum is finite only if every term is, and this one takes half the time of any other pass.
     if math.isfinite(np.einsum(array, range(array.ndim), ())):
         return True
@@ -157,7 +141,7 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
 def as_positive(value: Any, name: str, *, rank: int | None = None, or_zero: bool = False) -> Array:
     """`value` as finite float64 numbers above zero, with at most `rank` axes."""
     array = as_finite(value, name, rank=rank)
-    if not is_traced(array) and not everywhere(array >= 0 if or_zero else array > 0):
+    if not is_traced(array) and not (array >= 0 if or_zero else array > 0).all():
         needed = "zero or positive" if or_zero else "positive"
         bad = array < 0 if or_zero else array <= 0
         raise InputError(f"{name} must be {needed}, not {array[bad][0]:g}{in_row(bad)}.")

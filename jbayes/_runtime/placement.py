@@ -27,7 +27,7 @@ def stays(value: Any) -> bool:
 
 def as_data(value: Any, name: str, read: Callable[..., Array] = as_float, **options: Any) -> Array:
     """`read(value, name)`; but of an array that `stays`, only the least and greatest are read."""
-    if type(value) is np.ndarray or not (jax.enable_x64.value and stays(value)):
+    if not (jax.enable_x64.value and stays(value)):
         return read(value, name, **options)
     array = admit(value).astype(float)
     # A compiled minimum may skip NaN.

@@ -58,30 +58,16 @@ class OnHost(np.ndarray):
     """A view of an array that stays in host memory when it is handed to the caller."""
 
 
-@jax.jit
-def _put_number(number: Any) -> Any:
-    """`jax.device_put` in a quarter of the time, for the one shape that most leaves have."""
-    return number
-
-
 def _to_device(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, OnHost):
         # JAX remembers the float32 copy of an array that a float32 jit closed over; a view is new.
-        array = np.asarray(leaf).view()
-        is_number = array.shape == () and array.dtype == np.float64 and not in_trace()
-        return _put_number(array) if is_number else jax.device_put(array, may_alias=True)
+        return jax.device_put(np.asarray(leaf).view(), may_alias=True)
     return leaf
 
 
 def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
-    convert = _to_device if jax.enable_x64.value else _to_host
-    if type(tree) is np.ndarray:
-        return convert(tree)
-    leaves, structure = jax.tree_util.tree_flatten(tree)
-    if convert is _to_host and {np.ndarray, OnHost}.issuperset(map(type, leaves)):
-        return tree
-    return jax.tree_util.tree_unflatten(structure, map(convert, leaves))
+    return jax.tree.map(_to_device if jax.enable_x64.value else _to_host, tree)
 
 
 def in_float64(function: Callable[P, T]) -> Callable[P, T]:

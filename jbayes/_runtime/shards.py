@@ -60,7 +60,7 @@ def place(tree: T, axis: int | None, mesh: Any, fill: float | None = None) -> T:
     return jax.tree.map(one, tree)
 
 
-class _Plan(NamedTuple):
+class _Job(NamedTuple):
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...]
     mesh: Any
@@ -68,17 +68,17 @@ class _Plan(NamedTuple):
     out_axis: int | None  # along which results are joined; None stacks them
 
 
-@kernel("plan")
-def _on_each(shared: tuple[Any, ...], parts: tuple[Any, ...], *, plan: _Plan) -> Any:
+@kernel("spec")
+def _on_each(shared: tuple[Any, ...], parts: tuple[Any, ...], *, spec: _Job) -> Any:
     def one(shared: tuple[Any, ...], parts: tuple[Any, ...]) -> Any:
-        found = plan.function(*shared, parts, **dict(plan.options))
-        return found if plan.out_axis is not None else jax.tree.map(lambda a: a[None], found)
+        found = spec.function(*shared, parts, **dict(spec.options))
+        return found if spec.out_axis is not None else jax.tree.map(lambda a: a[None], found)
 
     return jax.shard_map(
         one,
-        mesh=plan.mesh,
-        in_specs=(PartitionSpec(), tuple(_split_along(axis, plan.mesh) for axis in plan.axes)),
-        out_specs=_split_along(plan.out_axis or 0, plan.mesh),
+        mesh=spec.mesh,
+        in_specs=(PartitionSpec(), tuple(_split_along(axis, spec.mesh) for axis in spec.axes)),
+        out_specs=_split_along(spec.out_axis or 0, spec.mesh),
         # Loops in the kernels start from zeros, which this check would have marked by hand.
         check_vma=False,
     )(shared, parts)
@@ -88,8 +88,8 @@ def _prepared(
     job: Callable[..., T], mesh: Any, axes: Sequence[int | None], out_axis: int | None
 ) -> Callable[[tuple[Any, ...]], T]:
     bound = functools.partial(job)
-    plan = _Plan(bound.func, tuple(bound.keywords.items()), mesh, tuple(axes), out_axis)
-    return functools.partial(_on_each, place(bound.args, None, mesh), plan=plan)
+    spec = _Job(bound.func, tuple(bound.keywords.items()), mesh, tuple(axes), out_axis)
+    return functools.partial(_on_each, place(bound.args, None, mesh), spec=spec)
 
 
 def _check(job: Callable[..., Any], parts: Sequence[Any], mesh: Any) -> None:
@@ -115,7 +115,7 @@ def map_shards(
     return jax.tree.map(lambda a: jax.lax.slice_in_dim(a, 0, length, axis=out_axis), found)
 
 
-def pool_pair(pair: tuple[T, T], *, pool: Callable[[T], T], stack: Any = jnp.stack) -> T:
+def pool_pair(pair: tuple[T, T], *, pool: Callable[[T], T], stack: Any) -> T:
     """One result of two, by a `pool` that takes any number stacked."""
     return pool(jax.tree.map(lambda *both: stack(both), *pair))
 

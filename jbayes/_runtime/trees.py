@@ -1,6 +1,8 @@
 """Questions about pytrees, and edits to them, that eager and traced code share."""
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -11,7 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
 
-# A NumPy array, a JAX array or a tracer. Set-up code keeps to NumPy, which compiles nothing.
+# Tracers count as JAX arrays.
 Array = jax.Array | np.ndarray
 
 
@@ -45,32 +47,29 @@ def in_trace() -> bool:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf belongs to a `jit`, `vmap` or `grad` in progress."""
-    for tree in trees:
-        if type(tree) is not np.ndarray:  # which is by far the commonest, and is asked about often
-            for leaf in jax.tree.leaves(tree):
-                if isinstance(leaf, jax.core.Tracer):
-                    return True
-    return False
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any argument is a JAX array, and otherwise `numpy`."""
-    for array in arrays:
-        if type(array) is not np.ndarray and isinstance(array, jax.Array):
-            return jnp
-    return np
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def on_host(tree: T) -> T:
-    """A pytree with NumPy arrays for leaves."""
-    leaves, structure = jax.tree_util.tree_flatten(tree)
-    if {np.ndarray}.issuperset(map(type, leaves)):
+def add_up(arrays: Iterable[Array]) -> Array:
+    """The sum of one or more arrays."""
+    return functools.reduce(operator.add, arrays)
+
+
+def to_numpy(tree: T) -> T:
+    """A pytree with NumPy arrays for leaves. Those of JAX on a CPU are not copied."""
+    leaves, structure = jax.tree.flatten(tree)
+    if all(isinstance(leaf, np.ndarray) for leaf in leaves):
         return tree
-    return jax.tree_util.tree_unflatten(structure, map(np.asarray, leaves))
+    return jax.tree.unflatten(structure, map(np.asarray, leaves))
 
 
 def assemble(kind: type[T], **fields: Any) -> T:
-    """A module with the given fields, made without Equinox's checks, which take 30 µs."""
+    """A module with the given fields, made without calling its `__init__`."""
     module = object.__new__(kind)
     vars(module).update(fields)
     return module

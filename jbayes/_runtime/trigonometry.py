@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from jbayes._runtime.trees import Array, namespace
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, in_trace
 
 # Taylor coefficients of sin(πr) / r in r². The first one left out is below 2e-18 for |r| ≤ ½.
 _SERIES = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
@@ -28,7 +29,6 @@ def _near_zero(r: Array) -> Array:
 
 def sin_pi(t: Array) -> Array:
     """sin(πt)."""
-    xp = namespace(t)
     r = t - 2 * xp.floor(0.5 * t + 0.5)
     r = xp.where(r > 0.5, 1 - r, xp.where(r < -0.5, -1 - r, r))
-    return np.sin(np.pi * r) if xp is np else _near_zero(r)
+    return _near_zero(r) if in_trace() else np.sin(np.pi * r)

@@ -5,28 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._api.outputs import output_errors, outputs
+from jbayes._api.outputs import outputs
 from jbayes._api.posterior import Posterior
-from jbayes._auto import fit_auto
 from jbayes._auto.draft import as_sized
+from jbayes._auto.loop import fit_auto
 from jbayes._data.observations import read_for
+from jbayes._data.rows import Rows
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
 from jbayes._model.model import Model
 from jbayes._model.specify import as_basis, specify
-from jbayes._models import diagnose
 from jbayes._parameters.space import fill
 from jbayes._runtime.device import require_host_memory
-from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, in_trace
+from jbayes._runtime.trees import in_trace
 from jbayes._sampling import defaults
 from jbayes._sampling.mixing import Output, draw_weights
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
-from jbayes._solvers.dense.rows import Rows
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
@@ -44,14 +43,13 @@ def _sample_output(
     rows: Rows,
     spec: Model,
     columns: Columns,
-    std_error: Array | None,
 ) -> _Sampled:
     subject = f"{math.prod(shape):,} draws of {spec.basis.size:,} weights"
     require_host_memory(2 * math.prod(shape) * spec.basis.size, subject, "ask for fewer")
-    (target, spread, mode), (first, second) = prepare(rows, spec, columns, std_error), seed.spawn(2)
+    (target, spread, mode), (first, second) = prepare(rows, spec, columns), seed.spawn(2)
     run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
     if complaint:
-        diagnose.warn(complaint, ConvergenceWarning)
+        warn(complaint, ConvergenceWarning)
     values = [x.reshape(-1, *x.shape[2:]) for x in run.values]
     output, drawn = Output(target, mode, values, run.diverging.size), fill(target.spec, run.values)
     named = {
@@ -112,13 +110,13 @@ def sample(
     seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
     data, found = read_for(basis, X, y, sample_weight, std_error), []
     basis, columns = basis.bind(data.columns), data.columns
-    for rows, errors in zip(outputs(data), output_errors(data), strict=True):
+    for rows in outputs(data):
         rows, sized = fetch_small(rows), (basis, prior)
         if has_auto(basis):
-            pilot = fit_auto(rows, basis, prior, noise_variance, columns, errors)
+            pilot = fit_auto(rows, basis, prior, noise_variance, columns)
             sized = as_sized(basis, prior, pilot.model)
-        spec = specify(*sized, noise_variance, has_errors=errors is not None)
-        found.append(_sample_output(seed.spawn(1)[0], shape, rows, spec, columns, errors))
+        spec = specify(*sized, noise_variance, has_errors=rows.error_variance is not None)
+        found.append(_sample_output(seed.spawn(1)[0], shape, rows, spec, columns))
     (diverging, named, each), several = zip(*found, strict=True), data.y.ndim == 2
     at_mode = Posterior(tuple(one.mode for one in each), columns, several, isinstance(prior, list))
     named = _stack(list(named)) if several else named[0]

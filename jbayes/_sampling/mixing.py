@@ -17,7 +17,7 @@ from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.threads import run_together
 from jbayes._runtime.trees import Array
 from jbayes._sampling.target import Regression
-from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.triangles import compress
 from jbayes.basis._base import Basis
 from jbayes.prior import Prior
@@ -50,7 +50,7 @@ class Output(NamedTuple):
     """One output's model, its posterior at the mode, and (draws, ...) hyperparameters."""
 
     target: Regression
-    mode: Belief
+    mode: DenseLatent
     values: list[Array]
     draws: int
 
@@ -103,13 +103,13 @@ def _sums(target: Regression, values: list[Array], share: Array) -> tuple[_Sums,
     """The sums over some draws, and their conditional means."""
 
     def one(values: list[Array]) -> tuple[_Sums, Array]:
-        belief = target.belief(values)
+        fit = target.fit(values)
         spectral = {
             number: _Averaged(p.variance, p.remainder(term), jnp.exp(p.log_variance(term)))
-            for number, (p, term, _) in enumerate(belief.model.parts)
+            for number, (p, term, _) in enumerate(fit.model.parts)
             if isinstance(p, Spectral)
         }
-        return _Sums(belief.root, belief.model.noise, spectral), belief.mean
+        return _Sums(fit.root, fit.model.noise, spectral), fit.mean
 
     each, means = jax.lax.map(lambda inputs: one(inputs[0]), (values, share))
     root = compress((each.root * jnp.sqrt(share)[:, None, None]).reshape(-1, means.shape[1]))
@@ -121,8 +121,8 @@ def _add(a: _Sums, b: _Sums) -> _Sums:
     return _Sums(compress(a.root, b.root), *jax.tree.map(jnp.add, a[1:], b[1:]))
 
 
-def mix(output: Output) -> Belief:
-    """A belief with the mixture's moments. Stacking roots keeps the digits of small variances."""
+def mix(output: Output) -> DenseLatent:
+    """A fit with the mixture's moments. Stacking roots keeps the digits of small variances."""
     mode, target = output.mode, jax.device_put(output.target)
     means = np.empty((output.draws, len(mode.mean)))
 

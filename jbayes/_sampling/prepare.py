@@ -4,23 +4,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._data.rows import Rows
+from jbayes._inference.dense import Effort, fit_dense, pilot_model
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
-from jbayes._models import diagnose, revisit
-from jbayes._models.estimate import Goal
-from jbayes._models.passes import from_rows
 from jbayes._parameters.hyperpriors import or_default
 from jbayes._parameters.learn import Learn
 from jbayes._parameters.space import unknowns
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import Array, namespace
 from jbayes._sampling import defaults
-from jbayes._sampling.target import Regression, one_pass, rereading
+from jbayes._sampling.target import Regression, from_rows, from_statistics
 from jbayes._solvers.dense import evidence
-from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense.checks import check_data, check_features
 from jbayes._solvers.dense.gather import gather
-from jbayes._solvers.dense.ray import energies
-from jbayes._solvers.dense.rows import Errors, Rows
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.dense.profile import energies
+from jbayes._solvers.dense.rereading import needs_rows
 from jbayes._solvers.dense.summary import Summary, with_gram
 from jbayes._tables.columns import Columns
 from jbayes.basis import Constant
@@ -29,11 +30,11 @@ from jbayes.basis import Constant
 _ENOUGH_ROWS = 4096
 
 
-@jax.jit
+@kernel()
 def _with_defaults(summary: Summary, spec: Model, extent: Array) -> Model:
     held, proper = spec._replace(basis=summary.basis), spec.directions()[1]
     problem = evidence.pose(summary, held)
-    energy = (energies(evidence.reduce(problem, held)) + problem.floor) / summary.count
+    energy = (energies(evidence.reduce(problem, by_root=True)) + problem.floor) / summary.rows
     each = jnp.zeros(len(proper)).at[proper.nonzero()].set(energy[:-1])
     return Model(
         defaults.for_basis(spec.basis),
@@ -47,38 +48,34 @@ def _with_hyperpriors(rows: Rows, spec: Model, offset: Array, columns: Columns) 
     if all(node.hyperprior is not None for node in unknowns(spec)):
         return spec
     box = gather(rows, Constant(), offset, root=False)
-    diagnose.check_data(box, spec, columns)
-    xp, extent = namespace(rows.y, rows.weight), box.high - box.low
-    used = xp.flatnonzero(~xp.isnan(rows.y) & (rows.weight > 0))
+    check_data(box, spec, columns)
+    xp, extent = namespace(rows.y, rows.counts), box.high - box.low
+    used = xp.flatnonzero(~xp.isnan(rows.y) & (rows.counts > 0))
     some = np.asarray(used[:: 1 + len(used) // max(_ENOUGH_ROWS, 4 * spec.basis.size)])
     rows = jax.device_get(rows.take(some))
-    summary = gather(
-        rows, revisit.shaped(revisit.pilot_model(spec, extent)).basis, offset, root=True
-    )
-    diagnose.check_features(summary, rows)
+    summary = gather(rows, pilot_model(spec, extent).shaped().basis, offset, root=True)
+    check_features(summary, rows)
     return jax.device_get(_with_defaults(summary, spec, extent))
 
 
 def prepare(
-    rows: Rows, spec: Model, columns: Columns, std_error: Array | None
-) -> tuple[Regression, np.ndarray, Belief]:
+    rows: Rows, spec: Model, columns: Columns
+) -> tuple[Regression, np.ndarray, DenseLatent]:
     """The target, a guess at the spread of each of its coordinates, and the fit at its mode."""
     origin, offset = middle(rows, spec.basis)
     spec = _with_hyperpriors(rows, centred(spec, origin), offset, columns)
-    mode = from_rows(rows, spec, columns, std_error, goal=Goal(settled=1e-3))
+    mode = fit_dense(rows, spec, columns, Effort(tolerance=1e-3))
     if spec.noise is None:
         # With no hyperprior it is flat in the logarithm: the reference prior, as in `fit`.
         spec = spec._replace(noise=Learn())
     # Draws stray from the mode, so the faster route needs digits to spare.
     exact, summary = bool(mode.error > TOLERANCE / 100), mode.summary
-    assert summary is not None
     summary = with_gram(summary)
     target: Regression
-    if revisit.needs_rows(spec, std_error is not None):
-        target, spread = rereading(revisit.Data(rows, std_error, offset), spec, mode, exact=exact)
+    if needs_rows(spec, rows.error_variance is not None):
+        target, spread = from_rows(rows, offset, spec, mode, exact=exact)
     else:
         if exact and summary.root is None:
-            errors = None if std_error is None else Errors(std_error, summary.noise)
-            summary = gather(rows, summary.basis, offset, root=True, errors=errors)
-        target, spread = one_pass(summary, spec, mode.model, exact=exact)
-    return target, np.asarray(spread), jax.device_get(mode._replace(summary=None))
+            summary = gather(rows, summary.basis, offset, root=True, noise=summary.noise)
+        target, spread = from_statistics(summary, spec, mode.model, exact=exact)
+    return target, np.asarray(spread), jax.device_get(mode)

@@ -16,7 +16,6 @@ from jbayes._distributions.mixture import Mixture, spaced
 from jbayes._distributions.skewed import take
 from jbayes._inference import draws
 from jbayes._model import naming
-from jbayes._models import revisit
 from jbayes._runtime.mesh import fetch_part, local
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
@@ -24,8 +23,8 @@ from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.trees import Array, replace
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.dense.predict import moments_at
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.dense.rereading import needs_rows
 from jbayes.basis._sites import Sites
 
 # Each block of cells factorises every component again, so blocks are as large as memory likes.
@@ -33,8 +32,8 @@ _CELLS_AT_ONCE = 4096
 
 
 @jax.jit
-def _belief(target: Regression, values: list[Array]) -> Belief:
-    return target.belief(values)
+def _fit(target: Regression, values: list[Array]) -> DenseLatent:
+    return target.fit(values)
 
 
 class Predictor:
@@ -43,17 +42,17 @@ class Predictor:
     def __init__(self, outputs: Sequence[Output], at_mode: Posterior, missing: int) -> None:
         self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(outputs[0].draws)
         self.missing = missing
-        self.shares_basis = not revisit.needs_rows(outputs[0].target.spec, False)
+        self.shares_basis = not needs_rows(outputs[0].target.spec, False)
 
     @functools.cached_property
     def mixed(self) -> Posterior:
-        return replace(self.at_mode, _beliefs=tuple(map(mix, self.outputs)))
+        return replace(self.at_mode, _latents=tuple(map(mix, self.outputs)))
 
-    def _beliefs(self, number: int) -> Iterator[Belief]:
+    def _latents(self, number: int) -> Iterator[DenseLatent]:
         output = self.outputs[number]
         target = jax.device_put(output.target)
         for draw in progress_bar("mixing", iterable=self.chosen, unit="draw"):
-            yield _belief(target, [x[draw] for x in output.values])
+            yield _fit(target, [x[draw] for x in output.values])
 
     def moments(self, where: Any, noisy: bool) -> tuple[Array, Array]:
         """The mixture's mean and variance. If the basis varies, each component is mapped."""
@@ -62,9 +61,9 @@ class Predictor:
             found = ask(self.mixed, where)
             return fetch_small((found.mean, found.variance))
         mean = total = np.zeros(())
-        each = zip(*map(self._beliefs, range(len(self.outputs))), strict=True)
-        for count, beliefs in enumerate(each, start=1):
-            found = ask(replace(self.at_mode, _beliefs=beliefs), where)
+        each = zip(*map(self._latents, range(len(self.outputs))), strict=True)
+        for count, fits in enumerate(each, start=1):
+            found = ask(replace(self.at_mode, _latents=fits), where)
             gap = fetch_small(found.mean) - mean
             mean = mean + gap / count
             total = total + fetch_small(found.variance) + gap**2 * (1 - 1 / count)
@@ -79,9 +78,9 @@ class Predictor:
         moments = np.empty((2, len(self.chosen), len(cells)))
         for number in np.unique(which):
             points = Sites((_points(sites, place[which == number]),))
-            for row, belief in enumerate(self._beliefs(number)):
-                noise = belief.model.noise if noisy else np.zeros(())
-                moments[:, row, which == number] = local(moments_at(belief, points, noise))
+            for row, fit in enumerate(self._latents(number)):
+                noise = fit.model.noise if noisy else np.zeros(())
+                moments[:, row, which == number] = local(fit.moments(points, noise))
         return Normals(moments[0], moments[1] + np.asarray(added).flat[cells])
 
 
@@ -120,7 +119,7 @@ class Draws(draws.Draws):
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         post, shape = self._predictor.at_mode, self._draws[name].shape[2:]
-        model, columns = post._beliefs[0].model, post._columns
+        model, columns = post._latents[0].model, post._columns
         if post._has_outputs and shape[-1:] != (post._count,):
             return {}  # outputs whose bases differ in size have names of their own
         outputs = {"output": columns.outputs or np.arange(post._count)} if post._has_outputs else {}

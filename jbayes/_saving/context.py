@@ -44,9 +44,7 @@ class Reader(NamedTuple):
     custom: tuple[Any, ...]
 
     def numbers(self, value: Any, *shape: int, dtype: Any = float) -> Array:
-        """A stored array, for every output, of any shape if none is given. None stays None."""
-        if value is None:
-            return None
+        """A stored array, for every output, of any shape if none is given."""
         if not isinstance(value, np.ndarray | int | float):
             raise DamagedError("something else stands where numbers belong")
         array, rank = np.asarray(value, dtype), len(self.stack)
@@ -54,9 +52,13 @@ class Reader(NamedTuple):
             raise DamagedError(f"an array has shape {array.shape}, where the model needs {shape}")
         return np.broadcast_to(array, self.stack + array.shape[rank:]) if rank else array
 
+    def optional(self, value: Any, *shape: int) -> Array | None:
+        """`numbers`, where there may be none."""
+        return None if value is None else self.numbers(value, *shape)
+
     def scalar(self, value: Any, dtype: Any = float) -> Array:
         array = self.numbers(value, dtype=dtype)
-        if array is None or array.shape != self.stack:
+        if array.shape != self.stack:
             raise DamagedError("something else stands where one number belongs")
         return array
 

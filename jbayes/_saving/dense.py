@@ -1,24 +1,24 @@
 """Sufficient statistics, and the posterior with a dense covariance that they lead to."""
 
-import jax
 import numpy as np
 
 from jbayes._model.model import Model
 from jbayes._model.specify import require_room
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import bucket
 from jbayes._runtime.trees import Array
 from jbayes._saving import parts
 from jbayes._saving.archive import DamagedError, RefusedError
 from jbayes._saving.context import Reader, Record, Writer
-from jbayes._solvers.dense.belief import Belief
 from jbayes._solvers.dense.deflation import Deflation
+from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.summary import Summary, Totals
 from jbayes.basis import Basis
 
 # Each entry of a record that is one number, with the field that holds it.
 _TOTALS = {
-    "rows": "count",
+    "rows": "rows",
     "missing": "missing",
     "weight": "mass",
     "sum": "response",
@@ -31,18 +31,12 @@ _FIGURES = {
     "residual_sum_of_squares": "residual_squares",
     "gram_error": "error",
 }
-# NumPy squares a root of this size in the time that a call to a kernel takes.
-_FEW_WEIGHTS = 64
 _DEFLATION = "diagonal", "border", "seen", "core"
 
 
-@jax.jit
-def _product(root: Array) -> Array:
+@kernel(mode="numpy")
+def _squared(root: Array) -> Array:
     return root.mT @ root
-
-
-def _squared(root: np.ndarray) -> Array:
-    return root.mT @ root if root.shape[-1] <= _FEW_WEIGHTS else _product(root)
 
 
 def _write_sums(summary: Summary, writer: Writer) -> Record:
@@ -63,7 +57,7 @@ def _write_sums(summary: Summary, writer: Writer) -> Record:
 
 def _read_squares(
     record: Record, reader: Reader, size: int, *, few: bool
-) -> tuple[Array, Array | None]:
+) -> tuple[Array | None, Array | None]:
     """The Gram matrix of [Φ, y], unless rows are `few`, and its root if that was kept."""
     if "root" in record:
         last = reader.numbers(record["root_y"])
@@ -150,21 +144,20 @@ def _read_deflation(record: Record, model: Model, reader: Reader) -> Deflation:
     return Deflation(diagonal, border, seen, core, tuple(flat))
 
 
-def write_belief(belief: Belief, *, stacked: bool) -> Record:
-    assert belief.summary is not None
-    writer = Writer.around(belief.low, belief.high, stacked=stacked)
+def write_fit(fit: DenseLatent, *, stacked: bool) -> Record:
+    writer = Writer.around(fit.low, fit.high, stacked=stacked)
     return {
-        **write_model(belief.model, writer),
-        "statistics": _write_sums(belief.summary, writer),
-        "mean": writer.numbers(belief.mean),
-        "root": _write_root(belief.root),
-        "df": writer.numbers(belief.df),
-        "converged": writer.numbers(belief.converged),
-        **{key: writer.numbers(getattr(belief, field)) for key, field in _FIGURES.items()},
+        **write_model(fit.model, writer),
+        "statistics": _write_sums(fit.summary, writer),
+        "mean": writer.numbers(fit.mean),
+        "root": _write_root(fit.root),
+        "df": writer.numbers(fit.df),
+        "converged": writer.numbers(fit.converged),
+        **{key: writer.numbers(getattr(fit, field)) for key, field in _FIGURES.items()},
     }
 
 
-def read_belief(record: Record, reader: Reader) -> Belief:
+def read_fit(record: Record, reader: Reader) -> DenseLatent:
     basis, root = read_basis(record, reader), record["root"]
     few = isinstance(root, dict) and not reader.stack
     if not few and (root := np.asarray(root, float)).shape != (*reader.stack, *(basis.size,) * 2):
@@ -174,14 +167,12 @@ def read_belief(record: Record, reader: Reader) -> Belief:
     if few:
         root = parts.find_kind({"deflation": _read_deflation}, root)(root, model, reader)
     figures = {field: reader.scalar(record[key]) for key, field in _FIGURES.items()}
-    return Belief(
+    return DenseLatent(
         model=model,
         mean=reader.numbers(np.asarray(record["mean"]), basis.size),
         root=root,
         covariance=None if few else _squared(root),
         df=None if record["df"] is None else reader.scalar(record["df"]),
-        low=summary.low,
-        high=summary.high,
         evidence_error=figures["error"],  # which bounds it
         determined=np.isfinite(figures["log_evidence"]),
         converged=reader.scalar(record["converged"], bool),

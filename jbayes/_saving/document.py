@@ -1,4 +1,4 @@
-"""Whole files: `save` and `jb.load`."""
+"""Whole files."""
 
 import os
 from collections.abc import Callable
@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jbayes._api.posterior import Posterior
-from jbayes._api.statistics import Statistics
+from jbayes._model.protocols import Latent
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import assemble, is_traced
+from jbayes._runtime.trees import is_traced
 from jbayes._saving import archive, dense, lattice
 from jbayes._saving.archive import DamagedError, FilePath, RefusedError
 from jbayes._saving.context import Reader, Record
 from jbayes._saving.labels import read_columns, write_columns
 from jbayes._saving.parts import find_kind
-from jbayes._solvers.dense.belief import Belief
-from jbayes._solvers.lattice.belief import LatticeBelief
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.dense.summary import Summary
+from jbayes._solvers.lattice.latent import LatticeLatent
+from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
+from jbayes.likelihood import Likelihood, Poisson
 from jbayes.prior import Prior
 
 # Raise this when an older release would misread a new file. A new kind of record needs no new
@@ -28,68 +29,106 @@ VERSION = 1
 _NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
+class SavedPosterior(NamedTuple):
+    """The fields of a `Posterior`."""
+
+    latents: tuple[Latent, ...]
+    columns: Columns
+    has_outputs: bool
+    listed_priors: bool
+    batched: bool
+    sized: bool
+    likelihood: Likelihood | None
+
+
+class SavedStatistics(NamedTuple):
+    """The fields of a `Statistics`."""
+
+    summaries: tuple[Summary, ...]
+    columns: Columns
+    has_outputs: bool
+
+
 class FitKind(NamedTuple):
     """One way of holding the posterior of the weights."""
 
-    belief: type
-    write: Callable[..., Record]  # (belief, *, stacked)
+    latent: type
+    write: Callable[..., Record]  # (fit, *, stacked)
     read: Callable[[Record, Reader], Any]
 
 
 _FITS = {
-    "dense": FitKind(Belief, dense.write_belief, dense.read_belief),
-    "lattice": FitKind(LatticeBelief, lattice.write_belief, lattice.read_belief),
+    "dense": FitKind(DenseLatent, dense.write_fit, dense.read_fit),
+    "lattice": FitKind(LatticeLatent, lattice.write_fit, lattice.read_fit),
 }
 
 
-def _write_fit(belief: Any, *, stacked: bool) -> Record:
+_LIKELIHOODS = {"poisson": Poisson}
+
+
+def _write_fit(fit: Any, *, stacked: bool) -> Record:
     for name, kind in _FITS.items():
-        if type(belief) is kind.belief:
-            return {"kind": name, **kind.write(belief, stacked=stacked)}
+        if type(fit) is kind.latent:
+            return {"kind": name, **kind.write(fit, stacked=stacked)}
     raise InputError("This kind of posterior cannot be saved; pickle it.")
 
 
-def _write_posterior(post: Posterior) -> Record:
-    if post._beliefs[0].log_evidence.ndim > post._batched:
+def _write_kind(likelihood: Likelihood | None) -> Record:
+    """A likelihood makes another kind of document, lest an older release take it for Gaussian."""
+    if likelihood is None:
+        return {"kind": "posterior"}
+    for name, kind in _LIKELIHOODS.items():
+        if type(likelihood) is kind:
+            return {"kind": "laplace_posterior", "likelihood": {"kind": name}}
+    raise InputError("A posterior under a likelihood of your own cannot be saved; pickle it.")
+
+
+def _write_posterior(post: SavedPosterior) -> Record:
+    if post.latents[0].log_evidence.ndim > post.batched:
         raise InputError(
             "This posterior is a batch that vmap returned. Save each member alone, as in "
             "jax.tree.map(lambda a: a[0], posts).save(path)."
         )
     return {
-        "kind": "posterior",
-        "auto": post._sized,
-        "prior_is_list": post._listed_priors,
-        "stacked": post._count if post._batched else None,
-        "fits": [_write_fit(belief, stacked=post._batched) for belief in post._beliefs],
+        **_write_kind(post.likelihood),
+        "auto": post.sized,
+        "prior_is_list": post.listed_priors,
+        "stacked": len(post.latents[0].log_evidence) if post.batched else None,
+        "fits": [_write_fit(fit, stacked=post.batched) for fit in post.latents],
     }
 
 
-def _read_posterior(document: Record, reader: Reader) -> Posterior:
+def _read_posterior(document: Record, reader: Reader) -> SavedPosterior:
     stacked, fits = document["stacked"] is not None, document["fits"]
     if not fits or (len(fits) > 1 and (stacked or not document["output_axis"])):
         raise DamagedError(f"it has {len(fits)} fits, which does not suit its outputs")
     reader = reader._replace(stack=(document["stacked"],) if stacked else ())
-    return assemble(
-        Posterior,
-        _beliefs=tuple(find_kind(_FITS, fit).read(fit, reader) for fit in fits),
-        _columns=reader.columns,
-        _has_outputs=bool(document["output_axis"]),
-        _listed_priors=bool(document["prior_is_list"]),
-        _batched=stacked,
-        _sized=bool(document["auto"]),
+    is_gaussian = document["kind"] == "posterior"
+    return SavedPosterior(
+        latents=tuple(find_kind(_FITS, fit).read(fit, reader) for fit in fits),
+        columns=reader.columns,
+        has_outputs=bool(document["output_axis"]),
+        listed_priors=bool(document["prior_is_list"]),
+        batched=stacked,
+        sized=bool(document["auto"]),
+        likelihood=None if is_gaussian else find_kind(_LIKELIHOODS, document["likelihood"])(),
     )
 
 
-def _write_statistics(statistics: Statistics) -> Record:
-    return {"kind": "statistics", "outputs": list(map(dense.write_summary, statistics._summaries))}
+def _write_statistics(statistics: SavedStatistics) -> Record:
+    return {"kind": "statistics", "outputs": list(map(dense.write_summary, statistics.summaries))}
 
 
-def _read_statistics(document: Record, reader: Reader) -> Statistics:
+def _read_statistics(document: Record, reader: Reader) -> SavedStatistics:
     first, *rest = (dense.read_summary(record, reader) for record in document["outputs"])
-    return Statistics((first, *rest), reader.columns, bool(document["output_axis"]))
+    return SavedStatistics((first, *rest), reader.columns, bool(document["output_axis"]))
 
 
-_DOCUMENTS = {"posterior": _read_posterior, "statistics": _read_statistics}
+_DOCUMENTS: dict[str, Callable[[Record, Reader], SavedPosterior | SavedStatistics]] = {
+    "posterior": _read_posterior,
+    "laplace_posterior": _read_posterior,
+    "statistics": _read_statistics,
+}
 
 
 def _require_path(path: Any) -> None:
@@ -97,16 +136,18 @@ def _require_path(path: Any) -> None:
         raise InputError(f"path must be the name of a file, not {type(path).__name__}.")
 
 
-def save(result: Posterior | Statistics, path: FilePath) -> None:
+def save(result: SavedPosterior | SavedStatistics, path: FilePath) -> None:
     """Write a result to one file, replacing any that is there in one step."""
     _require_path(path)
     if is_traced(result):
         raise InputError("Under jit, vmap or grad there are no values to save; save outside it.")
     with jax.enable_x64(True):
         content = (
-            _write_posterior(result) if isinstance(result, Posterior) else _write_statistics(result)
+            _write_posterior(result)
+            if isinstance(result, SavedPosterior)
+            else _write_statistics(result)
         )
-    shape = {"columns": write_columns(result._columns), "output_axis": result._has_outputs}
+    shape = {"columns": write_columns(result.columns), "output_axis": result.has_outputs}
     archive.write(path, VERSION, shape | content)
 
 
@@ -125,19 +166,8 @@ def _as_code(custom: Any) -> tuple[Any, ...]:
     return () if custom is None else (custom,)
 
 
-@in_float64
-def load(path: FilePath, custom: Any = None) -> Any:
-    """The `Posterior` or `Statistics` that `save` wrote, in this release or any earlier one.
-
-    No code in the file is run, since it holds none. A file that is truncated, foreign, too new or
-    inconsistent raises `jb.InputError`.
-
-    Args:
-        path: The file.
-        custom: The code that a model needs: the function of a `Custom` basis, an instance of your
-            own basis or prior, or a list of those in any order. Their arrays, learned or not, come
-            from the file. Code that gives other values than it did at saving is refused.
-    """
+def read(path: FilePath, custom: Any) -> SavedPosterior | SavedStatistics:
+    """The contents of a file, given the code that they need."""
     _require_path(path)
     code, name = _as_code(custom), os.fspath(path)
     try:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from jbayes._runtime.trees import Array
 from jbayes._saving import dense
 from jbayes._saving.archive import DamagedError
 from jbayes._saving.context import Reader, Record, Writer
-from jbayes._solvers.lattice.belief import LatticeBelief
 from jbayes._solvers.lattice.evidence import Solution
+from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.local import Terms
 from jbayes._solvers.lattice.pattern import Pattern
 from jbayes._solvers.lattice.rows import Sums
@@ -22,21 +23,21 @@ _FIGURES = {
 _FLAGS = ("has_errors", "converged")
 
 
-def write_belief(belief: LatticeBelief, *, stacked: bool) -> Record:
-    writer = Writer.around(belief.low, belief.high, stacked=stacked)
+def write_fit(fit: LatticeLatent, *, stacked: bool) -> Record:
+    writer = Writer.around(fit.low, fit.high, stacked=stacked)
     names = ("mixing", "anchor", "missing", *_FLAGS)
-    arrays = {name: getattr(belief, name) for name in names}
-    arrays |= {key: getattr(belief, field) for key, field in _FIGURES.items()}
-    arrays |= belief.solution._asdict()
-    sums = belief.sums._asdict() | {"low": belief.low, "high": belief.high}
+    arrays = {name: getattr(fit, name) for name in names}
+    arrays |= {key: getattr(fit, field) for key, field in _FIGURES.items()}
+    arrays |= fit.solution._asdict()
+    sums = fit.sums._asdict() | {"low": fit.low, "high": fit.high}
     return {
-        **dense.write_model(belief.model, writer),
+        **dense.write_model(fit.model, writer),
         "statistics": {key: writer.numbers(array) for key, array in sums.items()},
         **{key: writer.numbers(array) for key, array in arrays.items()},
     }
 
 
-def read_belief(record: Record, reader: Reader) -> LatticeBelief:
+def read_fit(record: Record, reader: Reader) -> LatticeLatent:
     model, sums = (
         dense.read_model(record, dense.read_basis(record, reader), reader),
         record["statistics"],
@@ -48,12 +49,12 @@ def read_belief(record: Record, reader: Reader) -> LatticeBelief:
     for name, value in vars(prior).items():
         reader.numbers(value, *lattice.cells.shape[: 1 + (name in ("lengthscale", "grain"))])
 
-    def read(holder: Record, key: str, *shape: int) -> np.ndarray:
+    def read(holder: Record, key: str, *shape: int) -> Array:
         return (
             reader.numbers(np.asarray(holder[key]), *shape) if shape else reader.scalar(holder[key])
         )
 
-    return LatticeBelief(
+    return LatticeLatent(
         model=model,
         mixing=read(record, "mixing", pattern.dense, pattern.dense),
         anchor=read(record, "anchor", pattern.dense),

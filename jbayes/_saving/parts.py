@@ -78,8 +78,8 @@ def _write(kinds: dict[str, Kind], part: Any, writer: Writer) -> Record | None:
 
 def _read(kind: Kind, record: Record, reader: Reader, prepare: Callable[[Any], Any]) -> Any:
     """The constructor checks the first output's arguments, and every output then gets its own."""
-    numbers = {key: reader.numbers(record[key]) for key in kind.numbers}
-    fitted = {key: reader.numbers(record[key]) for key in kind.fitted}
+    numbers = {key: reader.optional(record[key]) for key in kind.numbers}
+    fitted = {key: reader.optional(record[key]) for key in kind.fitted}
     settings = {key: read_label(record[key]) for key in kind.settings}
     part = prepare(kind.make(**settings, **reader.first(numbers)))
     return replace(reader.repeated(part) if reader.stack else part, **numbers, **fitted)
@@ -110,10 +110,10 @@ def read_basis(record: Record, reader: Reader, position: int = 0) -> Basis:
         find_kind(_BASES, record), record, reader, lambda b: b.bind(reader.columns, position)
     )
     if record.get("origin") is not None:
-        reader.numbers(record["origin"], reader.columns.width)
+        reader.optional(record["origin"], reader.columns.width)
     if type(basis) is bases.Kernel:
-        reader.numbers(record["whitener"], basis.size, basis.size)
-        reader.numbers(record["lengthscale"], len(basis.reads))
+        reader.optional(record["whitener"], basis.size, basis.size)
+        reader.optional(record["lengthscale"], len(basis.reads))
         return replace(basis, nu=read_label(record["nu"]))
     return replace(basis, even=bool(record["even"])) if type(basis) is bases.Gaussian else basis
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._runtime.errors import InputError
@@ -11,6 +12,7 @@ from jbayes._tables.captions import BLANK, Caption
 Levels = tuple[Hashable, ...]
 
 
+@jax.tree_util.register_static  # or NumPy scalars among the labels would be taken for arrays
 class Columns(NamedTuple):
     """How many columns X has, and their names if it came as a frame."""
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
-import numpy as np
-
-from jbayes._runtime.trees import Array
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, add_up
 
 
 class Band(NamedTuple):
@@ -27,18 +25,13 @@ class Band(NamedTuple):
         """All the functions, (size, n)."""
         if self.start is None:
             return self.values
-        if isinstance(self.values, np.ndarray):
-            width, count = self.values.shape
-            dense = np.zeros((self.size, count))
-            dense[self.start + np.arange(width)[:, None], np.arange(count)] = self.values
-            return dense
-        offset = jnp.arange(self.size, dtype=self.start.dtype)[:, None] - self.start[None, :]
-        return sum(jnp.where(offset == k, row[None, :], 0) for k, row in enumerate(self.values))
+        offset = xp.arange(self.size, dtype=self.start.dtype)[:, None] - self.start[None, :]
+        return add_up(xp.where(offset == k, row[None, :], 0) for k, row in enumerate(self.values))
 
 
 def neighbours(features: Array) -> Band:
     """The 2m - 1 products φᵢφᵢ and φᵢφᵢ₊₁, which for some bases span all the others."""
-    return Band.full(jnp.concatenate([features * features, features[:-1] * features[1:]]))
+    return Band.full(xp.concatenate([features * features, features[:-1] * features[1:]]))
 
 
 def neighbour_index(total: Array, size: int) -> Array:
@@ -60,7 +53,7 @@ class Products(NamedTuple):
 
     left: Array  # i
     right: Array  # j
-    index: Array  # p
+    place: Array  # p
     coefficient: Array
     # How far the identity is from exact, in units of rounding error.
-    slack: Array = 1.0
+    slack: Array | float = 1.0

@@ -11,19 +11,20 @@ import numpy as np
 
 from jbayes._display.text import as_call
 from jbayes._parameters.learn import current
+from jbayes._runtime.backend import xp
 from jbayes._runtime.device import on_cpu, require_memory
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.kernel import kernel
+from jbayes._runtime.kernel import Mode, kernel
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, Module, in_trace, namespace, on_host, replace
+from jbayes._runtime.trees import Array, Module, in_trace, replace
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import Categories, read_points
 from jbayes.basis._bands import Band, Products, khatri_rao
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().
 Monomial = tuple[int, ...]
-# NumPy makes a design matrix with so few entries in the time that a call to a kernel takes.
-_FEW_ENTRIES = 1 << 13
+# A job on NumPy holds at most this many values of features. With more, compiling pays.
+_MOST_ENTRIES = 1 << 19
 
 
 class Basis(Module):
@@ -38,7 +39,7 @@ class Basis(Module):
 
     # The prior that this basis gets when none is given, by its name in `jb.prior`.
     default_prior: ClassVar[str] = "Isotropic"
-    # Whether `features` computes with NumPy when X and the arrays of the basis are NumPy's.
+    # Whether every method is written with `backend.xp`, and so runs on NumPy outside a trace.
     _numpy: ClassVar[bool] = False
 
     @property
@@ -132,7 +133,13 @@ class Basis(Module):
         parts, claims = getattr(self, "parts", None), vars(type(self)).get("_numpy", False)
         return claims and (parts is None or all(part.takes_numpy for part in parts))
 
-    def centred(self, origin: Array) -> "Basis":
+    def mode_for(self, points: int, extra: int = 0) -> Mode:
+        """How to run a kernel that evaluates the features, and `extra` others, at some points."""
+        if points * (self.size + extra) > _MOST_ENTRIES or in_trace() or not on_cpu():
+            return "optimised"
+        return "numpy" if self.takes_numpy else "quick" if self.size <= 100 else "optimised"
+
+    def centred(self, origin: Array | None) -> "Basis":
         """Features measured from `origin` (d,) that, with a constant, span the same functions."""
         return self
 
@@ -164,12 +171,8 @@ def _design_matrix(basis: Basis, X: Array) -> Array:
 
 def design_matrix(basis: Basis, X: Array) -> Array:
     """Φ for a bound basis."""
-    is_brief = basis.takes_numpy and len(X) * basis.size <= _FEW_ENTRIES
-    if is_brief and isinstance(X, np.ndarray) and on_cpu() and not in_trace():
-        with np.errstate(all="ignore"):
-            return _design_matrix.uncompiled(*on_host((basis, X)))
     require_memory(len(X) * basis.size, "The design matrix", "pass fewer rows at a time")
-    return _design_matrix(basis, X)
+    return _design_matrix.using(basis.mode_for(len(X)))(basis, X)
 
 
 class OneColumn(Basis):
@@ -243,7 +246,7 @@ class Sum(Basis):
 
     def features(self, X: Array) -> Array:
         parts = [part.features(X) for part in self.parts]
-        return namespace(*parts).concatenate(parts)
+        return xp.concatenate(parts)
 
     def monomials(self) -> Sequence[Monomial] | None:
         lists = [part.monomials() for part in self.parts]

@@ -1,12 +1,12 @@
 """Indicators of the levels of a column."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, replace
 from jbayes._tables.columns import Columns, Levels
@@ -29,6 +29,8 @@ class Categorical(OneColumn):
         >>> jb.basis.Categorical()(["oak", "ash", "oak"]).tolist()
         [[0.0, 1.0], [1.0, 0.0], [0.0, 1.0]]
     """
+
+    _numpy: ClassVar[bool] = True
 
     levels: Levels | None = eqx.field(static=True)
 
@@ -63,12 +65,10 @@ class Categorical(OneColumn):
     def band(self, X: Array) -> Band:
         codes = np.array(Columns.codes(self.levels or ()))
         order, x = np.argsort(codes).astype(np.int32), X[:, self.index]
-        place = jnp.minimum(jnp.searchsorted(codes[order], x), self.size - 1)
-        found = jnp.asarray(order)[place]
+        place = xp.minimum(xp.searchsorted(codes[order], x), self.size - 1)
+        found = xp.asarray(order)[place]
         # Only traced data can hold an unknown level here; it has been refused otherwise.
-        return Band(
-            jnp.where(jnp.asarray(codes)[found] == x, 1.0, jnp.nan)[None, :], self.size, found
-        )
+        return Band(xp.where(xp.asarray(codes)[found] == x, 1.0, xp.nan)[None, :], self.size, found)
 
     def features(self, X: Array) -> Array:
         return self.band(X).dense()

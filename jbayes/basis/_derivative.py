@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jbayes._runtime.trees import Array, assemble, replace
+from jbayes._runtime.trees import Array, replace
 from jbayes.basis._base import Basis, Product, side_by_side
 
 
@@ -31,7 +31,7 @@ class _Derivative(Basis):
 
 
 def _slope(inner: Basis, index: int) -> Basis:
-    return assemble(_Derivative, inner=inner, index=index)
+    return _Derivative(inner, index)
 
 
 def _of_term(term: Basis, index: int) -> Basis:

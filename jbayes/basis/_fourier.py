@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._parameters.learn import as_hyperparameter, with_start
+from jbayes._runtime.backend import xp
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.trees import Array
 from jbayes._runtime.trigonometry import sin_pi
@@ -69,4 +69,4 @@ class Fourier(OneColumn):
         return Band.full(self._waves(X, 0, 2 * self.harmonics))
 
     def envelope(self, X: Array) -> Band:
-        return Band.full(jnp.ones((1, len(X))))
+        return Band.full(xp.ones((1, len(X))))

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._parameters.learn import current, is_learned
+from jbayes._runtime.backend import xp
 from jbayes._runtime.precision import EPSILON
-from jbayes._runtime.trees import Array, is_traced, namespace
+from jbayes._runtime.trees import Array, is_traced
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._placed import Placed
 
@@ -69,7 +69,7 @@ class Gaussian(Placed):
 
     def features(self, X: Array) -> Array:
         z = self._distance(X)
-        return self._height().reshape(-1, 1) * namespace(z).exp(-0.5 * z * z)
+        return self._height().reshape(-1, 1) * xp.exp(-0.5 * z * z)
 
     def highest_envelope(self, X: Array) -> Array:
         return self._height().max() ** 2
@@ -79,12 +79,12 @@ class Gaussian(Placed):
         return 2 * self.size - 1 if self.even else None
 
     def products(self) -> Products:
-        i, j = jnp.indices((self.size, self.size), dtype=jnp.int32).reshape(2, -1)
+        i, j = xp.indices((self.size, self.size), dtype=np.int32).reshape(2, -1)
         step = (self.centres[-1] - self.centres[0]) / max(self.size - 1, 1) / self.width
         further = ((i - j) ** 2 - (i + j) % 2).astype(float)  # than the neighbours, squared
         # The rounding of a centre, magnified by the slope of the bump.
-        misplaced = jnp.abs(self._unevenness()).max() / EPSILON + jnp.ptp(self.centres) / 8
-        coefficient = jnp.exp(-0.25 * further * step**2)
+        misplaced = xp.abs(self._unevenness()).max() / EPSILON + xp.ptp(self.centres) / 8
+        coefficient = xp.exp(-0.25 * further * step**2)
         return Products(
             i, j, neighbour_index(i + j, self.size), coefficient, 1 + misplaced / self.width
         )

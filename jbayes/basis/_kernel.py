@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import stop_gradient, xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_float
 from jbayes._runtime.trees import Array, replace
@@ -26,16 +27,26 @@ def squared_distances(a: Array, b: Array) -> Array:
     """Between each row of `a` and each of `b`. Below its own rounding error a distance is zero."""
     lengths = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1)[None, :]
     square = lengths - 2 * a @ b.T
-    return jnp.where(square > 1e-14 * lengths, square, 0)
+    return xp.where(square > 1e-14 * lengths, square, 0)
 
 
 def correlation(square: Array, nu: float) -> Array:
     """Matérn's correlation at squared distances, in lengthscales."""
     if nu == math.inf:
-        return jnp.exp(-0.5 * square)
+        return xp.exp(-0.5 * square)
     # At zero the root has no derivative.
-    z = jnp.where(square > 0, jnp.sqrt(2 * nu * jnp.where(square > 0, square, 1)), 0)
-    return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[nu])) * jnp.exp(-z)
+    z = xp.where(square > 0, xp.sqrt(2 * nu * xp.where(square > 0, square, 1)), 0)
+    return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[nu])) * xp.exp(-z)
+
+
+def correlation_slope(square: Array, nu: float) -> Array:
+    """The derivative of `correlation` by the squared distance. At zero it is taken as zero."""
+    if nu == math.inf:
+        return -0.5 * xp.exp(-0.5 * square)
+    z, terms = xp.sqrt(2 * nu * xp.where(square > 0, square, 1)), (*CLOSED_FORMS[nu], 0.0)
+    factors = ((k + 1) * terms[k + 1] - terms[k] for k in range(len(terms) - 1))
+    slope = sum(c * z ** (k - 1) for k, c in enumerate(factors) if c) * nu * xp.exp(-z)
+    return xp.where(square > 0, slope, 0)
 
 
 class Kernel(Basis):
@@ -51,6 +62,7 @@ class Kernel(Basis):
     """
 
     default_prior: ClassVar[str] = "Matern"
+    _numpy: ClassVar[bool] = True
 
     points: Array
     columns: tuple[Hashable, ...] | None = eqx.field(static=True)
@@ -91,16 +103,14 @@ class Kernel(Basis):
 
     def at(self, lengthscale: Array) -> "Kernel":
         """The basis with the lengthscales of its prior."""
-        shaped = replace(self, lengthscale=jnp.broadcast_to(lengthscale, self.points.shape[1:]))
-        identity = jnp.eye(self.size)
-        lower = jnp.linalg.cholesky(shaped._correlation(self.points) + _JITTER * identity)
-        whitener = jax.lax.linalg.triangular_solve(lower, identity, left_side=False, lower=True)
-        return replace(shaped, whitener=whitener)
+        shaped = replace(self, lengthscale=xp.broadcast_to(lengthscale, self.points.shape[1:]))
+        lower = linalg.cholesky(shaped._correlation(self.points) + _JITTER * xp.eye(self.size))
+        return replace(shaped, whitener=linalg.invert(lower, exact=True))
 
     def _correlation(self, x: Array) -> Array:
         assert self.nu is not None
         assert self.lengthscale is not None
-        middle = jax.lax.stop_gradient(self.points.mean(axis=0, keepdims=True))
+        middle = stop_gradient(self.points.mean(axis=0, keepdims=True))
         a, b = ((rows - middle) / self.lengthscale[None, :] for rows in (self.points, x))
         return correlation(squared_distances(a, b), self.nu)
 

@@ -5,12 +5,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count, as_positive
-from jbayes._runtime.trees import Array, namespace, replace
+from jbayes._runtime.trees import Array, replace
 from jbayes._tables.columns import Columns, as_selection
 from jbayes.basis._base import Basis, Monomial, OneColumn
 
@@ -34,7 +34,7 @@ class Constant(Basis):
         return True
 
     def features(self, X: Array) -> Array:
-        return namespace(X).ones((1, len(X)))
+        return xp.ones((1, len(X)))
 
     def monomials(self) -> Sequence[Monomial]:
         return [()]
@@ -93,12 +93,12 @@ class Linear(Basis):
     def monomials(self) -> Sequence[Monomial]:
         return [(index,) for index in self.indices]
 
-    def centred(self, origin: Array) -> Basis:
+    def centred(self, origin: Array | None) -> Basis:
         return self if origin is self.origin else replace(self, origin=origin)
 
     def recentring(self, other: Any) -> tuple[Array, Array] | None:
         shift = _shift(self.origin, other.origin)
-        return None if shift is None else (self._chosen(shift[None, :])[:, 0], jnp.eye(self.size))
+        return None if shift is None else (self._chosen(shift[None, :])[:, 0], xp.eye(self.size))
 
 
 class Polynomial(OneColumn):
@@ -125,12 +125,12 @@ class Polynomial(OneColumn):
 
     def features(self, X: Array) -> Array:
         x = X[:, self.index] - (0 if self.origin is None else self.origin[self.index])
-        return namespace(x).stack([x**power for power in range(1, self.degree + 1)])
+        return xp.stack([x**power for power in range(1, self.degree + 1)])
 
     def monomials(self) -> Sequence[Monomial]:
         return [(self.index,) * power for power in range(1, self.degree + 1)]
 
-    def centred(self, origin: Array) -> Basis:
+    def centred(self, origin: Array | None) -> Basis:
         return self if origin is self.origin else replace(self, origin=origin)
 
     def recentring(self, other: Any) -> tuple[Array, Array] | None:
@@ -141,7 +141,7 @@ class Polynomial(OneColumn):
         powers = range(self.degree + 1)
         binomial = np.array([[math.comb(k, j) for k in powers] for j in powers], dtype=float)
         exponent = np.maximum(np.subtract.outer(powers, powers).T, 0)
-        matrix = binomial * jnp.stack([shift[self.index] ** k for k in powers])[exponent]
+        matrix = binomial * xp.stack([shift[self.index] ** k for k in powers])[exponent]
         return matrix[0, 1:], matrix[1:, 1:]
 
 

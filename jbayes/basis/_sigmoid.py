@@ -3,9 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, ClassVar
 
-import jax
-import numpy as np
-
+from jbayes._runtime.backend import xp
 from jbayes._runtime.trees import Array
 from jbayes.basis._placed import Placed
 
@@ -28,4 +26,4 @@ class Sigmoid(Placed):
 
     def features(self, X: Array) -> Array:
         z = self._distance(X)
-        return 1 / (1 + np.exp(-z)) if isinstance(z, np.ndarray) else jax.nn.sigmoid(z)
+        return xp.exp(-xp.logaddexp(0.0, -z))

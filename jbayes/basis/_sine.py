@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.numbers import as_count, as_interval
-from jbayes._runtime.trees import Array, namespace
+from jbayes._runtime.trees import Array
 from jbayes._runtime.trigonometry import sin_pi
 from jbayes.basis._bands import Band, Products, neighbour_index, neighbours
 from jbayes.basis._base import OneColumn
@@ -51,10 +51,10 @@ class Sine(OneColumn):
     def _phase(self, X: Array) -> Array:
         """The position within the box, from 0 to 1, and 0 outside it; of shape (1, n)."""
         u = (X[None, :, self.index] - self.low) / (self.high - self.low)
-        return namespace(u).where((u <= 0) | (u >= 1), 0, u)
+        return xp.where((u <= 0) | (u >= 1), 0, u)
 
     def features(self, X: Array) -> Array:
-        height = namespace(self.high, self.low).sqrt(2 / (self.high - self.low))
+        height = xp.sqrt(2 / (self.high - self.low))
         return height * sin_pi(np.arange(1.0, self.size + 1)[:, None] * self._phase(X))
 
     @property
@@ -64,10 +64,10 @@ class Sine(OneColumn):
     def products(self) -> Products:
         # sin a sin b = sin²((a + b)/2) - sin²((a - b)/2). For odd a + b, each square becomes the
         # product of the two whole frequencies on either side.
-        apart, i, j = jnp.indices((2, self.size, self.size), dtype=jnp.int32).reshape(3, -1)
-        total = jnp.where(apart == 1, jnp.abs(i - j) - 2, i + j)
-        coefficient = jnp.where(total < 0, 0, 1 - 2 * apart).astype(float)
-        index = neighbour_index(jnp.maximum(total, 0), self.size)
+        apart, i, j = xp.indices((2, self.size, self.size), dtype=np.int32).reshape(3, -1)
+        total = xp.where(apart == 1, xp.abs(i - j) - 2, i + j)
+        coefficient = xp.where(total < 0, 0, 1 - 2 * apart).astype(float)
+        index = neighbour_index(xp.maximum(total, 0), self.size)
         # The rounding of a phase grows with its frequency.
         return Products(i, j, index, coefficient, 1 + self.size / 100)
 
@@ -75,4 +75,4 @@ class Sine(OneColumn):
         return neighbours(band.values)
 
     def envelope(self, X: Array) -> Band:
-        return Band.full(jnp.where(self._phase(X) > 0, 2 / (self.high - self.low), 0))
+        return Band.full(xp.where(self._phase(X) > 0, 2 / (self.high - self.low), 0))

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.device import on_cpu
-from jbayes._runtime.trees import Array, in_every_lane, namespace
+from jbayes._runtime.trees import Array, add_up, in_every_lane, in_trace, namespace
 from jbayes.basis._bands import Band, khatri_rao
 from jbayes.basis._base import Basis
 
@@ -44,12 +45,12 @@ def _stored(compute: Callable[[Array], Band], X: Array) -> Band:
     optimisation barriers. It cannot fuse across a branch, even one that always goes the same way.
     """
     band = compute(X)  # for its shape, and for what needs no storing
-    if not on_cpu() or len(band.values) < _WORTH_STORING:
+    if not (in_trace() and on_cpu()) or len(band.values) < _WORTH_STORING:
         return band
     never = in_every_lane((X[0, 0] > 1) & (X[0, 0] < 0))
     shape = band.values.shape
     return band._replace(
-        values=jax.lax.cond(never, lambda _: jnp.zeros(shape), lambda X: compute(X).values, X)
+        values=jax.lax.cond(never, lambda _: xp.zeros(shape), lambda X: compute(X).values, X)
     )
 
 
@@ -81,9 +82,11 @@ class Sites:
         """Every site as a row, last axis fastest."""
         if self.layout is None:
             return self.arrays[0]
-        xp = namespace(*self.arrays)
-        columns = [xp.broadcast_to(self.column(k), self.shape) for k in range(len(self.layout))]
-        return xp.stack(columns, axis=-1).reshape(-1, len(columns))
+        library = namespace(*self.arrays)
+        columns = [
+            library.broadcast_to(self.column(k), self.shape) for k in range(len(self.layout))
+        ]
+        return library.stack(columns, axis=-1).reshape(-1, len(columns))
 
     def column(self, index: int) -> Array:
         """One coordinate of every site, in a shape that broadcasts to the sites'."""
@@ -102,7 +105,7 @@ class Sites:
         values = self.arrays[self._axis(basis)]
         if self.layout is None:
             return method(values)
-        return method(jnp.broadcast_to(values.reshape(-1, 1), (values.size, len(self.layout))))
+        return method(xp.broadcast_to(values.reshape(-1, 1), (values.size, len(self.layout))))
 
     def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
         """The functions that a method of a basis gives, with the axis that they vary along."""
@@ -130,28 +133,30 @@ class Sites:
 
     def constant(self, value: Array) -> Form:
         """A number as a form, which on a grid is added at no cost."""
-        return Form(value.reshape(1), [Factor(0, Band.full(jnp.ones((1, self.shape[0]))))])
+        return Form(value.reshape(1), [Factor(0, Band.full(xp.ones((1, self.shape[0]))))])
 
     def total(self, forms: Sequence[Form]) -> Array:
         """The sum of some forms at every site."""
         if self.layout is None:
-            return sum(_at_points(tensor, [f.band for f in factors]) for tensor, factors in forms)
+            return add_up(
+                _at_points(tensor, [f.band for f in factors]) for tensor, factors in forms
+            )
         plain = [form for form in forms if all(f.axis < len(self.axes) for f in form.factors)]
         others = [self._with_rasters(*form) for form in forms if not any(form is p for p in plain)]
-        return sum([self.on_axes(plain), *others] if plain else others)
+        return add_up([self.on_axes(plain), *others] if plain else others)
 
     def on_axes(self, forms: Sequence[Form]) -> Array:
         """The sum on a grid of forms that involve no raster."""
-        return jnp.matmul(*self.along_lines(forms))
+        return xp.matmul(*self.along_lines(forms))
 
     def _with_rasters(self, tensor: Array, factors: Sequence[Factor]) -> Array:
         """A form whose few functions of rasters multiply, cell by cell, forms over the axes."""
         loose = [k for k, factor in enumerate(factors) if factor.axis >= len(self.axes)]
         rest = [factor for factor in factors if factor.axis < len(self.axes)]
         cells = khatri_rao([factors[k].band.dense() for k in loose]).reshape(-1, *self.shape)
-        tensor = jnp.moveaxis(tensor, loose, range(len(loose)))
+        tensor = xp.moveaxis(tensor, loose, range(len(loose)))
         tensor = tensor.reshape(len(cells), *tensor.shape[len(loose) :])
-        return sum(
+        return add_up(
             cell * self.total([Form(part, rest)]) for cell, part in zip(cells, tensor, strict=True)
         )
 
@@ -166,24 +171,22 @@ class Sites:
             batch = tensor.ndim - len(factors)
             order = sorted(range(len(factors)), key=lambda k: factors[k].axis)
             matrices = [
-                khatri_rao(
-                    [f.band.dense() for f in factors if f.axis == axis] or [jnp.ones((1, n))]
-                )
+                khatri_rao([f.band.dense() for f in factors if f.axis == axis] or [xp.ones((1, n))])
                 for axis, n in enumerate(self.shape)
             ]
             result = tensor.transpose(*range(batch), *(batch + k for k in order))
             result = result.reshape(*tensor.shape[:batch], *map(len, matrices))
             for matrix in matrices[:-1]:
-                result = jnp.tensordot(result, matrix, axes=(batch, 0))
+                result = xp.tensordot(result, matrix, axes=(batch, 0))
             if all(f.axis < len(self.shape) - 1 for f in factors):
-                level.append(jnp.moveaxis(result, batch, -1))
+                level.append(xp.moveaxis(result, batch, -1))
             else:
-                coefficients.append(jnp.moveaxis(result, batch, -1))
+                coefficients.append(xp.moveaxis(result, batch, -1))
                 functions.append(matrices[-1])
         if level:  # all the forms that are constant along a line share one function
             coefficients.append(sum(level[1:], start=level[0]))
-            functions.append(jnp.ones((1, self.shape[-1])))
-        return jnp.concatenate(coefficients, axis=-1), jnp.concatenate(functions)
+            functions.append(xp.ones((1, self.shape[-1])))
+        return xp.concatenate(coefficients, axis=-1), xp.concatenate(functions)
 
 
 def column_sums(matrix: Array) -> Array:
@@ -191,11 +194,18 @@ def column_sums(matrix: Array) -> Array:
 
     As a product it fuses with what computes `matrix`; XLA's CPU reduction is three times slower.
     """
-    return namespace(matrix).ones(len(matrix), matrix.dtype) @ matrix
+    return xp.ones(len(matrix), matrix.dtype) @ matrix
+
+
+def column_squares(matrix: Array) -> Array:
+    """The sum of squares down each column."""
+    return column_sums(matrix**2) if in_trace() else np.einsum("ij,ij->j", matrix, matrix)
 
 
 def _is_local(bands: Sequence[Band]) -> bool:
     """Whether it is cheaper to visit only the functions that are not zero."""
+    if not in_trace():
+        return False
     widths, sizes = (len(band.values) for band in bands), (band.size for band in bands)
     return _GATHER_COST * math.prod(widths) < math.prod(sizes) and all(
         len(band.values) <= _WIDEST_WINDOW for band in bands[:-1]
@@ -203,7 +213,7 @@ def _is_local(bands: Sequence[Band]) -> bool:
 
 
 def _starts(bands: Sequence[Band]) -> list[Array]:
-    anywhere = jnp.zeros(bands[0].values.shape[1], jnp.int32)
+    anywhere = xp.zeros(bands[0].values.shape[1], np.int32)
     return [anywhere if band.start is None else band.start for band in bands]
 
 
@@ -212,9 +222,7 @@ def _halves(bands: Sequence[Band]) -> tuple[Array, Array]:
     sizes = [band.size for band in bands]
     cut = min(range(len(bands)), key=lambda k: math.prod(sizes[:k]) + math.prod(sizes[k:]))
     matrices = [band.dense() for band in bands]
-    return khatri_rao(matrices[:cut] or [jnp.ones_like(matrices[0][:1])]), khatri_rao(
-        matrices[cut:]
-    )
+    return khatri_rao(matrices[:cut] or [xp.ones_like(matrices[0][:1])]), khatri_rao(matrices[cut:])
 
 
 def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
@@ -227,8 +235,8 @@ def _at_points(tensor: Array, bands: Sequence[Band]) -> Array:
     )(*_starts(bands))
     for band in bands[:-1]:
         spread = (-1,) + (1,) * (near.ndim - 2)
-        near = sum(near[:, k] * row.reshape(spread) for k, row in enumerate(band.values))
-    return (near * bands[-1].values.T) @ jnp.ones(widths[-1])
+        near = add_up(near[:, k] * row.reshape(spread) for k, row in enumerate(band.values))
+    return (near * bands[-1].values.T) @ xp.ones(widths[-1])
 
 
 def accumulate(tensor: Array, bands: Sequence[Band], weight: Array) -> Array:
@@ -240,7 +248,7 @@ def accumulate(tensor: Array, bands: Sequence[Band], weight: Array) -> Array:
     axes = tuple(range(len(bands)))
     return jax.lax.scatter_add(
         tensor,
-        jnp.stack(_starts(bands), axis=1),
+        xp.stack(_starts(bands), axis=1),
         updates.reshape(-1, *(len(band.values) for band in bands)),
         jax.lax.ScatterDimensionNumbers(tuple(k + 1 for k in axes), (), axes),
         mode="promise_in_bounds",

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.numbers import as_count, as_interval
-from jbayes._runtime.trees import Array, namespace
+from jbayes._runtime.trees import Array
 from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import OneColumn
 
@@ -62,7 +62,7 @@ class BSpline(OneColumn):
     def _locate(self, X: Array) -> tuple[Array, Array]:
         """The nearest knot interval, and the position in it: from 0 to 1 inside the range."""
         t = (X[:, self.index] - self.low) / (self.high - self.low) * self._cells
-        cell = namespace(t).floor(t).clip(0, self._cells - 1).astype(np.int32)
+        cell = xp.floor(t).clip(0, self._cells - 1).astype(np.int32)
         return cell, t - cell.astype(float)
 
     def band(self, X: Array) -> Band:
@@ -70,9 +70,8 @@ class BSpline(OneColumn):
         below, inner, above = _pieces(self.degree)[..., None]
         powers, t = _bernstein(t[None, :], 1 - t[None, :], self.degree), t[None, :]
         values = sum(inner[:, k] * power for k, power in enumerate(powers))
-        if (xp := namespace(t)) is jnp or np.count_nonzero(t * (t - 1) > 0):
-            values = xp.where(t < 0, below[:, 0] - t * below[:, 1:2].sum(axis=1), values)
-            values = xp.where(t > 1, above[:, 0] + (t - 1) * above[:, 1:2].sum(axis=1), values)
+        values = xp.where(t < 0, below[:, 0] - t * below[:, 1:2].sum(axis=1), values)
+        values = xp.where(t > 1, above[:, 0] + (t - 1) * above[:, 1:2].sum(axis=1), values)
         return Band(values, self.size, cell)
 
     def features(self, X: Array) -> Array:
@@ -94,10 +93,10 @@ class BSpline(OneColumn):
 
     def product_band(self, X: Array, band: Band) -> Band:
         cell, t = self._locate(X)
-        region = jnp.where(t < 0, 0, jnp.where(t > 1, cell + 2, cell + 1))
-        a = jnp.where(t < 0, -t, jnp.where(t > 1, t - 1, t))
-        b = jnp.where((t < 0) | (t > 1), 1, 1 - t)
-        values = jnp.stack(_bernstein(a, b, 2 * self.degree))
+        region = xp.where(t < 0, 0, xp.where(t > 1, cell + 2, cell + 1))
+        a = xp.where(t < 0, -t, xp.where(t > 1, t - 1, t))
+        b = xp.where((t < 0) | (t > 1), 1, 1 - t)
+        values = xp.stack(_bernstein(a, b, 2 * self.degree))
         return Band(values, self.product_size, region * len(values))
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes._models.diagnose import warn
-from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.progress import progress_bar

@@ -17,7 +17,6 @@ from jbayes._runtime.device import memory_bytes, require_host_memory
 from jbayes._runtime.errors import SingularError
 from jbayes._runtime.padding import bucket
 from jbayes._runtime.trees import Array, namespace
-from jbayes._solvers.dense.evidence import absorbs_offset
 from jbayes._solvers.dense.routes import require_finite_features
 from jbayes._solvers.dense.summary import transition
 from jbayes.basis._base import Basis, spans, unit_weights
@@ -107,7 +106,7 @@ def lay_out(spec: Model, varying: Basis, X: Array, y: Array) -> tuple[Design, Ar
         require_host_memory(floats, "The design matrix", "use a smaller basis")
         X, y = jax.device_get((X, y))
     found = _features(spec, varying, X, "X")
-    offset = float(y.mean()) * absorbs_offset(spec)
+    offset = float(y.mean()) * spec.absorbs_offset()
     rotation, flats = found.rotation * (flat | proper), np.flatnonzero(flat)
     residual = y - offset - found.prior_mean @ found.centred
     columns = namespace(X, y).vstack([rotation.T @ found.centred, residual])

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.padding import bucket, power_below
 from jbayes._runtime.trees import Array, namespace
-from jbayes._solvers.dense.rows import Rows
 from jbayes.basis import Basis, Constant
 from jbayes.hierarchical import _blocks, _mixed
 from jbayes.hierarchical._covariance import rough_sizes

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.numbers import everywhere
-from jbayes._runtime.trees import Array, assemble, namespace
+from jbayes._runtime.trees import Array, namespace
 from jbayes.conjugate._normal import log_student_evidence
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._pooling import FEW, pool
@@ -28,11 +27,7 @@ class Groups(NamedTuple):
 
     def observed(self) -> "Groups":
         seen = self.variance < np.inf
-        return (
-            self
-            if everywhere(seen)
-            else Groups._make([*(a[seen] for a in self[:4]), self.constant])
-        )
+        return self if seen.all() else Groups._make([*(a[seen] for a in self[:4]), self.constant])
 
     def with_unseen(self) -> "Groups":
         """With a last group, of no data, to stand for every group that has not been seen."""
@@ -89,8 +84,7 @@ class SharedNoise(Evidence):
         offset = groups.mean - centre
         variance, sums = pool(groups.variance, np.array([offset**0, offset, offset**2]))
         size = room_for(min(most_sizes, FEW) if len(variance) <= FEW else most_sizes)
-        return assemble(
-            cls,
+        return cls(
             variance=pad(size, variance[-1], variance),
             sums=pad(size, 0, sums),
             centre=np.asarray(centre),

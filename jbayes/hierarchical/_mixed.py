@@ -17,9 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._model.model import Model
+from jbayes._runtime.linalg import invert
 from jbayes._runtime.trees import Array
 from jbayes._solvers.dense.evidence import whitening
-from jbayes._solvers.dense.triangles import factorise, invert
+from jbayes._solvers.dense.triangles import factorise
 from jbayes.basis._base import Basis
 from jbayes.basis._sites import Sites
 from jbayes.hierarchical._blocks import Blocks

@@ -13,15 +13,14 @@ from jbayes._distributions.components import Components, pool_moments
 from jbayes._distributions.elementwise import broadcast
 from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
-from jbayes._models.diagnose import warn
 from jbayes._runtime.device import require_room_for_results
-from jbayes._runtime.errors import ConvergenceWarning, InputError
+from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.threads import run_together
-from jbayes._runtime.trees import Array, in_trace, is_traced, on_host, replace
+from jbayes._runtime.trees import Array, in_trace, is_traced, replace, to_numpy
 from jbayes.hierarchical._labels import Labels, read_labels
-from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, maximise, unknowns
+from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, optimise, unknowns
 from jbayes.hierarchical._results import Draws, Fit
 
 # Draws of the effects are made this many numbers at a time, which stay in the cache.
@@ -123,7 +122,7 @@ class Model(abc.ABC):
 
     def _maximise(self, spec: Values) -> Optimum:
         problem = Problem(self._evidence, spec)
-        return jax.device_get(maximise(problem, problem.information))
+        return jax.device_get(optimise(problem))
 
     def _fit(self, spec: Values) -> Fit:
         optimum = self._maximise(spec)
@@ -209,7 +208,7 @@ class Model(abc.ABC):
             raise InputError(f"log_evidence needs a value for {names}.")
         if self._evidence.takes_numpy and not in_trace() and not is_traced(spec):
             with np.errstate(all="ignore"):
-                return np.asarray(self._evidence.log_evidence(on_host(spec)))
+                return np.asarray(self._evidence.log_evidence(to_numpy(spec)))
         return _log_evidence(self._evidence, spec)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,29 +6,28 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jbayes._auto import fit_auto
 from jbayes._auto.draft import as_sized
+from jbayes._auto.loop import fit_auto
+from jbayes._data.rows import Rows
+from jbayes._inference.dense import Effort, fit_dense
 from jbayes._model.centring import centre
 from jbayes._model.model import Model
 from jbayes._model.specify import specify
-from jbayes._models import pruning
-from jbayes._models.estimate import Goal
-from jbayes._models.passes import from_rows
 from jbayes._parameters.space import unknowns, values_of
 from jbayes._runtime.errors import SingularError
 from jbayes._runtime.mesh import local
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import Array, namespace
-from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense import selection
+from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.predict import mean_at
-from jbayes._solvers.dense.rows import Rows
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
 from jbayes.basis._auto import has_auto
 from jbayes.basis._sites import Sites
 
 
-class Plan(NamedTuple):
+class Pooled(NamedTuple):
     """The population's model, with unknowns left only in its priors."""
 
     spec: Model
@@ -42,15 +41,15 @@ def plan(
     prior: Any,
     columns: Columns,
     deviations: Callable[[Array], Array],
-) -> Plan:
+) -> Pooled:
     """Fit all the rows as one, take the groups' `deviations` from y, and fit them again."""
     spec = None if has_auto(basis) else specify(basis, prior, None)
     if spec and not unknowns(basis) and not spec.directions()[1].any():
-        return Plan(spec, [], exact=False)
+        return Pooled(spec, [], exact=False)
 
-    def pooled(rows: Rows) -> Belief:
+    def pooled(rows: Rows) -> DenseLatent:
         if spec:
-            return from_rows(rows, spec, columns, goal=Goal(settled=1e-6))
+            return fit_dense(rows, spec, columns, Effort(tolerance=1e-6))
         return fit_auto(rows, basis, prior, None, columns)
 
     pilot = pooled(rows)
@@ -63,9 +62,8 @@ def plan(
     return _holding_basis(specify(*as_sized(basis, prior, pilot.model), None), pilot)
 
 
-def _holding_basis(spec: Model, pilot: Belief) -> Plan:
-    assert pilot.summary is not None
-    found = jax.device_get(pruning.revived(pilot.model, pilot.summary.magnitude))
+def _holding_basis(spec: Model, pilot: DenseLatent) -> Pooled:
+    found = jax.device_get(selection.revived(pilot.model, pilot.summary.magnitude))
     priors = spec.with_kernels_of(found).priors
     spec = Model(centre(found.basis, None), priors, None)
-    return Plan(spec, values_of(priors, found.priors), bool(pilot.error > TOLERANCE))
+    return Pooled(spec, values_of(priors, found.priors), bool(pilot.error > TOLERANCE))

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._inference.lbfgs import minimise
+from jbayes._inference.search import maximise
+from jbayes._model.protocols import Derivatives
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import bucket
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import Array, Module
@@ -16,7 +18,7 @@ from jbayes.hierarchical._unknowns import Unknown, has_hyperprior
 Values = dict[str, Any]
 
 # The search stops when it expects to gain less than this in log evidence.
-_SETTLED = 1e-13
+_TOLERANCE = 1e-16
 # Stands in for an infinite number of prior observations, and is as good to rounding error.
 CERTAIN = 1e30
 # The trapezoid rule in t, at 1e-6 sinh t rough standard errors from a mode. It resolves any width
@@ -110,22 +112,39 @@ class Optimum(NamedTuple):
     converged: Array
 
 
-@jax.jit
-def maximise(problem: Problem, information: Array) -> Optimum:
+class _LogDensity(NamedTuple):
+    """A problem as the search sees it."""
+
+    problem: Problem
+    information: Array
+
+    def __call__(self, point: Array) -> Derivatives:
+        return Derivatives(*_with_gradient(self.problem, point), self.information)
+
+
+@kernel()
+def _with_gradient(problem: Problem, point: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(problem.log_density)(point)
+
+
+def optimise(problem: Problem) -> Optimum:
     """The hyperparameters that maximise the evidence, times any hyperpriors."""
-    point, converged = jnp.zeros(len(information)), jnp.ones((), bool)
-
-    def objective(point: Array) -> tuple[Array, Array, Array]:
-        value, gradient = jax.value_and_grad(problem.log_density)(point)
-        return -value, -gradient, jnp.diag(information)
-
+    information = problem.information
+    point, converged = np.zeros(len(information)), np.True_
     rounding = 1e-9 + 1e4 * EPSILON * information.sum()
     if len(point):
-        minimum = minimise(objective, point, tolerance=_SETTLED, rounding=rounding)
-        point, converged = minimum.point, minimum.converged
+        objective = _LogDensity(problem, information)
+        point, _, converged = maximise(objective, point[None], _TOLERANCE, rounding=rounding)
+    return _at_optimum(problem, point, np.asarray(converged), np.asarray(rounding))
+
+
+@kernel()
+def _at_optimum(problem: Problem, point: Array, converged: Array, rounding: Array) -> Optimum:
     candidates = jnp.stack([point, problem.settle(point)])
     scores = jax.lax.map(problem.log_density, candidates)
     best = (scores[1] >= scores[0] - rounding).astype(int)
+    # Exact observations that agree make the evidence grow without limit towards a boundary.
+    converged |= scores[1] > scores[0] + 1
     values, log_prior = problem.read(candidates[best])
     described, score = problem.evidence.describe(values), scores[best]
     if has_hyperprior(problem.spec.get("mean")):

@@ -7,13 +7,14 @@ import numpy as np
 
 from jbayes._data.grid import places_of, read_where
 from jbayes._data.observations import read_observations
+from jbayes._data.rows import Rows
 from jbayes._display.places import Legend, with_groups
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals
+from jbayes._distributions.weights import NormalWeights
 from jbayes._model import naming
+from jbayes._model.checks import check_ranges, require_spread
 from jbayes._model.specify import as_basis, specify
-from jbayes._models import diagnose
-from jbayes._models.weights import NormalWeights
 from jbayes._parameters.learn import as_hyperparameter
 from jbayes._parameters.space import fill, unknowns
 from jbayes._runtime.device import require_host_memory
@@ -23,7 +24,6 @@ from jbayes._runtime.placement import as_data, fetch_small, stays
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
 from jbayes._sampling import defaults
-from jbayes._solvers.dense.rows import Rows
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import only
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
@@ -31,7 +31,7 @@ from jbayes.hierarchical import _covariance, _mixed
 from jbayes.hierarchical._grouped import Grouped
 from jbayes.hierarchical._labels import UNSEEN, Labels, read_labels
 from jbayes.hierarchical._model import Model, Query, require_concrete
-from jbayes.hierarchical._pilot import Plan, plan
+from jbayes.hierarchical._pilot import Pooled, plan
 from jbayes.hierarchical._problem import Optimum, Values
 from jbayes.hierarchical._results import one_draw
 from jbayes.hierarchical._unknowns import Root, is_left_to_data, positive
@@ -131,23 +131,23 @@ class Regression(Model):
         """What each row owes to its group, roughly, from the residuals of a pooled fit."""
         rough = replace(self)
         rough._y = residuals
-        rough._load(Plan(specify(Constant(), None, 1.0), [], exact=False))
+        rough._load(Pooled(specify(Constant(), None, 1.0), [], exact=False))
         fit, design = rough._fit(rough._spec(sampling=False)), rough._rows.design
         own = np.asarray(fit.effects.mean) - design.shared @ np.asarray(fit.population.mean)
         xp, features = namespace(self._X), design.at(self._X)[2]
         each = xp.asarray(np.linalg.solve(design.frame, own.T))[:, xp.asarray(self._labels.codes)]
         return (each * features).sum(axis=0)
 
-    def _load(self, planned: Plan) -> None:
+    def _load(self, planned: Pooled) -> None:
         self._plan, data = planned, (self._X, self._y, self._labels)
         try:
             self._rows = Grouped(planned.spec, self._varying, *data, planned.exact)
         except SingularError:  # of which a constant column is the plainest cause
             X, reads = self._X[self._y == self._y], (planned.spec.basis + self._varying).reads
-            diagnose.require_spread(X.min(axis=0), X.max(axis=0), reads, self._columns)
+            require_spread(X.min(axis=0), X.max(axis=0), reads, self._columns)
             raise
         low, high = self._rows.box
-        diagnose.check_ranges(planned.spec, low, high, self._columns)
+        check_ranges(planned.spec, low, high, self._columns)
         self._evidence = mixed = self._rows.mixed
         self._stride = 2 if mixed.blocks.carried.size * len(mixed.within) <= _CHEAP else 1
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._parameters.learn import as_hyperparameter
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_finite, as_positive, require
 from jbayes._runtime.precision import EPSILON
@@ -20,7 +21,7 @@ class Flat(Prior):
     """The improper prior of density 1. The evidence is then the restricted likelihood (REML)."""
 
     def log_variance(self, term: Basis) -> Array:
-        return jnp.zeros(term.size)
+        return xp.zeros(term.size)
 
     def flat(self, term: Basis) -> np.ndarray:
         return np.ones(term.size, dtype=bool)
@@ -41,10 +42,10 @@ class Isotropic(Prior):
         self.precision = as_hyperparameter(precision, "precision")
 
     def log_variance(self, term: Basis) -> Array:
-        return jnp.full(term.size, -jnp.log(self.precision))
+        return xp.full(term.size, -xp.log(self.precision))
 
     def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
-        return {"precision": jnp.ones(())}
+        return {"precision": xp.ones(())}
 
 
 class Normal(Prior):
@@ -68,7 +69,7 @@ class Normal(Prior):
         elif self.covariance.shape[0] != self.covariance.shape[1]:
             raise InputError(f"covariance has shape {self.covariance.shape} but must be square.")
         elif not is_traced(self.covariance):
-            self.root = _singular_root(self.covariance)
+            self.root = _singular_root(np.asarray(self.covariance))
 
     def check(self, term: Basis) -> None:
         for name, value in (("mean", self.mean), ("covariance", self.covariance)):
@@ -80,8 +81,8 @@ class Normal(Prior):
 
     def log_variance(self, term: Basis) -> Array:
         if self.covariance.ndim == 2:
-            return jnp.zeros(term.size)
-        return jnp.broadcast_to(jnp.log(self.covariance), (term.size,))
+            return xp.zeros(term.size)
+        return xp.broadcast_to(xp.log(self.covariance), (term.size,))
 
     @property
     def rotates(self) -> bool:
@@ -90,10 +91,10 @@ class Normal(Prior):
     def rotation(self, term: Basis) -> Sequence[Array] | None:
         if not self.rotates:
             return None
-        return [jnp.linalg.cholesky(self.covariance) if self.root is None else self.root]
+        return [linalg.cholesky(self.covariance) if self.root is None else self.root]
 
     def weight_mean(self, term: Basis) -> Array:
-        return jnp.broadcast_to(self.mean, (term.size,))
+        return xp.broadcast_to(self.mean, (term.size,))
 
 
 def _singular_root(covariance: np.ndarray) -> np.ndarray | None:

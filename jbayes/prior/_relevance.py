@@ -3,9 +3,9 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 
 from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_float, require
 from jbayes._runtime.trees import Array
@@ -47,8 +47,8 @@ class ARD(Prior):
             )
 
     def log_variance(self, term: Basis) -> Array:
-        found = jnp.broadcast_to(-jnp.log(self.precision), (term.size,))
-        return found if self.kept is None else jnp.where(self.kept > 0, found, -jnp.inf)
+        found = xp.broadcast_to(-xp.log(self.precision), (term.size,))
+        return found if self.kept is None else xp.where(self.kept > 0, found, -xp.inf)
 
     def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
-        return {"precision": jnp.ones(term.size)}
+        return {"precision": xp.ones(term.size)}

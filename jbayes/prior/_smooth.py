@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._parameters.learn import as_hyperparameter
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.trees import Array
@@ -50,22 +50,22 @@ class Smooth(Prior):
                 f"Smooth(order={self.order}) needs splines of size above {self.order}."
             )
 
-    def _penalties(self, term: Basis) -> list[np.ndarray]:
+    def _penalties(self, term: Basis) -> list[Array]:
         """The eigenvalues of each axis's penalty, shaped to broadcast over the weights."""
         shape = shape_of(term)
         return [along(_modes(shape[a], self.order)[0], a, len(shape)) for a in _spline_axes(term)]
 
     def log_variance(self, term: Basis) -> Array:
         penalties = self._penalties(term)
-        weights = jnp.broadcast_to(self.precision, (len(penalties),))
+        weights = xp.broadcast_to(self.precision, (len(penalties),))
         total = sum(weights[k] * penalty for k, penalty in enumerate(penalties))
-        total = jnp.broadcast_to(total, shape_of(term)).ravel()
-        return -jnp.log(jnp.where(self.flat(term), 1, total))
+        total = xp.broadcast_to(total, shape_of(term)).ravel()
+        return -xp.log(xp.where(self.flat(term), 1, total))
 
     def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
         # The smoothest penalised mode of every axis starts with the same variance.
         lowest = np.array([penalty.ravel()[self.order] for penalty in self._penalties(term)])
-        return {"precision": per_axis(jnp.asarray(1 / lowest))}
+        return {"precision": per_axis(xp.asarray(1 / lowest))}
 
     def flat(self, term: Basis) -> np.ndarray:
         return np.broadcast_to(sum(self._penalties(term)) == 0, shape_of(term)).ravel()

@@ -6,15 +6,13 @@ import math
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
 
 from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._runtime.backend import cond, special, stop_gradient, xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_positive
-from jbayes._runtime.trees import Array, namespace, replace
+from jbayes._runtime.trees import Array, add_up, namespace, replace
 from jbayes.basis._auto import Auto
 from jbayes.basis._base import Basis, shape_of
 from jbayes.basis._kernel import CLOSED_FORMS, Kernel
@@ -98,14 +96,16 @@ class Spectral(Prior):
         if not sines(term) or not is_learned(node) or node.hyperprior is not None:
             return self
         widths = [sine.high - sine.low for sine in sines(term)]
-        xp = namespace(node.low, node.high, *widths)
-        most = per_axis(xp.stack(widths))
-        low, high = (xp.broadcast_to(xp.squeeze(end), most.shape) for end in (node.low, node.high))
-        most = xp.where(high < np.inf, high, xp.maximum(most, 2 * low))
+        library = namespace(node.low, node.high, *widths)
+        most = per_axis(library.stack(widths))
+        low, high = (
+            library.broadcast_to(library.squeeze(end), most.shape) for end in (node.low, node.high)
+        )
+        most = library.where(high < np.inf, high, library.maximum(most, 2 * low))
         return replace(self, lengthscale=replace(node, high=most))
 
     def _lengthscales(self, term: Basis) -> Array:
-        return jnp.broadcast_to(self.lengthscale, (len(term.reads),))
+        return xp.broadcast_to(self.lengthscale, (len(term.reads),))
 
     def shapes(self, term: Basis) -> Any:
         return self.lengthscale if isinstance(term, Kernel) else None
@@ -115,32 +115,32 @@ class Spectral(Prior):
 
     def log_variance(self, term: Basis) -> Array:
         if isinstance(term, Kernel):
-            return jnp.full(term.size, jnp.log(self.variance))
+            return xp.full(term.size, xp.log(self.variance))
         lengths, rank = self._lengthscales(term), len(term.factors)
-        square = sum(
+        square = add_up(
             along(np.arange(1.0, sine.size + 1) * (sine.spacing * lengths[k]), k, rank) ** 2
             for k, sine in enumerate(sines(term))
         )
-        scale = jnp.log(self.variance) + jnp.log(lengths).sum()
+        scale = xp.log(self.variance) + xp.log(lengths).sum()
         return scale + self.log_density(square, rank).ravel()
 
     def typical(self, term: Basis, extent: Array, roughness: Array) -> dict[str, Array]:
         if isinstance(term, Kernel):
-            spread = jnp.stack([extent[index] for index in term.reads]) * math.sqrt(len(term.reads))
-            return {"lengthscale": per_axis(spread * 0.1**roughness), "variance": jnp.ones(())}
-        shortest = jnp.stack([3 / (sine.size * sine.spacing) for sine in sines(term)])
-        longest = jnp.maximum(jnp.stack([extent[sine.index] for sine in sines(term)]), shortest)
+            spread = xp.stack([extent[index] for index in term.reads]) * math.sqrt(len(term.reads))
+            return {"lengthscale": per_axis(spread * 0.1**roughness), "variance": xp.ones(())}
+        shortest = xp.stack([3 / (sine.size * sine.spacing) for sine in sines(term)])
+        longest = xp.maximum(xp.stack([extent[sine.index] for sine in sines(term)]), shortest)
         lengths = longest * (shortest / longest) ** roughness
-        return {"lengthscale": per_axis(lengths), "variance": jnp.ones(())}
+        return {"lengthscale": per_axis(lengths), "variance": xp.ones(())}
 
     def mass_above(self, cutoffs: Array) -> Array:
         """The share of the variance outside the box |ωₐℓₐ| < cutoffs[a]."""
-        nodes, weights = self.mixture(jax.lax.stop_gradient(cutoffs.min()))
-        beyond = special.erfc(cutoffs[:, None] * jnp.sqrt(nodes / 2)[None, :])
+        nodes, weights = self.mixture(stop_gradient(cutoffs.min()))
+        beyond = special.erfc(cutoffs[:, None] * xp.sqrt(nodes / 2)[None, :])
         return weights @ functools.reduce(lambda a, b: a + b - a * b, beyond)
 
     def _cutoffs(self, term: Basis) -> Array:
-        top = jnp.stack([(sine.size + 0.5) * sine.spacing for sine in sines(term)])
+        top = xp.stack([(sine.size + 0.5) * sine.spacing for sine in sines(term)])
         return top * self._lengthscales(term)
 
     def remainder(self, term: Basis) -> Array:
@@ -153,7 +153,7 @@ class Spectral(Prior):
             indices, origin = term.reads, term.points[0]
         else:
             indices = tuple(sine.index for sine in sines(term))
-            origin = jnp.stack([sine.low for sine in sines(term)])
+            origin = xp.stack([sine.low for sine in sines(term)])
 
         cutoffs = None if isinstance(term, Kernel) else self._cutoffs(term)
 
@@ -169,7 +169,7 @@ class Spectral(Prior):
         if isinstance(term, Kernel):
             explained = column_sums(sites.factor(term).band.values ** 2)
             explained = explained.reshape(sites.column(term.reads[0]).shape)
-            lacking = self.variance * jnp.maximum(1 - explained, 0) - self.remainder(term)
+            lacking = self.variance * xp.maximum(1 - explained, 0) - self.remainder(term)
             return variance + lacking.astype(variance.dtype)
         depths = [_depth(sine, sites.column(sine.index), low, high) for sine in sines(term)]
 
@@ -178,23 +178,23 @@ class Spectral(Prior):
                 factor._replace(band=factor.band._replace(values=factor.band.values**2))
                 for factor in sites.afresh().features(term)
             ]
-            variances = jnp.exp(self.log_variance(term)).reshape(shape_of(term))
+            variances = xp.exp(self.log_variance(term)).reshape(shape_of(term))
             whole = sites.constant(self.variance - self.remainder(term))
-            lacking = jnp.maximum(sites.total([whole, Form(-variances, squares)]), 0)
+            lacking = xp.maximum(sites.total([whole, Form(-variances, squares)]), 0)
             shares = [(depth**4).astype(variance.dtype) for depth in depths]
-            return variance + functools.reduce(jnp.maximum, shares) * lacking
+            return variance + functools.reduce(xp.maximum, shares) * lacking
 
         # A grid often passes the last row by a hair, which adds nothing beside the remainder.
-        most = self.variance * jnp.stack([depth.max() for depth in depths]).max() ** 4
-        return jax.lax.cond(most > _NOTHING * self.remainder(term), restored, lambda: variance)
+        most = self.variance * xp.stack([depth.max() for depth in depths]).max() ** 4
+        return cond(most > _NOTHING * self.remainder(term), restored, lambda: variance)
 
 
 def _depth(sine: Sine, x: Array, low: Array, high: Array) -> Array:
     """0 within the data's range, rising to 1 at the edge of the box and staying there."""
     first, last = low[sine.index], high[sine.index]
-    distance = jnp.maximum(jnp.maximum(first - x, x - last), 0)
-    margin = jnp.where(x < first, first - sine.low, sine.high - last)
-    return distance / jnp.where(distance > 0, jnp.maximum(margin, distance), 1)
+    distance = xp.maximum(xp.maximum(first - x, x - last), 0)
+    margin = xp.where(x < first, first - sine.low, sine.high - last)
+    return distance / xp.where(distance > 0, xp.maximum(margin, distance), 1)
 
 
 class Matern(Spectral):
@@ -222,15 +222,15 @@ class Matern(Spectral):
         half = dimensions / 2
         gammas = math.lgamma(self.nu + half) - math.lgamma(self.nu)
         constant = gammas + half * math.log(2 * math.pi / self.nu)
-        return constant - (self.nu + half) * jnp.log1p(square / (2 * self.nu))
+        return constant - (self.nu + half) * xp.log1p(square / (2 * self.nu))
 
     def mixture(self, cutoff: Array) -> tuple[Array, Array]:
         # The spectrum is Student-t, so g is Gamma(ν, ν): the trapezoid rule in log g. The higher
         # the cutoff, the lower the precisions that reach it, and the nodes move down with them.
         centred = np.linspace(-50, 6, 128) / math.sqrt(max(self.nu, 1))
-        log_nodes = centred - jnp.log1p(jnp.minimum(cutoff, 1e100) ** 2 / (2 * self.nu))
+        log_nodes = centred - xp.log1p(xp.minimum(cutoff, 1e100) ** 2 / (2 * self.nu))
         total = np.exp(self.nu * (1 + centred - np.exp(centred))).sum()
-        return jnp.exp(log_nodes), jnp.exp(self.nu * (1 + log_nodes - jnp.exp(log_nodes))) / total
+        return xp.exp(log_nodes), xp.exp(self.nu * (1 + log_nodes - xp.exp(log_nodes))) / total
 
 
 class SquaredExponential(Spectral):

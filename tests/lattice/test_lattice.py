@@ -9,12 +9,12 @@ import pytest
 from scipy import linalg, sparse, special, stats
 
 import jbayes as jb
-from jbayes._models.rough import space
-from jbayes._models.rough.specify import observed, on_device, specify_rough
-from jbayes._solvers.dense.rows import Rows
+from jbayes._data.rows import Rows
 from jbayes._solvers.lattice import patches
-from jbayes._solvers.lattice.evidence import with_gradient, with_information
 from jbayes._solvers.lattice.rows import noise_shapes
+from jbayes._solvers.lattice.solver import LatticeSolver, Patches
+from jbayes._solvers.lattice.specify import specify_lattice
+from jbayes._solvers.lattice.start import first_point
 from jbayes._solvers.lattice.stencils import coefficients_of
 from jbayes.basis import Constant, Lattice, Linear
 from jbayes.prior import Flat, Isotropic, Markov, Normal
@@ -126,29 +126,22 @@ def test_evidence_and_variances_equal_the_dense_solvers(pair):
     assert ours.effective_degrees_of_freedom == pytest.approx(theirs.effective_degrees_of_freedom)
 
 
-def exact_evidence(design, X, y, errors):
-    data = on_device(observed(Rows(np.ones(200), X, y), errors))
-
-    def objective(given, changes):
-        at, gradient, information = with_information(design, data, given, changes)
-        np.testing.assert_allclose(with_gradient(design, data, given, changes)[1], gradient)
-        return at.value, gradient, information
-
-    return objective
+def exact_solver(design, X, y, errors):
+    return LatticeSolver(design, Rows(np.ones(len(y)), X, y, errors**2), lambda _: None)
 
 
-def patch_evidence(design, X, y, errors, share=(1, 0.5, 1, 0.2, 1)):
+def patch_solver(design, X, y, errors, share=(1, 0.5, 1, 0.2, 1)):
     found = patches.patches_of(design, X.reshape(5, 40, 3), *np.reshape([y, errors**2], (2, 5, 40)))
-    return functools.partial(patches.evidence, found, np.array(share, float))
+    return Patches(found, np.array(share, float), lambda _: None)
 
 
-@pytest.mark.parametrize("objective", [exact_evidence, patch_evidence])
-def test_the_gradient_matches_finite_differences(objective, post, x64):
-    belief = post._beliefs[0]
-    objective = objective(belief.design, *rows(0, 200), np.linspace(0, 0.2, 200))
-    spec = specify_rough(belief.model.basis, [Flat(), Markov(), Isotropic()], None)
-    landscape = space.Landscape.of(spec, belief.model)
-    at, point = functools.partial(landscape.trial, objective), landscape.start
+@pytest.mark.parametrize("solver", [exact_solver, patch_solver])
+def test_the_gradient_matches_finite_differences(solver, post, x64):
+    belief = post._latents[0]
+    solver = solver(belief.design, *rows(0, 200), np.linspace(0, 0.2, 200))
+    spec = specify_lattice(belief.model.basis, [Flat(), Markov(), Isotropic()], None)
+    space, point = first_point(spec, belief.model)
+    at = functools.partial(solver.differentiate, space)
     (_, gradient, information, _), steps = at(point), 1e-5 * np.eye(len(point))
     wanted = [(at(point + step)[0] - at(point - step)[0]) / 2e-5 for step in steps]
     assert len(point) == 16
@@ -157,10 +150,12 @@ def test_the_gradient_matches_finite_differences(objective, post, x64):
 
 
 def test_patches_have_the_density_of_an_endless_lattice(post, x64):
-    belief, (X, y), errors = post._beliefs[0], rows(0, 200), np.linspace(0, 0.2, 200)
+    belief, (X, y), errors = post._latents[0], rows(0, 200), np.linspace(0, 0.2, 200)
     given = coefficients_of(belief.model)
     changes = jax.tree.map(lambda part: np.zeros((16, *part.shape)), given)
-    found = patch_evidence(belief.design, X, y, errors, np.ones(5))(given, changes)[0]
+    found = patches.evidence(
+        *patch_solver(belief.design, X, y, errors, np.ones(5))[:2], given, changes
+    )[0]
 
     blocks = []
     for k, shape in enumerate(LATTICE.meshes.shapes):

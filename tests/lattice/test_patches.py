@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from jbayes._data.rows import Rows as Data
-from jbayes._models.rough.patches import _along_a_curve, choose_patches
+from jbayes._data.rows import Rows
+from jbayes._solvers.lattice.patch_choice import _along_a_curve, choose_patches
 from jbayes.basis import Lattice
 
 LATTICE = Lattice([0, 0], [199, 99], [200, 100])
@@ -12,7 +12,7 @@ CELLS = np.indices((200, 100)).reshape(2, -1).T.astype(float)
 
 
 def patches(X, y, weight=1.0):
-    chosen, share = choose_patches(Data(np.broadcast_to(weight, len(y)), X, y, 0 * y), LATTICE)
+    chosen, share = choose_patches(Rows(np.broadcast_to(weight, len(y)), X, y, 0 * y), LATTICE)
     return X[chosen], y[chosen], share
 
 

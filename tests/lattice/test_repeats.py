@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from jbayes._data.rows import Rows as Data
-from jbayes._models.rough.repeats import counted_once
+from jbayes._data.rows import Rows
+from jbayes._solvers.lattice.repeats import counted_once
 from jbayes.basis import Lattice
 
 NODES = np.arange(500.0)
 
 
 def counted(x, y, weight=1.0):
-    data = Data(np.broadcast_to(weight, len(y)), x[:, None], y, np.zeros(len(y)))
+    data = Rows(np.broadcast_to(weight, len(y)), x[:, None], y, np.zeros(len(y)))
     found = counted_once(data, Lattice(0, 500, 501))
     return None if found is None else found.counts
 

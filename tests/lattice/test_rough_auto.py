@@ -13,8 +13,6 @@ from jbayes._auto import loop, meshing, sines
 from jbayes._auto.roughness import look
 from jbayes._auto.sizer import Region
 from jbayes._data.rows import Rows as Data
-from jbayes._inference.newton import Trial, maximise
-from jbayes._models.rough import search
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Constant, Lattice, Linear
 from jbayes.prior import Markov
@@ -97,7 +95,9 @@ def test_a_field_smoother_than_the_prior_gets_honest_intervals_in_gaps(rng, monk
         return np.mean(((y - found.mean) ** 2 / found.variance)[HELD])
 
     checked = squared_errors()
-    monkeypatch.setattr(search, "are_worthwhile", lambda _: False)  # the evidence alone
+    monkeypatch.setattr(
+        "jbayes._inference.lattice.are_worthwhile", lambda _: False
+    )  # the evidence alone
     assert 0.5 < checked < 1.5 < squared_errors()
 
 
@@ -198,14 +198,3 @@ def test_a_mesh_beyond_the_memory_is_thinned_with_a_warning(rng, monkeypatch):
     X, y = np.indices((700, 600)).reshape(2, -1).T, rng.normal(size=(700, 600)).cumsum(0).cumsum(1)
     with pytest.warns(jb.ResolutionWarning, match="2 times coarser.*in overlapping pieces"):
         assert chosen(X.astype(float), y.ravel()).nodes == (359, 309)
-
-
-def test_the_search_survives_poor_curvature_and_undefined_regions():
-    def objective(x):
-        value = np.nan if x[0] > 1.5 else -np.sum(np.cosh(3 * (x - 1)))
-        return Trial(value, -3 * np.sinh(3 * (x - 1)), 0.1 * np.eye(2), x)
-
-    best, converged = maximise(objective, np.array([-1.3, 2.0]), 1e-9)
-    assert converged
-    np.testing.assert_allclose(best.found, 1, atol=1e-3)
-    assert not maximise(lambda x: Trial(x[0], np.ones(1), np.eye(1), x), np.zeros(1), 1e-3)[1]

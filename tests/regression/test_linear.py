@@ -1,4 +1,4 @@
-"""The short cuts for small jobs, linear bases and large triangles, against dense formulas."""
+"""Small jobs on NumPy, linear bases and large triangles, against dense formulas."""
 
 import jax
 import numpy as np
@@ -6,13 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jbayes as jb
-from jbayes._solvers.dense import direct, linear, triangles
+from jbayes._runtime import linalg
 from jbayes.basis import Constant, Linear
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32])
-def test_linear_predictions_in_chunks_match_the_dense_formula(rng, monkeypatch, dtype):
-    monkeypatch.setattr(direct, "_ENTRIES", 1)
+def test_linear_predictions_match_the_dense_formula(rng, dtype):
     X, where = rng.normal(50, 9, (60, 3)), rng.normal(50, 9, (1201, 3)).astype(dtype)
     y = X[:, 0] - X[:, 2] + rng.normal(size=60)
     post = jb.fit(X, y, Constant() + Linear([2, 0], scale=[2, 3]), noise_variance=0.5)
@@ -23,8 +22,7 @@ def test_linear_predictions_in_chunks_match_the_dense_formula(rng, monkeypatch, 
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_tall_linear_rows_in_chunks_have_the_dense_statistics(rng, monkeypatch, order):
-    monkeypatch.setattr(direct, "_ENTRIES", 700 * 33)
+def test_tall_linear_rows_have_the_dense_statistics(rng, order):
     X, y = np.asarray(rng.normal(5, 2, (1801, 33)), order=order), rng.normal(size=1801)
     weight, errors = rng.integers(1, 3, 1801), rng.uniform(1, 2, 1801)
     weight[:700], y[X[:, 3].argmax()], errors[1400:] = 0, np.nan, 0
@@ -34,7 +32,7 @@ def test_tall_linear_rows_in_chunks_have_the_dense_statistics(rng, monkeypatch, 
     rows, share = np.c_[X, y][used], (weight * 0.5 / (0.5 + errors**2))[used]
     assert_allclose(summary.gram, rows.T @ (share[:, None] * rows), atol=1e-9)
     assert_allclose([summary.low, summary.high], [X[used].min(axis=0), X[used].max(axis=0)])
-    assert_allclose([summary.count, summary.totals.mass], [weight[used].sum(), share.sum()])
+    assert_allclose([summary.rows, summary.totals.mass], [weight[used].sum(), share.sum()])
 
 
 def test_small_jobs_compile_nothing_and_agree_with_the_kernels(rng, monkeypatch, compilations):
@@ -56,7 +54,7 @@ def test_small_jobs_compile_nothing_and_agree_with_the_kernels(rng, monkeypatch,
         assert post.predict(where[:0]).mean.shape == (0,)
         assert not b.Sine(0, 1, 4)([0.5])[0, 1::2].any()
     assert not compiled
-    monkeypatch.setattr(direct, "is_small", lambda *_: False)
+    monkeypatch.setattr("jbayes.basis._base._MOST_ENTRIES", -1)
     for ours, theirs in zip(by_numpy, answers(), strict=True):
         assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)
 
@@ -68,17 +66,7 @@ def test_a_linear_prediction_that_overflows_names_its_row(rng):
         post.predict([[0, 0, 0], [1e308, 0, 0]])
 
 
-def test_a_batch_of_products_and_its_gradient_are_the_plain_ones(rng, x64):
-    features, weight = rng.normal(size=(4, 3, 9)), rng.uniform(size=(4, 9))
-    batch = jax.vmap(lambda f, w: linear.product(f, w, f))
-    assert_allclose(
-        batch(features, weight), np.einsum("kin,kn,kjn->kij", features, weight, features)
-    )
-    slope = jax.grad(lambda w: batch(features, w).sum())(weight)
-    assert_allclose(slope, features.sum(axis=1) ** 2)
-
-
 def test_a_triangle_is_squared_by_halves(rng, monkeypatch, x64):
-    monkeypatch.setattr(triangles, "_DIRECT_SQUARE", 3)
+    monkeypatch.setattr(linalg, "_DIRECT_SQUARE", 3)
     lower = np.tril(rng.normal(size=(11, 11)))
-    assert_allclose(jax.jit(triangles.squared)(lower), lower.T @ lower, atol=1e-13)
+    assert_allclose(jax.jit(linalg.squared)(lower), lower.T @ lower, atol=1e-13)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jbayes._auto.sines import Plan, _Need
+from jbayes._auto.sines import SineBox, _Need
 from jbayes._auto.sizer import Region
 
-FIRST = Plan.first(Region((0, 1), np.zeros(2), np.ones(2)), 4096)
+FIRST = SineBox.first(Region((0, 1), np.zeros(2), np.ones(2)), 4096)
 FULL = FIRST._replace(margin=np.full(2, 2.0), sizes=(56, 56))
 FAINT = _Need(top=FULL.top / 2, reach=np.ones(2))
 

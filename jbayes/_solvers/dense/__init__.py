@@ -1,1 +1,1 @@
-"""The linear-Gaussian core: rows to statistics, statistics to weights, weights to predictions."""
+"""The solver for a basis of up to a few thousand functions, whose covariance is held in full."""

@@ -3,7 +3,8 @@
 import equinox as eqx
 import numpy as np
 
-from jbayes._runtime.trees import Array, Module, namespace
+from jbayes._runtime.backend import put, xp
+from jbayes._runtime.trees import Array, Module
 from jbayes.basis._sites import column_sums
 
 
@@ -53,12 +54,8 @@ class Deflation(Module):
         return column_sums(wide**2) - column_sums((self.seen @ wide) ** 2)
 
     def _plus_product(self, diagonal: Array, left: list[Array], right: list[Array]) -> Array:
-        xp = namespace(self.seen)
         product, index = xp.concatenate(left).T @ xp.concatenate(right), np.arange(len(self))
-        if xp is not np:
-            return product.at[index, index].add(diagonal)
-        product[index, index] += diagonal
-        return product
+        return put(product, (index, index), product[index, index] + diagonal)
 
     def squared(self) -> Array:
         """WᵀW."""

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array
-from jbayes._solvers.dense import direct, routes
-from jbayes._solvers.dense.belief import Belief
+from jbayes._runtime.trees import Array, add_up
+from jbayes._solvers.dense import routes
 from jbayes._solvers.dense.predict import Field, combination, field_moments
 from jbayes._solvers.dense.routes import Route
 from jbayes._solvers.dense.unresolved import Unresolved
@@ -24,8 +24,6 @@ from jbayes.basis._sites import Sites
 
 # About how many waves stand for the unresolved part of one term.
 _WAVES = 2048
-# NumPy may hold each term of so many drawn values at once.
-_FEW_VALUES = 1 << 20
 
 
 class Coefficients(NamedTuple):
@@ -57,24 +55,45 @@ def _values(
 
 
 def _route(basis: Basis, unresolved: Unresolved, sites: Sites, copies: int) -> Route:
+    """For kernels that are always compiled, since they map over draws or are transposed."""
     width = _WAVES * len(unresolved.parts)
-    return routes.choose(basis, sites, copies=copies, width=width)
+    return routes.choose(basis, sites, copies=copies, width=width)._replace(mode="optimised")
 
 
-@kernel("count")
-def draw(field: Field, df: Array | None, key: Array, *, count: int) -> Coefficients:
-    """Random coefficients. With `df`, each function has a noise level of its own."""
-    sizes = [
-        len(field.root),
-        *(2 * len(waves.weights) for waves, _ in field.unresolved.processes()),
-    ]
+def _features(basis: Basis, unresolved: Unresolved, X: Array) -> list[Array]:
+    """What multiplies the weights, and then the normals of each process, at the rows of X."""
+    X = X.astype(float)
+    waves = [one.features(X) * size(Sites((X,)))[None, :] for one, size in unresolved.processes()]
+    return [basis.features(X), *waves]
+
+
+def _fits_numpy(basis: Basis, unresolved: Unresolved, sites: Sites, copies: int = 1) -> bool:
+    """Whether the sites are so few that all the features can be held, and nothing compiled."""
+    width = _WAVES * len(unresolved.parts)
+    return routes.choose(basis, sites, copies=copies, width=width, by_axes=False).mode == "numpy"
+
+
+@kernel("count", "sizes", mode="quick")
+def _random(
+    key: Array, df: Array | None, *, count: int, sizes: tuple[int, ...]
+) -> tuple[Array, ...]:
+    """Rows of standard normals of each size. With `df`, the first are multivariate Student-t."""
     scale_key, *keys = jax.random.split(key, 1 + len(sizes))
-    standard, *normals = (
-        jax.random.normal(k, (count, n)) for k, n in zip(keys, sizes, strict=True)
-    )
+    first, *rest = (jax.random.normal(k, (count, n)) for k, n in zip(keys, sizes, strict=True))
     if df is not None:
-        standard *= jnp.sqrt(df / jax.random.chisquare(scale_key, df, (count, 1)))
-    return Coefficients(field.mean[None, :] + standard @ field.root, normals)
+        first *= jnp.sqrt(df / jax.random.chisquare(scale_key, df, (count, 1)))
+    return first, *rest
+
+
+@kernel(mode="numpy")
+def _coloured(field: Field, standard: Array) -> Array:
+    return field.mean[None, :] + standard @ field.root
+
+
+@kernel(mode="numpy")
+def _at_few(basis: Basis, unresolved: Unresolved, coefficients: Coefficients, X: Array) -> Array:
+    pairs = zip(jax.tree.leaves(coefficients), _features(basis, unresolved, X), strict=True)
+    return add_up(drawn @ features for drawn, features in pairs)
 
 
 @kernel("route")
@@ -102,19 +121,33 @@ class Drawn(NamedTuple):
     def at(self, sites: Sites) -> Array:
         """The functions at the sites: (count, *shape)."""
         count = len(self.coefficients.weights)
-        is_plain = not self.unresolved.parts and count * sites.shape[0] <= _FEW_VALUES
-        if is_plain and direct.suits(self.basis, sites):
-            return direct.mean_at(self.basis, self.coefficients.weights, sites, "where")
-        route = _route(self.basis, self.unresolved, sites, count)
-        (values,) = route.run(functools.partial(_evaluate, *self), sites, 1, (count,))
+        if _fits_numpy(self.basis, self.unresolved, sites, count):
+            values = _at_few(*self, sites.points()).reshape(count, *sites.shape)
+        else:
+            route = _route(self.basis, self.unresolved, sites, count)
+            (values,) = route.run(functools.partial(_evaluate, *self), sites, 1, (count,))
         routes.require_finite_features(routes.masked(values[0], sites, 0), "where")
         return routes.masked(values, sites)
 
 
-def draw_functions(belief: Belief, key: Array, count: int) -> Drawn:
-    """`count` random functions."""
-    field = Field.of(belief)
-    return Drawn(field.basis, field.unresolved, draw(field, belief.df, key, count=count))
+def draw(field: Field, df: Array | None, key: Array, count: int) -> Drawn:
+    """`count` random functions. With `df`, each has a noise level of its own."""
+    processes = jax.eval_shape(lambda u: [w.weights for w, _ in u.processes()], field.unresolved)
+    sizes = len(field.root), *(2 * len(weights) for weights in processes)
+    standard, *normals = _random(key, df, count=count, sizes=sizes)
+    return Drawn(field.basis, field.unresolved, Coefficients(_coloured(field, standard), normals))
+
+
+@kernel(mode="numpy")
+def _sum_over_few(field: Field, X: Array, shares: Array) -> tuple[Array, Array]:
+    by_weight, *by_normal = (one @ shares for one in _features(field.basis, field.unresolved, X))
+    return _moments_of_sum(field, by_weight, by_normal)
+
+
+def _moments_of_sum(field: Field, by_weight: Array, by_normal: list[Array]) -> tuple[Array, Array]:
+    """The mean and variance of a linear function of the coefficients."""
+    pieces = field.root @ by_weight, *by_normal
+    return field.mean @ by_weight, add_up(piece @ piece for piece in map(xp.ravel, pieces))
 
 
 @kernel("route")
@@ -125,30 +158,31 @@ def _weighted_sum(
         (values,) = _evaluate(field.basis, field.unresolved, coefficients, arrays, route=route)
         return jnp.vdot(values, shares)
 
-    normals = [jnp.zeros((1, 2 * len(waves.weights))) for waves, _ in field.unresolved.processes()]
+    normals: list[Array] = [
+        jnp.zeros((1, 2 * len(waves.weights))) for waves, _ in field.unresolved.processes()
+    ]
     (by_weight,), by_normal = jax.grad(total)(Coefficients(field.mean[None, :], normals))
-    pieces = [field.root @ by_weight, *by_normal]
-    return field.mean @ by_weight, sum((piece**2).sum() for piece in pieces)
+    return _moments_of_sum(field, by_weight, by_normal)
 
 
 def weighted_sum(field: Field, sites: Sites, shares: Array) -> tuple[Array, Array]:
     """The mean and variance of Σ shares · f over the sites, in time linear in their number."""
-    if not field.unresolved.parts and direct.suits(field.basis, sites):
-        return direct.weighted_sum(field.basis, field.mean, field.root, sites, shares)
+    if _fits_numpy(field.basis, field.unresolved, sites):
+        return _sum_over_few(field, sites.points(), shares.ravel())
     route = _route(field.basis, field.unresolved, sites, 1)
     return _weighted_sum(field, sites.arrays, shares, route=route)
 
 
 @kernel()
+def _covariance(field: Field, X: Array) -> Array:
+    features, *waves = _features(field.basis, field.unresolved, X)
+    return add_up(root.T @ root for root in (field.root @ features, *waves))
+
+
 def covariance(field: Field, X: Array) -> Array:
     """The joint covariance at the rows of X."""
-    X = X.astype(float)
-    roots = [field.root @ field.basis.features(X)]
-    roots += [
-        waves.features(X) * size(Sites((X,)))[None, :]
-        for waves, size in field.unresolved.processes()
-    ]
-    return sum(root.T @ root for root in roots)
+    is_small = _fits_numpy(field.basis, field.unresolved, Sites((X,)))
+    return _covariance.using("numpy" if is_small else "optimised")(field, X)
 
 
 @kernel("route", "index")
@@ -165,6 +199,7 @@ def slope_moments(field: Field, sites: Sites, index: int) -> tuple[Array, Array]
     )
     mean, variance = field_moments(resolved, sites, np.zeros(()))
     if field.unresolved.parts:
+        route = routes.choose(field.basis, sites)._replace(mode="optimised")
         unresolved = functools.partial(_unresolved_slope, field.unresolved, index=index)
-        variance = variance + routes.choose(field.basis, sites).run(unresolved, sites, 1)[0]
+        variance = variance + route.run(unresolved, sites, 1)[0]
     return mean, variance

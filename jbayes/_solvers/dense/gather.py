@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
+from jbayes._data.rows import Cells, Rows
+from jbayes._runtime.backend import put, stop_gradient, xp
 from jbayes._runtime.blocks import reduce_blocks
 from jbayes._runtime.chunks import reduce_chunks, reduce_in_lanes
-from jbayes._runtime.device import on_cpu
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import local
 from jbayes._runtime.padding import bucket, power_below
-from jbayes._runtime.trees import Array
-from jbayes._solvers.dense import direct, linear, tiling
+from jbayes._runtime.shards import worth_sharing
+from jbayes._runtime.trees import Array, in_trace
+from jbayes._solvers.dense import tiling
 from jbayes._solvers.dense.pairs import (
     Pair,
     folds_on_grids,
@@ -23,11 +24,9 @@ from jbayes._solvers.dense.pairs import (
     pairs_of,
     point_blocks,
 )
-from jbayes._solvers.dense.rows import Cells, Errors, Rows, weigh
-from jbayes._solvers.dense.summary import Summary, Totals
-from jbayes._solvers.dense.triangles import compress, lower_blocks, weighted_product
+from jbayes._solvers.dense.summary import Summary, Totals, weigh
+from jbayes._solvers.dense.triangles import compress, lower_blocks
 from jbayes.basis._base import Basis, Sum, shape_of
-from jbayes.basis._polynomial import is_linear
 from jbayes.basis._sites import Factor, Form, Sites, accumulate
 
 # Up to this many multiply-adds, n·M², structure saves less time than it takes to compile.
@@ -60,8 +59,8 @@ def _zeros(blocks: list[Basis]) -> _Sums:
             return [(a.stop - a.start, b.stop - b.start) for a, b in lower_blocks(pair.first.size)]
         return [pair.shape]
 
-    products = [[jnp.zeros(shape) for shape in shapes(pair)] for pair in pairs_of(blocks)]
-    return _Sums(products, [jnp.zeros(shape_of(block)) for block in blocks])
+    products = [[xp.zeros(shape) for shape in shapes(pair)] for pair in pairs_of(blocks)]
+    return _Sums(products, [xp.zeros(shape_of(block)) for block in blocks])
 
 
 def _add(blocks: list[Basis], sums: _Sums, sites: Sites, weight: Array, y: Array) -> _Sums:
@@ -75,9 +74,8 @@ def _add(blocks: list[Basis], sums: _Sums, sites: Sites, weight: Array, y: Array
         if not _is_triangle(pair):
             return [add(pieces[0], pair.factors(sites), weight)]
         features = sites.factor(pair.first).band.dense()
-        product = linear.product if on_cpu() and is_linear(pair.first) else weighted_product
         return [
-            piece + product(features[rows], weight, features[columns])
+            piece + (features[rows] * weight[None, :]) @ features[columns].T
             for piece, (rows, columns) in zip(pieces, lower_blocks(len(features)), strict=True)
         ]
 
@@ -86,13 +84,15 @@ def _add(blocks: list[Basis], sums: _Sums, sites: Sites, weight: Array, y: Array
     return _Sums(list(map(add_pair, pairs_of(blocks), sums.products)), projections)
 
 
-def _root(basis: Basis, weight: Array, X: Array, y: Array) -> Array:
+def root_of_rows(basis: Basis, weight: Array, X: Array, y: Array) -> Array:
+    """A matrix with the Gram matrix of the weighted [Φ, y], and no taller than wide."""
+
     def add(root: Array, weight: Array, X: Array, y: Array) -> Array:
-        rows = jnp.concatenate([basis.features(X), y[None, :]]) * jnp.sqrt(weight)[None, :]
+        rows = xp.concatenate([basis.features(X), y[None, :]]) * xp.sqrt(weight)[None, :]
         return compress(root, rows.T)
 
     chunk, width = _root_chunk(basis), basis.size + 1
-    start = jnp.zeros((width if len(y) > chunk else 0, width))
+    start = xp.zeros((width if len(y) > chunk else 0, width))
     return reduce_chunks(add, start, weight, X, y, chunk=chunk)
 
 
@@ -101,19 +101,19 @@ def _root_chunk(basis: Basis) -> int:
     return max(4096, 4 * power_below(basis.size))
 
 
-def _ends(values: Array, used: Array) -> tuple[Array, ...]:
+def ends(values: Array, used: Array) -> tuple[Array, ...]:
     """The least and the greatest used value down the first axis."""
     # XLA's reductions are scalar code on the CPU, so sixteen slices first meet element by element.
-    size = -(-len(values) // 16) if len(values) > 64 else len(values)
+    size = -(-len(values) // 16) if len(values) > 64 and in_trace() else len(values)
     starts = [min(start, len(values) - size) for start in range(0, len(values), size)]
 
     def end(beats: Any, last: Any, beyond: float) -> Array:
-        slices = (jnp.where(used[k : k + size], values[k : k + size], beyond) for k in starts)
+        slices = (xp.where(used[k : k + size], values[k : k + size], beyond) for k in starts)
         # `jnp.minimum` also looks for NaN, which takes five times as long to compile and to run.
-        best = functools.reduce(lambda a, b: jnp.where(beats(a, b), a, b), slices)
-        return last(jax.lax.stop_gradient(best), axis=0)
+        best = functools.reduce(lambda a, b: xp.where(beats(a, b), a, b), slices)
+        return last(stop_gradient(best), axis=0)
 
-    return end(jnp.less, jnp.min, jnp.inf), end(jnp.greater, jnp.max, -jnp.inf)
+    return end(xp.less, xp.min, xp.inf), end(xp.greater, xp.max, -xp.inf)
 
 
 def _blocks(basis: Basis, route: str) -> list[Basis]:
@@ -133,12 +133,10 @@ def _from_points(
     root: bool,
     chunk: int,
 ) -> _Partial:
-    weight, X, y, *std_error = arrays
-    weight, y, totals = weigh(
-        weight, y, offset, None if noise is None else Errors(std_error[0], noise)
-    )
-    X, blocks = X.astype(float), _blocks(basis, route)
-    low, high = _ends(X, (weight > 0)[:, None])
+    rows = Rows(*arrays)
+    weight, y, totals = weigh(rows, offset, noise)
+    X, blocks = rows.X.astype(float), _blocks(basis, route)
+    low, high = ends(X, (weight > 0)[:, None])
 
     def add(sums: _Sums, weight: Array, X: Array, y: Array) -> _Sums:
         return _add(blocks, sums, Sites((X,)), weight, y)
@@ -148,40 +146,32 @@ def _from_points(
     return _Partial(
         sums=reduce_in_lanes(add, zeros, weight, X, y, chunk=chunk, lanes=lanes),
         squares=(weight * y) @ y,
-        root=_root(*jax.lax.stop_gradient((basis, weight, X, y))) if root else None,
+        root=root_of_rows(*stop_gradient((basis, weight, X, y))) if root else None,
         totals=totals,
         low=low,
         high=high,
     )
 
 
-@kernel("order", shuffles=True)
-def _from_grid(
-    basis: Basis,
-    offset: Array,
-    errors: Errors | None,
-    weight: Array,
-    axes: tuple[Array, ...],
-    y: Array,
-    *,
-    order: tuple[int, ...],
-) -> Summary:
-    weight, y, totals = weigh(weight, y, offset, errors)
+@kernel(shuffles=True)
+def _from_grid(basis: Basis, offset: Array, noise: Array | None, rows: Rows) -> Summary:
+    weight, y, totals = weigh(rows, offset, noise)
+    axes, order = rows.X.axes, rows.X.order
     sites, blocks = Sites(axes, order), _blocks(basis, "grid")
-    used, ends = (weight > 0).reshape(sites.shape), []
+    used, corners = (weight > 0).reshape(sites.shape), []
     for axis in map(order.index, range(len(order))):
-        seen = used.any(axis=tuple(k for k in range(len(order)) if k != axis))
-        ends.append(_ends(axes[axis], seen))
+        seen = xp.any(used, axis=tuple(k for k in range(len(order)) if k != axis))
+        corners.append(ends(axes[axis], seen))
     sums = _add(blocks, _zeros(blocks), sites, weight, y)
     return _finish(
         basis,
         offset,
-        _Partial(sums, (weight * y) @ y, None, totals, *jnp.array(ends).T),
+        _Partial(sums, (weight * y) @ y, None, totals, *xp.array(corners).T),
         route="grid",
     )
 
 
-@jax.jit
+@kernel(mode="numpy")
 def _pool(parts: _Partial) -> _Partial:
     """What several sets of rows, stacked, add up to."""
     sums, squares, totals = jax.tree.map(
@@ -191,23 +181,28 @@ def _pool(parts: _Partial) -> _Partial:
     return _Partial(sums, squares, root, totals, parts.low.min(axis=0), parts.high.max(axis=0))
 
 
-@kernel("route", shuffles=True)
+@kernel("route", mode="numpy", shuffles=True)
 def _finish(basis: Basis, offset: Array, partial: _Partial, *, route: str) -> Summary:
-    sums, width, squares = partial.sums, basis.size + 1, partial.squares[None]
-    lower, magnitudes = jnp.zeros((width, width)), []
-    for pair, pieces in zip(pairs_of(_blocks(basis, route)), sums.products, strict=True):
+    sums, squares = partial.sums, partial.squares[None]
+    pairs, below, magnitudes = pairs_of(_blocks(basis, route)), {}, []
+    for pair, pieces in zip(pairs, sums.products, strict=True):
         if _is_triangle(pair):
-            block = jnp.zeros((pair.first.size,) * 2)
+            block = xp.zeros((pair.first.size,) * 2)
             for piece, place in zip(pieces, lower_blocks(len(block)), strict=True):
-                block = block.at[place].set(piece)
-            magnitudes.append(jnp.diag(block))
+                block = put(block, place, piece)
+            magnitudes.append(xp.diag(block))
         else:
             block = pair.unfold(pieces[0])
             magnitudes += [pair.magnitude(pieces[0])] if pair.is_square else []
-        lower = lower.at[pair.rows, pair.columns].set(block)
-    lower = lower.at[-1].set(jnp.concatenate([*(p.ravel() for p in sums.projections), squares]))
-    gram = jnp.where(jnp.tri(width, dtype=bool), lower, lower.T)
-    magnitude = jax.lax.stop_gradient(jnp.concatenate([*magnitudes, squares]))
+        if pair.is_square:
+            block = xp.where(xp.tri(len(block), dtype=bool), block, block.T)
+        below[pair.rows.start, pair.columns.start] = block
+    starts = [pair.rows.start for pair in pairs if pair.is_square]
+    for start, projection in zip(starts, sums.projections, strict=True):
+        below[basis.size, start] = projection.reshape(1, -1)
+    below[basis.size, basis.size], starts = squares[None], [*starts, basis.size]
+    gram = xp.block([[below[i, j] if j <= i else below[j, i].T for j in starts] for i in starts])
+    magnitude = stop_gradient(xp.concatenate([*magnitudes, squares]))
     return Summary(
         basis, offset, gram, partial.root, magnitude, partial.totals, partial.low, partial.high
     )
@@ -218,42 +213,37 @@ def root_is_cheap(rows: int, size: int) -> bool:
     return rows * size**2 <= _SMALL_JOB or size <= 16 or 2 * rows <= size
 
 
-def _at_points(
-    rows: Rows, basis: Basis, offset: Array, errors: Errors | None, root: bool
-) -> Summary:
-    if direct.suits_rows(basis, rows, errors, root=root):
-        return direct.gather(rows, basis, offset, errors, root=root)
+def _at_points(rows: Rows, basis: Basis, offset: Array, noise: Array | None, root: bool) -> Summary:
     length = bucket(len(rows.y), 1 << 62)  # so that the route changes only when the block does
-    route = "plain" if length * basis.size**2 <= _SMALL_JOB else "folded"
+    mode = basis.mode_for(length)
+    route = "plain" if mode == "numpy" or length * basis.size**2 <= _SMALL_JOB else "folded"
     dense = sum(term.size for term in basis.terms if route == "plain" or not is_structured(term))
     (chunk,), (block,) = tiling.for_rows(dense, basis.size)
-    small = tiling.is_small(length, basis.size)
     read: Callable[..., _Partial] = functools.partial(
-        _from_points.sized(small=small),
-        basis,
-        offset,
-        errors and errors.noise,
-        route=route,
-        root=root,
-        chunk=chunk,
+        _from_points.using(mode), basis, offset, noise, route=route, root=root, chunk=chunk
     )
+    arrays = tuple(jax.tree.leaves(rows))
+    if mode == "numpy" and not worth_sharing(len(rows.y), *arrays):
+        return _finish(basis, offset, read(arrays), route=route)
     # Large products and factorisations already use every core, and each thread holds an M × M sum.
     heavy = max(dense, basis.size * root) > 1500
     block = max(block, 2 * _root_chunk(basis)) if root else block
-    partial = reduce_blocks(read, _pool, (*rows, *(errors or ())[:1]), block=block, heavy=heavy)
-    return _finish.sized(small=small)(basis, offset, partial, route=route)
+    partial = reduce_blocks(read, _pool, arrays, block=block, heavy=heavy)
+    return _finish(basis, offset, partial, route=route)
 
 
 def gather(
-    rows: Rows, basis: Basis, offset: Array, *, root: bool, errors: Errors | None = None
+    rows: Rows, basis: Basis, offset: Array, *, root: bool, noise: Array | None = None
 ) -> Summary:
     """The statistics of [Φ, y - offset], with a root of their Gram matrix if asked.
 
-    With `errors`, each row is weighted down by the share of its variance that is common noise.
+    Known errors are used only if `noise` gives the variance that they add to. Each row is then
+    weighted by the share of its variance that is noise.
     """
+    if noise is None or rows.error_variance is None:
+        rows, noise = rows._replace(error_variance=None), None
     if isinstance(rows.X, Cells) and not root and folds_on_grids(basis):
-        arrays = rows.weight, rows.X.axes, rows.y
-        summary = local(_from_grid(basis, offset, errors, *arrays, order=rows.X.order))
+        summary = local(_from_grid(basis, offset, noise, rows))
     else:
-        summary = _at_points(rows.listed(), basis, offset, errors, root)
-    return summary._replace(noise=errors and errors.noise)
+        summary = _at_points(rows.listed(), basis, offset, noise, root)
+    return summary._replace(noise=noise)

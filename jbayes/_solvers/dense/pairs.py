@@ -10,10 +10,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import sparse_product, xp
 from jbayes._runtime.trees import Array
 from jbayes.basis._base import Basis, Sum, shape_of, spans
 from jbayes.basis._sites import Factor, Sites
@@ -48,9 +47,9 @@ def _transfer(
     tensor: Array, axis: int, source: Array, target: Array, weight: Array, size: int
 ) -> Array:
     """Apply a sparse matrix, given by its entries, along one axis."""
-    front = jnp.moveaxis(tensor, axis, 0)
-    entries = front[source] * weight.reshape(-1, *[1] * (front.ndim - 1))
-    return jnp.moveaxis(jax.ops.segment_sum(entries, target, size), 0, axis)
+    front = xp.moveaxis(tensor, axis, 0)
+    moved = sparse_product(target, source, weight, size, front.reshape(len(front), -1))
+    return xp.moveaxis(moved.reshape(size, *front.shape[1:]), 0, axis)
 
 
 class Pair(NamedTuple):
@@ -97,7 +96,7 @@ class Pair(NamedTuple):
             if f.product_size:
                 c = f.products()
                 both = c.left * f.size + c.right
-                tensor = _transfer(tensor, axis, both, c.index, c.coefficient, f.product_size)
+                tensor = _transfer(tensor, axis, both, c.place, c.coefficient, f.product_size)
         return tensor.reshape(self.shape)
 
     def unfold(self, sums: Array) -> Array:
@@ -108,7 +107,7 @@ class Pair(NamedTuple):
                 if f.product_size:
                     c = f.products()
                     both = c.left * f.size + c.right
-                    sums = _transfer(sums, axis, c.index, both, c.coefficient, f.size**2)
+                    sums = _transfer(sums, axis, c.place, both, c.coefficient, f.size**2)
             sums = sums.reshape(np.repeat(shape_of(self.first), 2))
             sums = sums.transpose(np.argsort(self._interleaving()))
         return sums.reshape(self.first.size, self.second.size)
@@ -118,18 +117,18 @@ class Pair(NamedTuple):
 
     def magnitude(self, sums: Array) -> Array:
         """What the diagonal of a square block would be if nothing cancelled."""
-        sums = jnp.abs(sums).reshape(self._one_axis_each())
+        sums = xp.abs(sums).reshape(self._one_axis_each())
         for axis, f in enumerate(self.first.factors):
             if f.product_size:
                 c = f.products()
-                weight = jnp.where(c.left == c.right, jnp.abs(c.coefficient), 0)
-                sums = _transfer(sums, axis, c.index, c.left, weight, f.size)
+                weight = xp.where(c.left == c.right, xp.abs(c.coefficient), 0)
+                sums = _transfer(sums, axis, c.place, c.left, weight, f.size)
             else:
-                sums = jnp.take(sums, np.arange(f.size) * (f.size + 1), axis=axis)
+                sums = xp.take(sums, np.arange(f.size) * (f.size + 1), axis=axis)
         return slack(self.first) * sums.ravel()
 
 
-def slack(term: Basis) -> Array:
+def slack(term: Basis) -> Array | float:
     """How far a term's expansion is from exact, in units of rounding error."""
     return 1 + sum(f.products().slack - 1 for f in term.factors if f.product_size)
 

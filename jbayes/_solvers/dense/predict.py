@@ -10,13 +10,13 @@ import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import cond, stop_gradient, xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import EPSILON, TOLERANCE
 from jbayes._runtime.trees import Array, in_trace, unless
-from jbayes._solvers.dense import direct, routes, single
-from jbayes._solvers.dense.belief import Belief
+from jbayes._solvers.dense import routes, single
 from jbayes._solvers.dense.deflation import Deflation, as_matrix
 from jbayes._solvers.dense.pairs import folds_on_grids, is_structured, pairs_of, slack
 from jbayes._solvers.dense.routes import Route, linear_forms
@@ -38,15 +38,9 @@ class Field(NamedTuple):
 
     basis: Basis
     mean: Array
-    root: Array
-    covariance: Array
+    root: Array | Deflation
+    covariance: Array | None  # None beside a `Deflation`
     unresolved: Unresolved
-
-    @classmethod
-    def of(cls, belief: Belief) -> "Field":
-        return cls(
-            belief.model.basis, belief.mean, belief.root, belief.covariance, Unresolved.of(belief)
-        )
 
     def formed(self) -> "Field":
         """The field with its root and covariance as matrices."""
@@ -56,10 +50,12 @@ class Field(NamedTuple):
 
 
 @kernel("route", shuffles=True)
-def _fold(basis: Basis, covariance: Array, *, route: Route) -> tuple[list[Array], list[Array]]:
+def _fold(
+    basis: Basis, covariance: Array | Deflation, *, route: Route
+) -> tuple[list[Array], list[Array]]:
     """The coefficients of φᵀSφ, and of the estimate of its rounding error."""
     covariance = covariance.squared() if isinstance(covariance, Deflation) else covariance
-    blocks, variances = route.blocks(basis), jnp.diag(covariance)
+    blocks, variances = route.blocks(basis), xp.diag(covariance)
     errors = [
         _SAFETY * EPSILON * slack(block) * variances[place].reshape(shape_of(block))
         for block, place in spans(blocks)
@@ -80,15 +76,15 @@ def _is_accurate(variance: Array, blocks: list[Basis], sites: Sites, errors: lis
             factors = [sites.evaluate(f, f.envelope) for f in block.factors]
             shared = tuple(k for k, factor in enumerate(factors) if factor.band.size == 1)
             forms.append(Form(tensor.sum(axis=shared, keepdims=True), factors))
-        error = jax.lax.stop_gradient(Sites(sites.arrays, sites.layout).total(forms))
-        return ((error <= TOLERANCE * variance.astype(float) + _NEGLIGIBLE) & (variance >= 0)).all()
+        error = stop_gradient(Sites(sites.arrays, sites.layout).total(forms))
+        return xp.all((error <= TOLERANCE * variance.astype(float) + _NEGLIGIBLE) & (variance >= 0))
 
     crude = sum(
         tensor.sum() * math.prod(sites.apply(f, f.highest_envelope) for f in block.factors)
         for block, tensor in zip(blocks, errors, strict=True)
     )
     passes = crude <= TOLERANCE * variance.min().astype(float)
-    return jax.lax.cond(passes, lambda: passes, site_by_site)
+    return cond(passes, lambda: passes, site_by_site)
 
 
 @kernel("route")
@@ -118,9 +114,11 @@ def _folded(
 def _squares_by_line(root: Array, blocks: list[Basis], sites: Sites) -> Array:
     """‖Wφ‖² on a grid. Along a line φ has few distinct factors, so QR shrinks W to their number."""
     roots, functions = sites.along_lines(linear_forms(blocks, sites, root))
-    roots = jnp.moveaxis(roots, 0, -2)
+    roots = xp.moveaxis(roots, 0, -2)
     if min(roots.shape[-2], sites.shape[-1]) > 2 * roots.shape[-1]:
-        roots = jnp.linalg.qr(roots, mode="r")
+        lines, qr = roots.reshape(-1, *roots.shape[-2:]), functools.partial(xp.linalg.qr, mode="r")
+        shrunk = linalg.batched(qr, lines) if in_trace() else qr(lines)
+        roots = shrunk.reshape(*roots.shape[:-2], *shrunk.shape[1:])
     return ((roots @ functions) ** 2).sum(axis=-2)
 
 
@@ -141,7 +139,7 @@ def _squares(
         mean = field.mean @ features
         if not route.single:
             return mean, whole(squared_norms(field.root, features, triangular=triangular))
-        norms, error = single.rounded_norms(field.root, features, triangular=triangular)
+        norms, error = single.rounded_norms(as_matrix(field.root), features, triangular=triangular)
         variance = whole(norms)
         return mean, variance, single.tolerates(variance, error)
 
@@ -171,10 +169,8 @@ def _in_single(route: Route, sites: Sites, *, squares: bool = False) -> Route:
 
 def mean_at(basis: Basis, weights: Array, sites: Sites, name: str = "where") -> Array:
     """weights · φ at every site."""
-    if direct.suits(basis, sites):
-        return direct.mean_at(basis, weights, sites, name)
     route = routes.choose(basis, sites)
-    at = functools.partial(_mean.sized(small=route.small), basis, weights)
+    at = functools.partial(_mean.using(route.mode), basis, weights)
     route = (
         _in_single(route, sites) if sites.dtype == "float32" and single.holds(weights) else route
     )
@@ -199,10 +195,10 @@ def _moments(
 ) -> tuple[Array, ...]:
     """The moments on one block: by `route`, or else by the first slower way that can be trusted."""
     if folded is None:
-        run = _squares.sized(small=route.small)
+        run = _squares.using(route.mode)
         found = run(field, noise, arrays, route=route, triangular=triangular)
     else:
-        found = _folded(field, folded, noise, arrays, route=route)
+        found = _folded.using(route.mode)(field, folded, noise, arrays, route=route)
     again = functools.partial(_moments, field, slow=slow, triangular=triangular)
 
     def slower() -> tuple[Array, ...]:
@@ -221,18 +217,18 @@ def field_moments(
 
     `triangular` says that the root is; `exact` rules out the folded route.
     """
-    if not field.unresolved.parts and direct.suits(field.basis, sites):
-        return direct.moments(field.basis, field.mean, field.root, sites, noise)
     route = slow = routes.choose(field.basis, sites, squares=True)
-    covariance, cost = field.covariance, _FOLDING_COST
+    covariance = field.root if field.covariance is None else field.covariance
+    cost = _FOLDING_COST
     if isinstance(field.root, Deflation):  # whose covariance must first be formed
-        covariance, cost = field.root, max(cost, len(field.root) // 2)
+        cost = max(cost, len(field.root) // 2)
         if math.prod(sites.shape) <= cost:
             route = slow = routes.choose(field.basis, sites, squares=True, by_axes=False)
     folded, many = None, not exact and math.prod(sites.shape) > cost
+    many &= route.separable or route.mode != "numpy"
     if many and _worth_folding(field.basis, fast := routes.choose(field.basis, sites)):
-        route = fast
-        folded = _fold(field.basis, covariance, route=fast._replace(chunk=(), block=()))
+        route, bare = fast, fast._replace(chunk=(), block=())
+        folded = _fold.using(fast.mode)(field.basis, covariance, route=bare)
     elif many and not in_trace():  # so that it travels once, and not with every block
         field = field._replace(root=jax.device_put(field.root))
     if folded is not None or not isinstance(field.root, Deflation):  # which would cancel in float32
@@ -244,8 +240,3 @@ def field_moments(
     if route.single:
         single.require_range(results[1])
     return tuple(routes.masked(result, sites) for result in results)
-
-
-def moments_at(belief: Belief, sites: Sites, noise: Array) -> tuple[Array, ...]:
-    """The mean of the fitted function at every site, and its variance plus `noise`."""
-    return field_moments(Field.of(belief), sites, noise, triangular=not belief.model.is_rotated)

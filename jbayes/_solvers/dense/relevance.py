@@ -12,8 +12,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.linalg import invert
 from jbayes._runtime.trees import Array
-from jbayes._solvers.dense.triangles import factorise, invert
+from jbayes._solvers.dense.triangles import factorise
 
 # A feature with less than this share of its length unexplained is lost in rounding.
 _COLLINEAR = 1e-11
@@ -41,6 +43,7 @@ def _sweep(gram: Array, ridge: Array) -> Array:
     return jnp.where(inside[:, None] | inside[None, :], 0, gram) - both.T @ both
 
 
+@kernel()
 def select(
     gram: Array,
     start: Choice,
@@ -72,7 +75,7 @@ def select(
         return j, gain[j], noise, jnp.stack([wanted, length])[:, j], swept[j] * undo[j]
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        swept, ridge, count, j, _, _, (wanted, length), column = state
+        swept, ridge, count, j, _, _, (wanted, length), column = map(jnp.asarray, state)
         old, new = 1 / (length + ridge[j]), 1 / (length + wanted)
         edge = jnp.where(new > 0, column * new, column).at[j].set(jnp.where(new > 0, -new, length))
         swept = (swept + jnp.outer((old - new) * column, column)).at[j].set(edge).at[:, j].set(edge)

@@ -12,8 +12,10 @@ from jbayes._runtime.blocks import map_blocks
 from jbayes._runtime.chunks import map_chunks
 from jbayes._runtime.device import on_cpu
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import Mode
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.numbers import all_finite
+from jbayes._runtime.shards import worth_sharing
 from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes._solvers.dense import tiling
 from jbayes._solvers.dense.pairs import grid_blocks, is_structured, point_blocks
@@ -21,6 +23,8 @@ from jbayes._solvers.dense.single import SingleGrid, narrowed
 from jbayes.basis._base import Basis, shape_of, spans
 from jbayes.basis._sites import Form, Sites
 
+# Up to this many cells, a separable grid takes NumPy only a few milliseconds.
+_FEW_CELLS = 1 << 18
 # A term may multiply this many functions of rasters before each cell is better taken as a point.
 _MOST_CELLWISE = 4
 
@@ -32,7 +36,7 @@ class Route(NamedTuple):
     separable: bool
     chunk: tuple[int, ...]
     block: tuple[int, ...]
-    small: bool
+    mode: Mode = "optimised"
     single: bool = False  # whether the large products are float32
 
     def blocks(self, basis: Basis) -> list[Basis]:
@@ -76,7 +80,10 @@ class Route(NamedTuple):
         On a mesh, only a kernel of the form that `shards` describes is compiled just once.
         """
         bound = functools.partial(kernel, route=self)
-        results = map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
+        if self.mode == "numpy":  # which needs no padding
+            results = bound(sites.arrays)
+        else:
+            results = map_blocks(bound, sites.arrays, block=self.block, outputs=outputs, lead=lead)
         # Beside a variance that is in range, a mean too small to hold is as good as zero.
         return tuple(narrowed(r, sites.dtype, may_vanish=r is not results[-1]) for r in results)
 
@@ -103,16 +110,20 @@ def choose(
     `copies` functions are evaluated at once, with `width` more dense features than the basis has.
     Unless `by_axes`, a grid's cells are taken as points.
     """
-    small = tiling.is_small(copies * math.prod(sites.shape), basis.size + width)
+    count = math.prod(sites.shape)
+    is_plain = count and sites.dtype == "float64" and not worth_sharing(count, *sites.arrays)
+    mode = basis.mode_for(count, width + copies - 1) if is_plain else "optimised"
     if by_axes and _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
+        if is_plain and not squares and count * copies <= _FEW_CELLS:
+            mode = basis.mode_for(max(*sites.shape, count // min(sites.shape), basis.size), width)
         chunk, block = tiling.for_grid(sites.shape, copies, width)
         if squares:
             chunk = tiling.by_line(sites.shape, block[-1], basis.size)
-        return Route(sites.layout, True, chunk, block, small)
+        return Route(sites.layout, True, chunk, block, mode)
     dense = sum(term.size for term in basis.terms if squares or not is_structured(term))
     lengths = tiling.for_rows(dense + width + copies - 1, basis.size)
     chunk, block = (tiling.spread(n, sites.shape, 1) if sites.layout else (n,) for (n,) in lengths)
-    return Route(sites.layout, False, chunk, block, small)
+    return Route(sites.layout, False, chunk, block, mode)
 
 
 def linear_forms(blocks: Sequence[Basis], sites: Sites, weights: Array) -> list[Form]:

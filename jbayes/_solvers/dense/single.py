@@ -50,7 +50,7 @@ class SingleGrid(Sites):
 
     def keeps(self, variance: Array, forms: Sequence[Form]) -> Array:
         """Whether a variance that came from `total(forms)` is accurate at every cell."""
-        coefficients, functions = map(abs, self._balanced(forms))
+        coefficients, functions = map(jnp.abs, self._balanced(forms))
         coefficients *= _SAFETY * _EPSILON
         # Most lines pass on a bound that costs nothing for each cell.
         passes = tolerates(variance, (coefficients @ functions.max(axis=1))[..., None])
@@ -82,12 +82,14 @@ def tolerates(variance: Array, error: Array) -> Array:
 
 def holds(weights: Array) -> bool:
     """Whether weights are known to be far from both ends of float32's range."""
-    return not is_traced(weights) and bool(_TINY**0.5 < abs(weights).max() < _HUGE**0.5)
+    return not is_traced(weights) and bool(
+        _TINY**0.5 < np.abs(np.asarray(weights)).max() < _HUGE**0.5
+    )
 
 
 def rounded(values: Array) -> Array:
     """Part of a result in float32. Nothing becomes zero, so `require_range` can judge the whole."""
-    vanishes = (abs(values) < _TINY) & (values != 0)
+    vanishes = (jnp.abs(values) < _TINY) & (values != 0)
     return jnp.where(vanishes, jnp.sign(values) * _TINY, values).astype(np.float32)
 
 

@@ -30,11 +30,6 @@ def _widest() -> int:
     return _power_of_two(memory_bytes() / 512, 1 << 20, 1 << 26)
 
 
-def is_small(points: int, size: int) -> bool:
-    """Whether a job on so many points and features takes about a millisecond, however compiled."""
-    return size <= 100 and points * size <= 1 << 15
-
-
 def for_rows(dense: int, size: int) -> Tiling:
     """For points, under a basis of `size` features of which `dense` have no structure."""
     if not on_cpu():

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jbayes._runtime.trees import Array, namespace
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, add_up, in_trace
 from jbayes._solvers.dense.deflation import Deflation
 from jbayes.basis._sites import column_sums
 
@@ -17,7 +19,6 @@ _PANEL = 256
 _MOST_PANELS = 8
 # Matrix units work on tiles, and waste the part of one that hangs over an edge.
 _ALIGNMENT = 32
-_DIRECT_INVERSE, _DIRECT_SQUARE = 320, 900
 
 
 def panels(size: int) -> list[slice]:
@@ -33,16 +34,11 @@ def lower_blocks(size: int) -> list[tuple[slice, slice]]:
     return [(rows, columns) for k, rows in enumerate(runs) for columns in runs[: k + 1]]
 
 
-def weighted_product(left: Array, weight: Array, right: Array) -> Array:
-    """left · diag(weight) · rightᵀ: one block of a Gram matrix."""
-    return (left * weight[None, :]) @ right.T
-
-
-def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
+def squared_norms(root: Array | Deflation, vectors: Array, *, triangular: bool) -> Array:
     """‖root · v‖² for each column v."""
     if isinstance(root, Deflation):
         return root.squared_norms(vectors)
-    if not triangular:
+    if not (triangular and in_trace()):
         return column_sums((root @ vectors) ** 2)
     runs = panels(len(root))
 
@@ -51,60 +47,38 @@ def squared_norms(root: Array, vectors: Array, *, triangular: bool) -> Array:
         products = (root[rows, run] @ vectors[run] for run in runs[:count])
         return column_sums(functools.reduce(lambda so_far, new: new + so_far, products) ** 2)
 
-    return sum(part(rows, k + 1) for k, rows in enumerate(runs))
-
-
-def invert(lower: Array, *, exact: bool) -> Array:
-    """The inverse of a lower triangle.
-
-    Halving turns most of the work into matrix products, which run three times as fast as a
-    triangular solve but can lose as many digits as forming the Gram matrix did.
-    """
-    size, half = len(lower), len(lower) // 2
-    if exact or size <= _DIRECT_INVERSE:
-        # Solving XL = I, and not LX = I, is what makes X accurate as a map of vectors.
-        return jax.lax.linalg.triangular_solve(lower, jnp.eye(size), left_side=False, lower=True)
-    top, bottom = invert(lower[:half, :half], exact=False), invert(lower[half:, half:], exact=False)
-    corner = -bottom @ (lower[half:, :half] @ top)
-    return jnp.block([[top, jnp.zeros((half, size - half))], [corner, bottom]])
-
-
-def squared(lower: Array) -> Array:
-    """lowerᵀ · lower. Halving skips the zeros and the symmetry: two thirds of the work."""
-    half = len(lower) // 2
-    if len(lower) <= _DIRECT_SQUARE:
-        return lower.T @ lower
-    side, bottom = lower[half:, :half], lower[half:, half:]
-    corner = bottom.T @ side
-    return jnp.block(
-        [[squared(lower[:half, :half]) + side.T @ side, corner.T], [corner, squared(bottom)]]
-    )
+    return add_up(part(rows, k + 1) for k, rows in enumerate(runs))
 
 
 def compress(*roots: Array) -> Array:
     """A matrix, no taller than wide, with the Gram matrix of all the given rows together."""
-    xp = namespace(*roots)
     rows = xp.concatenate(roots)
     return rows if len(rows) <= rows.shape[1] else xp.linalg.qr(rows, mode="r")
 
 
-@jax.custom_jvp
-def factorise(gram: Array, root: Array | None, log_scale: Array, ridge: Array) -> Array:
+def _factorise(gram: Array | None, root: Array | None, log_scale: Array, ridge: Array) -> Array:
+    scale = xp.exp(log_scale)
+    if root is None:
+        assert gram is not None
+        lower = linalg.cholesky(scale[:, None] * gram * scale[None, :] + xp.diag(ridge))
+        return xp.where(xp.isfinite(lower[-1, -1]), lower, -xp.eye(len(lower)))
+    upper = compress(root * scale[None, :], xp.diag(xp.sqrt(ridge)))
+    return upper.T * xp.where(xp.diag(upper) < 0, -1.0, 1.0)[None, :]
+
+
+_differentiable = jax.custom_jvp(_factorise)
+
+
+def factorise(gram: Array | None, root: Array | None, log_scale: Array, ridge: Array) -> Array:
     """The Cholesky factor of D · gram · D + diag(ridge), with D = diag(exp(log_scale)).
 
     Given a `root` of the Gram matrix it uses QR, and loses half as many digits. Failure gives -I:
     its logarithm is NaN, yet it spoils no derivative once a fallback has replaced it.
     """
-    scale = jnp.exp(log_scale)
-    if root is None:
-        matrix = scale[:, None] * gram * scale[None, :] + jnp.diag(ridge)
-        lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return jnp.where(jnp.isfinite(lower[-1, -1]), lower, -jnp.eye(len(lower)))
-    upper = compress(root * scale[None, :], jnp.diag(jnp.sqrt(ridge)))
-    return upper.T * jnp.where(jnp.diag(upper) < 0, -1.0, 1.0)[None, :]
+    return (_differentiable if in_trace() else _factorise)(gram, root, log_scale, ridge)
 
 
-@factorise.defjvp
+@_differentiable.defjvp
 def _factorise_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     # The data's derivative travels in the Gram matrix, as a singular root has none. The scale's
     # is moved onto the ridge, by A = D (gram + ridge / D²) D, where it loses no digits.

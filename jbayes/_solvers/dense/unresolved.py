@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
-from jbayes._runtime.trees import Array
-from jbayes._solvers.dense.belief import Belief
+from jbayes._model.model import Model
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, add_up
 from jbayes.basis._base import Basis
 from jbayes.basis._sites import Sites
 from jbayes.prior._base import Prior
@@ -18,7 +18,12 @@ Amplitude = Callable[[Sites], Array]
 
 
 def _root(variance: Array) -> Array:
-    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+    return xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0)
+
+
+def _remainder(prior: Prior, term: Basis) -> Array:
+    found = prior.remainder(term)
+    return xp.zeros(()) if found is None else found
 
 
 class Unresolved(NamedTuple):
@@ -29,18 +34,16 @@ class Unresolved(NamedTuple):
     high: Array
 
     @classmethod
-    def of(cls, belief: Belief) -> "Unresolved":
-        model = belief.model
+    def of(cls, model: Model, low: Array, high: Array) -> "Unresolved":
         terms = model.basis.terms if len(model.priors) > 1 else (model.basis,)
         parts = tuple(
             pair for pair in zip(model.priors, terms, strict=True) if pair[0].exceeds_basis
         )
-        return cls(parts, belief.low, belief.high)
+        return cls(parts, low, high)
 
     def remainder(self) -> Array:
         """The variance that is the same everywhere."""
-        found: list[Array] = [prior.remainder(term) for prior, term in self.parts]
-        return sum(found, start=jnp.zeros(()))
+        return add_up([xp.zeros(()), *(_remainder(*part) for part in self.parts)])
 
     def restore(self, variance: Array, sites: Sites) -> Array:
         """`variance`, plus the rest."""
@@ -51,18 +54,18 @@ class Unresolved(NamedTuple):
     def processes(self) -> Iterator[tuple[Waves, Amplitude]]:
         """Processes of unit variance, each with what multiplies it."""
         for prior, term in self.parts:
-            (fine, broad), remainder = prior.waves(term), prior.remainder(term)
-            rest = remainder if fine is None else 0.0
+            (fine, broad), remainder = prior.waves(term), _remainder(prior, term)
+            rest = remainder if fine is None else xp.zeros(())
 
             def varying(
                 sites: Sites, prior: Prior = prior, term: Basis = term, rest: Array = rest
             ) -> Array:
                 return _root(
-                    prior.restore(jnp.full(sites.shape, rest), term, sites, self.low, self.high)
+                    prior.restore(xp.full(sites.shape, rest), term, sites, self.low, self.high)
                 )
 
             def steady(sites: Sites, remainder: Array = remainder) -> Array:
-                return jnp.full(sites.shape, _root(remainder))
+                return xp.full(sites.shape, _root(remainder))
 
             yield from ((w, a) for w, a in ((fine, steady), (broad, varying)) if w is not None)
 
@@ -70,11 +73,11 @@ class Unresolved(NamedTuple):
         """The variance of the derivative along a column."""
         steps: tuple[Array, ...]
         if sites.layout is None:
-            steps = (jnp.zeros_like(sites.arrays[0]).at[:, index].set(1),)
+            steps = (xp.zeros_like(sites.arrays[0]).at[:, index].set(1),)
         else:
             pairs = zip(sites.arrays, sites.layout, strict=True)
-            steps = tuple(jnp.full_like(array, float(column == index)) for array, column in pairs)
-        total = jnp.zeros(sites.shape)
+            steps = tuple(xp.full_like(array, float(column == index)) for array, column in pairs)
+        total = xp.zeros(sites.shape)
         for waves, amplitude in self.processes():
             size, slope = jax.jvp(
                 lambda *arrays, f=amplitude: f(Sites(arrays, sites.layout)), sites.arrays, steps

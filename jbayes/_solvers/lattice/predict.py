@@ -63,7 +63,7 @@ class Process(NamedTuple):
             tiling.spread(n, sites.shape, 1) if sites.layout else (n,)
             for n in (length, _CHUNKS_IN_A_BLOCK * length)
         )
-        return Route(sites.layout, False, chunk, block, small=False)
+        return Route(sites.layout, False, chunk, block)
 
     def run(
         self, at: Callable[..., Any], sites: Sites, outputs: int, lead: tuple[int, ...] = ()

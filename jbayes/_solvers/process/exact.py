@@ -6,18 +6,16 @@ a derivative of V, the log evidence has slope (αᵀV̇α - tr PV̇) / 2. The av
 expected information is (V̇α)ᵀP(V̇α) / 2, which needs no more work of order n³.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
+from jbayes._runtime.linalg import cholesky, invert, squared
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import Array
-from jbayes._solvers.dense.triangles import invert, squared
-from jbayes.basis._kernel import correlation, squared_distances
+from jbayes.basis._kernel import correlation, correlation_slope, squared_distances
 
 
 class Component(NamedTuple):
@@ -45,19 +43,19 @@ class Curvature(NamedTuple):
 
 def _matrices(component: Component, scale: Array) -> tuple[Array, Array | None]:
     """K, and its derivative in the squared distance."""
-    points, outer = component.points, component.variance * jnp.outer(scale, scale)
+    points, outer = component.points, component.variance * xp.outer(scale, scale)
     if component.nu is None:
         return outer * (points @ points.T), None
     square = squared_distances(points, points)
-    at = functools.partial(correlation, nu=component.nu)
-    value, slope = jax.jvp(at, (square,), (jnp.ones_like(square),))
-    return outer * value, outer * slope
+    return outer * correlation(square, component.nu), outer * correlation_slope(
+        square, component.nu
+    )
 
 
 def _along_axes(slope: Array, points: Array, vector: Array) -> Array:
     """For each column x of `points`, the product of -2 slopeᵢⱼ (xᵢ - xⱼ)² with a vector."""
-    moments = jnp.concatenate([jnp.ones((len(points), 1)), points, points**2], axis=1)
-    plain, first, second = jnp.split(
+    moments = xp.concatenate([xp.ones((len(points), 1)), points, points**2], axis=1)
+    plain, first, second = xp.split(
         slope @ (moments * vector[:, None]), [1, 1 + points.shape[1]], axis=1
     )
     return 4 * points * first - 2 * (points**2 * plain + second)
@@ -68,19 +66,18 @@ def _changes(points: Array, matrix: Array, slope: Array | None, vector: Array) -
     whole = (matrix @ vector)[:, None]
     if slope is None:
         return whole
-    return jnp.concatenate([_along_axes(slope, points, vector), whole], axis=1)
+    return xp.concatenate([_along_axes(slope, points, vector), whole], axis=1)
 
 
 def _precision(covariance: Array, flat: Array) -> tuple[Array, Array]:
     """P, and half of log |V| + log |FᵀV⁻¹F|."""
-    # LAPACK reads by columns. The transpose is the same matrix, and spares XLA a slow shuffle.
-    lower = jax.lax.linalg.cholesky(covariance.T, symmetrize_input=False)
-    inverse, half_log_det = invert(lower, exact=False), jnp.log(jnp.diag(lower)).sum()
+    lower = cholesky(covariance)
+    inverse, half_log_det = invert(lower, exact=False), xp.log(xp.diag(lower)).sum()
     if not flat.shape[1]:
         return squared(inverse), half_log_det
-    span, upper = jnp.linalg.qr(inverse @ flat)
+    span, upper = xp.linalg.qr(inverse @ flat)
     lost = span.T @ inverse
-    return squared(inverse) - lost.T @ lost, half_log_det + jnp.log(jnp.abs(jnp.diag(upper))).sum()
+    return squared(inverse) - lost.T @ lost, half_log_det + xp.log(xp.abs(xp.diag(upper))).sum()
 
 
 def curvature(
@@ -93,11 +90,11 @@ def curvature(
 ) -> Curvature:
     """The evidence of rows whose noise is `noise` plus their own. A weight may be zero."""
     total, ones = noise + error_variance, np.ones(len(y))
-    scale, share = jnp.sqrt(weight / total), noise / total
+    scale, share = xp.sqrt(weight / total), noise / total
     matrices = [_matrices(component, scale) for component in components]
-    covariance = sum((matrix for matrix, _ in matrices), start=jnp.eye(len(y)))
+    covariance = sum((matrix for matrix, _ in matrices), start=xp.eye(len(y)))
     precision, half_log_det = _precision(covariance, flat * scale[:, None])
-    alpha, left = precision @ (scale * y), jnp.diag(precision)
+    alpha, left = precision @ (scale * y), xp.diag(precision)
     changes, traces = [], []
     for (_, points, _), (matrix, slope) in zip(components, matrices, strict=True):
         changes.append(_changes(points, matrix, slope, alpha))
@@ -105,14 +102,14 @@ def curvature(
             _changes(points, precision * matrix, None if slope is None else precision * slope, ones)
         )
     # A row of weight w is one row with 1/w of the noise, and w - 1 contrasts of noise alone.
-    change = jnp.concatenate([*changes, (share * alpha)[:, None]], axis=1)
-    trace = jnp.concatenate([*traces, (share * (left + weight - 1))[:, None]], axis=1)
+    change = xp.concatenate([*changes, (share * alpha)[:, None]], axis=1)
+    trace = xp.concatenate([*traces, (share * (left + weight - 1))[:, None]], axis=1)
     constant = (weight.sum() - flat.shape[1]) * np.log(2 * np.pi)
     return Curvature(
-        value=-0.5 * (constant + weight @ jnp.log(total) + alpha @ (scale * y)) - half_log_det,
+        value=-0.5 * (constant + weight @ xp.log(total) + alpha @ (scale * y)) - half_log_det,
         gradient=0.5 * (alpha @ change - ones @ trace),
         information=0.5 * change.T @ (precision @ change),
         residuals=alpha / scale,
         effective_size=len(y) - left.sum(),
-        error=EPSILON * (left @ jnp.diag(covariance)),
+        error=EPSILON * (left @ xp.diag(covariance)),
     )

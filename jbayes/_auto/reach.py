@@ -1,0 +1,43 @@
+"""Whether new rows lie where the basis that `Auto` chose can model them."""
+
+from typing import cast
+
+import numpy as np
+
+from jbayes._model.protocols import Latent
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.trees import in_trace
+from jbayes._tables.columns import Columns
+from jbayes.basis import Kernel
+from jbayes.prior._spectral import Spectral, sines
+
+# New rows may come this many lengthscales from the edge of a box that `Auto` chose.
+_LEAST_ROOM = 0.75
+
+
+def require_in_reach(old: Latent, new: Latent, columns: Columns) -> None:
+    """Refuse new rows that lie beyond what the basis that `Auto` chose can model."""
+    for number, (prior, term, _) in enumerate(() if in_trace() else old.model.parts):
+        later = new.model.basis.terms[number]
+        if isinstance(term, Kernel) and isinstance(later, Kernel):
+            missed = np.asarray(cast(Spectral, prior).variance) * np.array(
+                [term.missed, later.missed]
+            )
+            if missed[1] > 2 * missed[0] + 0.25 * np.asarray(old.model.noise):
+                raise InputError(
+                    "The new rows lie too far from the old for the basis that Auto chose; fit "
+                    "again on all the rows."
+                )
+        for k, sine in enumerate(sines(term) if isinstance(prior, Spectral) else ()):
+            edges, index = np.array([sine.low, sine.high]), sine.index
+            before, after = (
+                abs(edges - [np.asarray(b.low)[index], np.asarray(b.high)[index]])
+                for b in (old, new)
+            )
+            length = np.broadcast_to(cast(Spectral, prior).lengthscale, len(term.reads))[k]
+            if (after < _LEAST_ROOM * np.minimum(length, before)).any():
+                raise InputError(
+                    f"The new rows reach too far beyond the old in column {columns.key(index)!r} "
+                    "for the basis that Auto chose. Fit again, with Auto(bounds=...) covering all "
+                    "the rows to come."
+                )

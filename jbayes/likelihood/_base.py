@@ -1,0 +1,84 @@
+"""What every likelihood is."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+
+from jbayes._data.rows import Rows
+from jbayes._display.text import as_call
+from jbayes._distributions.distribution import Distribution
+from jbayes._runtime.backend import xp
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.host import on_host
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.padding import bucket, padded
+from jbayes._runtime.trees import Array, Module, in_trace
+
+# A row's curvature is kept above this, so that its working response stays finite.
+_LEAST_CURVATURE = 1e-100
+
+
+class Likelihood(Module):
+    """The distribution of each y, given f at its row.
+
+    A new likelihood defines `log_density` with `jax.numpy`, and it must be strictly concave in f.
+    `jb.fit` then integrates f out by Laplace's method. To use `post.predict`, define `predictive`.
+    """
+
+    def __repr__(self) -> str:
+        return as_call(self)
+
+    @abc.abstractmethod
+    def log_density(self, y: Array, f: Array) -> Array:
+        """log p(y | f), element by element."""
+
+    def check(self, y: Array) -> None:
+        """Refuse responses that cannot occur. NaN is a missing one."""
+
+    def start(self, y: Array) -> Array:
+        """A first guess at f for each y."""
+        return xp.zeros(y.shape)
+
+    def predictive(self, mean: Array, variance: Array) -> Distribution:
+        """The distribution of a new y, where f is normal with this mean and variance."""
+        raise InputError(
+            f"{type(self).__name__} defines no predictive distribution; use post.latent for f."
+        )
+
+    def log_densities(self, rows: Rows, f: Array) -> Array:
+        """`log_density` at some rows."""
+        return _expansion(self, rows, f)[0]
+
+    def weigh(self, rows: Rows, f: Array) -> tuple[Rows, Array]:
+        """The Gaussian rows whose log density has the same slope and curvature at f.
+
+        Also gives the derivative by f of the logarithm of each row's curvature.
+        """
+        _, slope, second, third = _expansion(self, rows, f)
+        curvature = xp.maximum(-second, _LEAST_CURVATURE)
+        working = xp.where(xp.isnan(rows.y), xp.nan, f + slope / curvature)
+        return rows._replace(y=working, error_variance=1 / curvature), -third / curvature
+
+    def first_rows(self, rows: Rows) -> tuple[Rows, Array]:
+        """The Gaussian rows at `start`, and f there."""
+        f = xp.asarray(self.start(xp.nan_to_num(rows.y.astype(float))))
+        return self.weigh(rows, f)[0], f
+
+
+@kernel()
+def _derivatives(likelihood: Likelihood, y: Array, f: Array) -> list[Array]:
+    def derivative(order: int, f: Array) -> Array:
+        if order == 0:
+            return likelihood.log_density(jnp.nan_to_num(y.astype(float)), f)
+        return jax.jvp(lambda f: derivative(order - 1, f), (f,), (jnp.ones_like(f),))[1]
+
+    return [derivative(order, f) for order in range(4)]
+
+
+def _expansion(likelihood: Likelihood, rows: Rows, f: Array) -> list[Array]:
+    """The log density of each row, and its first three derivatives by f."""
+    if in_trace():
+        return _derivatives(likelihood, rows.y, f)
+    arrays = (padded(array, 0, bucket(len(f), 1 << 62)) for array in (rows.y, f))
+    return [part[: len(f)] for part in on_host(_derivatives, likelihood, *arrays)]
