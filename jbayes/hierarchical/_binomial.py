@@ -13,9 +13,10 @@ from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.numbers import require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
-from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
+from jbayes.hierarchical._model import Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
 from jbayes.hierarchical._results import as_distribution, one_draw
 from jbayes.hierarchical._unknowns import is_left_to_data, positive
@@ -59,7 +60,7 @@ class _Outcomes(Evidence):
         return values | {"scale": scale, "doubt": doubt}
 
 
-class Binomial(Model):
+class Binomial(Hierarchical):
     """successes ~ Binomial(trials, rate of its group), with rates from a beta distribution.
 
     Each hyperparameter is a number to hold fixed, left out, a `jb.Learn`, or a NumPyro

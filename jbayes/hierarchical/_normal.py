@@ -16,10 +16,11 @@ from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array
 from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
+from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
 from jbayes.hierarchical._means import SeparateNoise, SharedNoise, pool_effects
-from jbayes.hierarchical._model import Model, Query, broadcast_query, require_concrete
+from jbayes.hierarchical._model import Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Values
 from jbayes.hierarchical._results import as_distribution, one_draw
 from jbayes.hierarchical._unknowns import anywhere, is_left_to_data, positive, require_unbounded
@@ -63,7 +64,7 @@ def _shrinkage(ratio: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.divide(1, share, out=share)
 
 
-class Normal(Model):
+class Normal(Hierarchical):
     """y ~ Normal(effect of its group, noise_variance), with effects ~ Normal(mean, scale²).
 
     Each hyperparameter is a number to hold fixed, left out, a `jb.Learn`, or a NumPyro

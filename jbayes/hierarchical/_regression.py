@@ -28,12 +28,13 @@ from jbayes._tables.columns import Columns
 from jbayes._tables.table import only
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
 from jbayes.hierarchical import _covariance, _mixed
+from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._grouped import Grouped
 from jbayes.hierarchical._labels import UNSEEN, Labels, read_labels
-from jbayes.hierarchical._model import Model, Query, require_concrete
+from jbayes.hierarchical._model import Query, require_concrete
 from jbayes.hierarchical._pilot import Pooled, plan
 from jbayes.hierarchical._problem import Optimum, Values
-from jbayes.hierarchical._results import one_draw
+from jbayes.hierarchical._results import fit_under, one_draw
 from jbayes.hierarchical._unknowns import Root, is_left_to_data, positive
 
 # A step is cheap while the pooled blocks need fewer multiplications than this.
@@ -51,7 +52,7 @@ def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
     return as_float(data.X, "X"), as_float(data.y, "y"), data.columns
 
 
-class Regression(Model):
+class Regression(Hierarchical):
     """y = w · φ(x) + (its group's deviation) · z(x) + noise: a linear mixed model.
 
     The deviations are normal, with standard deviations `scale` and a `correlation`. Each
@@ -132,7 +133,7 @@ class Regression(Model):
         rough = replace(self)
         rough._y = residuals
         rough._load(Pooled(specify(Constant(), None, 1.0), [], exact=False))
-        fit, design = rough._fit(rough._spec(sampling=False)), rough._rows.design
+        fit, design = fit_under(rough, rough._spec(sampling=False)), rough._rows.design
         own = np.asarray(fit.effects.mean) - design.shared @ np.asarray(fit.population.mean)
         xp, features = namespace(self._X), design.at(self._X)[2]
         each = xp.asarray(np.linalg.solve(design.frame, own.T))[:, xp.asarray(self._labels.codes)]

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,10 +23,8 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, Module
 from jbayes.conjugate import Beta
+from jbayes.hierarchical._model import Model, Query
 from jbayes.hierarchical._problem import Optimum, Values
-
-if TYPE_CHECKING:
-    from jbayes.hierarchical._model import Model, Query
 
 _FAMILIES = {
     Normals: symmetric.Normal,
@@ -51,9 +49,9 @@ def one_draw(values: Values) -> Values:
 
 
 class _Predicts(Module):
-    _model: eqx.AbstractVar["Model"]
+    _model: eqx.AbstractVar[Model]
 
-    def _distribution(self, query: "Query") -> Any:
+    def _distribution(self, query: Query) -> Any:
         raise NotImplementedError
 
     def _ask(self, groups: Any, noisy: bool, **inputs: Any) -> Any:
@@ -110,7 +108,7 @@ class Fit(_Predicts):
         prior: The population's prior for each term, with learned values filled in.
     """
 
-    _model: "Model" = eqx.field(static=True)
+    _model: Model = eqx.field(static=True)
     _optimum: Optimum
     population: Any
     effects: Any
@@ -133,7 +131,7 @@ class Fit(_Predicts):
         """Whether the search reached an optimum."""
         return self._optimum.converged
 
-    def _distribution(self, query: "Query") -> Any:
+    def _distribution(self, query: Query) -> Any:
         values, cells = one_draw(self._optimum.described), np.arange(len(query.codes))
         return as_distribution(self._model._components(values, query, cells), query.shape)
 
@@ -144,7 +142,7 @@ class Fit(_Predicts):
         The population and the effects learn from them; the scale and the like are held.
         """
         model = self._model._extended(*data, **named)
-        return model._fit(model._holding(jax.device_get(self._optimum.held), self._model))
+        return fit_under(model, model._holding(jax.device_get(self._optimum.held), self._model))
 
     def _notes(self) -> list[str]:
         scale, notes = np.asarray(self.scale), []
@@ -195,6 +193,15 @@ class Fit(_Predicts):
         return self.summary()
 
 
+def fit_under(model: Model, spec: Values) -> Fit:
+    """The fit at the best values of the unknowns in `spec`."""
+    optimum = model._maximise(spec)
+    estimates = model._estimates(optimum.described)
+    for name in ("population", "effects"):
+        estimates[name] = estimates[name]._at(model._places(name))
+    return Fit(model, optimum, **estimates)
+
+
 def _beside_population(axes: Any, mean: Array) -> Any:
     if np.ndim(mean) == 0:
         axes.axvline(float(mean), color="grey", linestyle=":", linewidth=1, zorder=0)
@@ -223,7 +230,7 @@ class Draws(draws.Draws, _Predicts):
     Predictions mix, over the draws of the hyperparameters, the exact distributions given them.
     """
 
-    _model: "Model" = eqx.field(static=True)
+    _model: Model = eqx.field(static=True)
     _values: Values
 
     @property
@@ -241,7 +248,7 @@ class Draws(draws.Draws, _Predicts):
         axes = forest(_Drawn(effects), chosen, ax, float(as_probability(mass, "mass")), **style)
         return _beside_population(axes, np.mean(self._draws["population"], axis=(0, 1)))
 
-    def _distribution(self, query: "Query") -> Mixture:
+    def _distribution(self, query: Query) -> Mixture:
         count, cells = self.diverging.size, np.arange(len(query.codes))
         values = jax.tree.map(lambda x: np.asarray(x).reshape(count, *x.shape[2:]), self._values)
         moments, step = np.empty((2, len(cells))), max(_BLOCK // count, 1)
