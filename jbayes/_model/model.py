@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes._runtime import linalg
 from jbayes._runtime.backend import put, xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, replace
@@ -140,5 +141,6 @@ def _shaped(model: Model) -> Model:
 def _times_kronecker(array: Array, factors: Sequence[Array]) -> Array:
     tensor = array.reshape(math.prod(array.shape[:-1]), *(len(factor) for factor in factors))
     for factor in factors:
-        tensor = xp.tensordot(tensor, factor, axes=(1, 0))
+        tensor = xp.moveaxis(tensor, 1, -1)
+        tensor = linalg.product(tensor.reshape(-1, len(factor)), factor).reshape(tensor.shape)
     return tensor.reshape(array.shape)

@@ -72,10 +72,30 @@ def invert(lower: Array, *, exact: bool) -> Array:
     return jnp.block([[top, jnp.zeros((half, size - half))], [corner, bottom]])
 
 
+def product(left: Array, right: Array) -> Array:
+    """A matrix product between factorisations.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin, so taking turns between the two
+    halves the speed of both. This keeps to SciPy's.
+    """
+    if in_trace() or not (left.size and right.size):
+        return left @ right
+    (a, flip_a), (b, flip_b) = (
+        (matrix, True) if matrix.flags.f_contiguous else (matrix.T, False)
+        for matrix in map(np.asarray, (right, left))
+    )
+    return scipy.linalg.blas.dgemm(1.0, a, b, trans_a=flip_a, trans_b=flip_b).T
+
+
 def squared(lower: Array) -> Array:
     """LᵀL for a lower triangle. Skipping the zeros and the symmetry saves most of the work."""
+    if not in_trace():
+        triangle = scipy.linalg.lapack.dlauum(lower.T)[0]
+        whole = triangle + triangle.T
+        np.fill_diagonal(whole, triangle.diagonal())
+        return whole.T
     half = len(lower) // 2
-    if len(lower) <= _DIRECT_SQUARE or not in_trace():
+    if len(lower) <= _DIRECT_SQUARE:
         return lower.T @ lower
     side, bottom = lower[half:, :half], lower[half:, half:]
     corner = bottom.T @ side

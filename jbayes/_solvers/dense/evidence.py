@@ -131,7 +131,7 @@ class ByWeights(NamedTuple):
         return 1 - column_squares(self.inverse)
 
     def explained(self, vectors: Array) -> Array:
-        spread = xp.einsum("ij,jk->ik", self.inverse, vectors)
+        spread = linalg.product(self.inverse, vectors)
         return vectors.T @ vectors - spread.T @ spread
 
 
@@ -212,9 +212,9 @@ def reduce(problem: Problem, *, by_root: bool) -> Reduced:
         span = xp.linalg.qr(problem.root[:, flat])[0] if len(flat) else root[:, :0]
         return Reduced(root - span @ (span.T @ root), True)
     assert problem.gram is not None
-    gram = problem.gram[kept][:, kept]
+    gram = xp.take(problem.gram[kept], kept, axis=1)
     if len(flat):
         edge = problem.gram[flat]
         shared = linalg.solve_lower(linalg.cholesky(edge[:, flat]), edge[:, kept])
-        gram = gram - xp.einsum("fi,fj->ij", shared, shared)
+        gram = gram - linalg.product(shared.T, shared)
     return Reduced(gram, False)

@@ -117,9 +117,9 @@ def by_rows(problem: Problem, log_scale: Array, *, exact: bool) -> ByRows:
         inverse_flat, along = linalg.invert(upper.T, exact=True).T, span.T @ rows
         rows, along = rows - span @ along, inverse_flat @ along
     features = rows[:, :-1]
-    gram, root = (None, features.T) if exact else (features @ features.T, None)
+    gram, root = (None, features.T) if exact else (linalg.product(features, features.T), None)
     lower = factorise(gram, root, xp.zeros(count), xp.ones(count))
-    solved = linalg.invert(lower, exact=exact) @ rows
+    solved = linalg.product(linalg.invert(lower, exact=exact), rows)
     seen, y = solved[:, :-1], solved[:, -1]
     half_log_det = xp.log(xp.diag(lower)).sum() - xp.log(xp.abs(xp.diag(inverse_flat))).sum()
     misfit = y @ y + problem.floor

@@ -190,12 +190,11 @@ def _finish(basis: Basis, offset: Array, partial: _Partial, *, route: str) -> Su
             block = xp.zeros((pair.first.size,) * 2)
             for piece, place in zip(pieces, lower_blocks(len(block)), strict=True):
                 block = put(block, place, piece)
+            block = xp.where(xp.tri(len(block), dtype=bool), block, block.T)
             magnitudes.append(xp.diag(block))
         else:
             block = pair.unfold(pieces[0])
             magnitudes += [pair.magnitude(pieces[0])] if pair.is_square else []
-        if pair.is_square:
-            block = xp.where(xp.tri(len(block), dtype=bool), block, block.T)
         below[pair.rows.start, pair.columns.start] = block
     starts = [pair.rows.start for pair in pairs if pair.is_square]
     for start, projection in zip(starts, sums.projections, strict=True):

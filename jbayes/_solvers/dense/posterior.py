@@ -133,7 +133,7 @@ def condition(
         summary=summary,
         mean=mean,
         root=root,
-        covariance=root.T @ root if model.is_rotated else linalg.squared(root),
+        covariance=linalg.product(root.T, root) if model.is_rotated else linalg.squared(root),
         df=problem.freedom if is_student else None,
         log_evidence=log_evidence,
         effective_size=xp.where(flat, 1, 1 - spread).sum(),

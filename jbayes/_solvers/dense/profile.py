@@ -47,8 +47,8 @@ def _from_root(root: Array, scale: Array) -> Profile:
 def _from_gram(gram: Array, scale: Array) -> Profile:
     # Tridiagonalising is the cheap third of an eigendecomposition. With y put first, where no
     # reflection moves it, both quantities are then one continued fraction.
-    scale = xp.append(scale, 1)
-    matrix = (scale[:, None] * gram * scale[None, :])[::-1, ::-1]
+    scale = xp.append(scale, 1)[::-1]
+    matrix = scale[:, None] * gram[::-1, ::-1] * scale[None, :]
     diagonal, beside = linalg.tridiagonal(matrix)
 
     def at(ratio: Array) -> tuple[Array, Array]:

@@ -89,9 +89,9 @@ def subtract(summary: Summary, weights: Array) -> Summary:
     column = xp.append(-weights, 1)
     gram, root = summary.gram, summary.root
     if gram is not None:
-        edge = gram @ column
+        edge = xp.einsum("ij,j->i", gram, column)
         edge = put(edge, -1, edge @ column)
-        gram = put(put(gram, -1, edge), (..., -1), edge)
+        gram = xp.block([[gram[:-1, :-1], edge[:-1, None]], [edge[None, :]]])
     return summary._replace(
         gram=gram,
         root=None if root is None else put(root, (..., -1), root @ column),
