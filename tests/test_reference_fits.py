@@ -28,7 +28,10 @@ def test_a_lengthscale_is_not_lost_on_a_plateau():
 
 
 @pytest.mark.parametrize("name", [name for name in FITS if name != "inducing_points"])
-def test_a_fit_agrees_with_its_record_to_the_tolerance_of_its_search(name):
+@pytest.mark.parametrize("device", ["own", pytest.param("as_gpu", marks=pytest.mark.slow)])
+def test_a_fit_agrees_with_its_record_to_the_tolerance_of_its_search(name, device, monkeypatch):
+    if device == "as_gpu":  # which compiles every kernel that a CPU runs on NumPy
+        monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     found, recorded, (gain, share) = figures(name), RECORDED[name], tolerances(name)
     assert_allclose(found["log_evidence"], recorded["log_evidence"], rtol=0, atol=gain)
     assert_allclose(found["std"], recorded["std"], rtol=share)

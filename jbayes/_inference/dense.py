@@ -127,17 +127,17 @@ def _in_one_pass(
     rows: Rows, offset: Array, spec: Model, columns: Columns, effort: Effort
 ) -> DenseLatent:
     """The posterior of a model whose statistics depend on no unknown."""
-    spec, length = spec.shaped(), len(rows.y)
+    spec, length, size = spec.shaped(), len(rows.y), spec.basis.size
     # A pass has no use for the unknowns, but cannot compute with them in place.
     known = spec._replace(priors=fill(spec.priors, [np.ones(())] * len(unknowns(spec.priors))))
     noise = rereading.noise_of(rows, known, offset)
     read = functools.partial(gather, rows, spec.basis, offset, noise=noise)
     if few_rows.suits(spec, length):
         summary = few_rows.gather(rows, spec.basis, offset, noise)
-    elif unknowns(spec):  # A search tries the Gram matrix first, unless it is the larger.
-        summary = read(root=2 * length <= spec.basis.size)
+    elif unknowns(spec) and (size > SMALL_QR or spec.basis.mode_for(length) != "numpy"):
+        summary = read(root=2 * length <= size)  # A search tries the Gram matrix first.
     else:
-        summary = read(root=root_is_cheap(length, spec.basis.size))
+        summary = read(root=root_is_cheap(length, size))
     checks.check_features(summary, rows)
     return from_statistics(summary, spec, columns, lambda: read(root=True), effort)
 

@@ -19,6 +19,8 @@ _FIRST_RADIUS = 1.0
 _WIDEST = 2.0
 # The search gives up when no longer step than this gains anything.
 _NARROWEST = 1e-7
+# It also gives up after this many trials at which the objective is not finite.
+_MOST_FAILURES = 16
 # Added to the information, so that steps stay short where the objective is level.
 _RIDGE = 1e-3
 # A step that changes the objective by more than this says little about the curvature at its end.
@@ -108,7 +110,7 @@ def newton(
 
     Values that differ by less than `rounding` cannot be told apart, and gradients then decide.
     """
-    best, radius = _evaluate(objective, point), _FIRST_RADIUS
+    best, radius, failures = _evaluate(objective, point), _FIRST_RADIUS, 0
     correction: Array = np.eye(len(point))
     if not np.isfinite(best.value) or not len(point):
         return Optimum(point, best, np.isfinite(best.value))
@@ -118,7 +120,7 @@ def newton(
         hopes.append(expected)
         if _is_done(hopes, values, tolerance):
             return Optimum(point, best, np.array(True))
-        if radius < _NARROWEST:
+        if radius < _NARROWEST or failures == _MOST_FAILURES:
             break
         if np.abs(step).max() > radius:
             step, expected = _step(best.gradient, root @ correction, radius)
@@ -128,6 +130,8 @@ def newton(
             gain = float((best.gradient + trial.gradient) @ step) / 2  # by the trapezoid rule
         if np.isfinite(gain):
             later = _root(trial.information)
+        else:
+            failures += 1
         if abs(gain) < _NEARBY or (np.isfinite(gain) and (later == root).all()):
             middle, fall = (root + later) / 2, best.gradient - trial.gradient
             correction = _corrected(correction, middle @ step, np.linalg.solve(middle, fall))

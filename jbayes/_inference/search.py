@@ -28,14 +28,14 @@ def _best(values: Array, converged: Array) -> Array:
 
 @kernel()
 def _compiled(
-    objective: Callable[[Array], Derivatives], starts: Array, tolerance: Array
+    objective: Callable[[Array], Derivatives], starts: Array, tolerance: Array, rounding: Array
 ) -> Optimum:
     def search(start: Array) -> Optimum:
-        return lbfgs(objective, start, tolerance, diagonal=len(start) > _MANY)
+        return lbfgs(objective, start, tolerance, rounding, diagonal=len(start) > _MANY)
 
     if len(starts) == 1:
         return search(starts[0])
-    ends = jax.vmap(search)(starts)
+    ends = jax.lax.map(search, starts)
     best = _best(ends.at.value, ends.converged)
     return jax.tree.map(lambda array: jnp.asarray(array)[best], ends)
 
@@ -58,14 +58,15 @@ def maximise(
         traceable: Whether JAX can trace the objective.
     """
     if in_trace():
-        return _compiled(objective, starts, np.asarray(tolerance))
+        return _compiled(objective, starts, np.asarray(tolerance), xp.asarray(rounding))
     if traceable and starts.shape[1] > _MANY:
-        return to_numpy(_compiled(objective, starts, np.asarray(tolerance)))
+        return to_numpy(_compiled(objective, starts, np.asarray(tolerance), xp.asarray(rounding)))
 
     def climb(start: Array, tolerance: float) -> Optimum:
         with np.errstate(all="ignore"):
             return newton(objective, np.asarray(start), tolerance, float(rounding))
 
+    starts = starts[np.sort(np.unique(np.round(starts, 3), axis=0, return_index=True)[1])]
     if len(starts) == 1:
         return climb(starts[0], tolerance)
     best = climb(starts[0], rough := max(tolerance, _ROUGH_TOLERANCE))

@@ -18,6 +18,7 @@ import numpy as np
 
 from jbayes._runtime import shards
 from jbayes._runtime.device import on_cpu, results_stay
+from jbayes._runtime.kernel import Compiled
 from jbayes._runtime.padding import bucket, padded, tile, weighted_rows
 from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.threads import MOST_THREADS, in_threads
@@ -32,7 +33,7 @@ Mapping = Callable[[tuple[Array, ...]], tuple[Array, ...]]
 
 def reduce_blocks(
     kernel: Callable[[tuple[Array, ...]], T],
-    pool: Callable[[T], T],
+    pool: Compiled[[T], T],
     arrays: Sequence[Array],
     *,
     block: int,
@@ -54,11 +55,11 @@ def reduce_blocks(
 
     if rows <= size:
         return reduce(0)
-    stack = np.stack if on_cpu() else jnp.stack
-    first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
-    return functools.reduce(
-        lambda *pair: shards.pool_pair(pair, pool=pool, stack=stack), rest, first
+    pair = functools.partial(
+        shards.pool_pair, pool=pool.using("numpy"), stack=np.stack if on_cpu() else jnp.stack
     )
+    first, rest = reduce(0), in_threads(reduce, range(size, rows, size), "reading rows", threads)
+    return functools.reduce(lambda *both: pair(both), rest, first)
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:

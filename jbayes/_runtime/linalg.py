@@ -22,6 +22,8 @@ T = TypeVar("T")
 _DIRECT_INVERSE = 320
 # The same for the product of a triangle with its transpose.
 _DIRECT_SQUARE = 900
+# This many pivots share one logarithm. Their product cannot overflow.
+_GROUP = 4
 
 
 def batched(function: Callable[[Array], T], matrices: Array) -> T:
@@ -109,6 +111,38 @@ def tridiagonal(matrix: Array) -> tuple[Array, Array]:
     if in_trace():
         return jax.lax.linalg.tridiagonal(matrix, lower=True)[1:3]
     return scipy.linalg.lapack.dsytrd(matrix.T, lower=True, lwork=64 * len(matrix))[1:3]
+
+
+def shifted_pivots(diagonal: Array, beside: Array, ratios: Array) -> tuple[Array, Array]:
+    """The log determinant and the last pivot of I + ρT, for a tridiagonal T and each ratio ρ."""
+    if in_trace():
+        return _scanned_pivots(diagonal, beside, ratios)
+    # All the matrices go to LAPACK as one. It stops at a pivot that is not positive.
+    pivots, off = 1 + np.outer(ratios, diagonal), np.outer(ratios, np.append(beside, 0))
+    done = 0
+    while done < len(ratios):
+        rest, links = (
+            pivots[done:].reshape(-1),
+            off[done:].reshape(-1)[: max(pivots[done:].size - 1, 1)],
+        )
+        rest[:], _, failed = scipy.linalg.lapack.dpttrf(rest, links)
+        done += -(-failed // len(diagonal)) if failed else len(ratios)
+    return np.log(pivots).sum(axis=1), pivots[:, -1]
+
+
+def _scanned_pivots(diagonal: Array, beside: Array, ratios: Array) -> tuple[Array, Array]:
+    def eliminate(carry: tuple[Array, Array], rows: Array) -> tuple[tuple[Array, Array], None]:
+        (log_det, pivot), product = carry, jnp.ones(())
+        for on, off in rows:
+            pivot = 1 + ratios * (on - ratios * off**2 / pivot)
+            product = product * pivot
+        return (log_det + jnp.log(product), pivot), None
+
+    # Rows of zeros in front change nothing.
+    rows = jnp.stack([diagonal, jnp.pad(beside, (1, 0))], axis=1)
+    groups = jnp.pad(rows, ((-len(rows) % _GROUP, 0), (0, 0))).reshape(-1, _GROUP, 2)
+    first: tuple[Array, Array] = jnp.zeros_like(ratios), jnp.ones_like(ratios)
+    return jax.lax.scan(eliminate, first, groups)[0]
 
 
 def left_singular(matrix: Array) -> tuple[Array, Array]:

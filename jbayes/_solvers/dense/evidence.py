@@ -204,6 +204,7 @@ class Reduced(Module):
     is_root: bool = eqx.field(static=True)
 
 
+@kernel("by_root", mode="numpy")
 def reduce(problem: Problem, *, by_root: bool) -> Reduced:
     """Project the flat features out of the others."""
     flat, kept = problem.flat, xp.append(problem.proper, len(problem.anchor))

@@ -171,7 +171,7 @@ def _from_grid(basis: Basis, offset: Array, noise: Array | None, rows: Rows) -> 
     )
 
 
-@kernel(mode="numpy")
+@kernel()
 def _pool(parts: _Partial) -> _Partial:
     """What several sets of rows, stacked, add up to."""
     sums, squares, totals = jax.tree.map(

@@ -7,13 +7,10 @@ the evidence at any ρ in O(M) operations.
 from collections.abc import Callable
 
 from jbayes._runtime import linalg
-from jbayes._runtime.backend import fold, xp
+from jbayes._runtime.backend import xp
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import Array
 from jbayes._solvers.dense.evidence import Reduced
-
-# This many pivots share one logarithm. Their product cannot overflow.
-_GROUP = 4
 
 # From a vector of ratios to the log determinant and the penalised residual sum of squares at each.
 Profile = Callable[[Array], tuple[Array, Array]]
@@ -52,19 +49,8 @@ def _from_gram(gram: Array, scale: Array) -> Profile:
     diagonal, beside = linalg.tridiagonal(matrix)
 
     def at(ratio: Array) -> tuple[Array, Array]:
-        def eliminate(carry: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
-            (log_det, passed), product = carry, 1.0
-            for on, off in rows:
-                pivot = 1 + ratio * (on - passed)
-                passed, product = ratio * off**2 / pivot, product * pivot
-            return log_det + xp.log(product), passed
-
-        # Rows of zeros change nothing.
-        rows = xp.pad(
-            xp.stack([diagonal[1:], beside], axis=1), ((0, -len(beside) % _GROUP), (0, 0))
-        )
-        zero = xp.zeros_like(ratio)
-        log_det, passed = fold(eliminate, (zero, zero), rows[::-1].reshape(-1, _GROUP, 2))
+        log_det, pivot = linalg.shifted_pivots(diagonal[:0:-1], beside[:0:-1], ratio)
+        passed = ratio * beside[0] ** 2 / pivot
         return log_det, xp.maximum(diagonal[0] - passed, 16 * EPSILON * diagonal[0])
 
     return at
