@@ -38,7 +38,7 @@ from jbayes.likelihood import Likelihood
 # The gain in log evidence that is not worth another step.
 _TOLERANCE = 1e-7
 # The same when each step rereads the rows. The curvature is then only guessed, so this is smaller.
-_REREADING_TOLERANCE = 1e-10
+_REREADING_TOLERANCE = 1e-12
 # Up to this many weights, a search can afford to polish its optimum to rounding error.
 _POLISHED_SIZE = 256
 _POLISHED_TOLERANCE = 1e-13
