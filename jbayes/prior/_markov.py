@@ -16,10 +16,14 @@ from jbayes.basis._base import Basis
 from jbayes.basis._lattice import Lattice
 from jbayes.prior import _differences as differences
 from jbayes.prior._base import Prior
+from jbayes.prior._differences import Operator
 from jbayes.prior._waves import Waves, quadrature
 
-# Lengthscales are learned between these, in cells of their mesh. Longer ones would cost digits.
-_SHORTEST, _LONGEST = 0.1, 300.0
+# The shortest length that is learned on the finest mesh, in cells.
+_SHORTEST = 0.1
+# The longest that is learned on any mesh, in its own cells. A longer one would cost digits.
+_LONGEST = 300.0
+# The greatest size of a learned tilt. At 1 the operator is singular.
 _MOST_TILT = 0.995
 # The logarithms of the times whose heat kernels add up to a correlation function.
 _LOG_TIMES = np.linspace(-14, 4, 48)
@@ -56,7 +60,7 @@ def _as_tilt(value: Any, name: str) -> Any:
     return replace(value, low=low, high=high, unit=np.array(0.5))
 
 
-def _bounded(length: Any, least: np.ndarray, most: np.ndarray) -> Any:
+def _bounded(length: Any, least: Array, most: Array) -> Any:
     """A length with these bounds, where it is learned and has none of its own."""
     if not is_learned(length):
         return length
@@ -131,26 +135,23 @@ class Markov(Prior):
         """2ν for the Matérn process, which sets the unit of a length."""
         return 4 - self.lengthscale.shape[1]
 
-    def _operators(self, lattice: Lattice) -> tuple[tuple[Array, Array], ...]:
-        """H and J on each mesh, as their diagonals in its own cells and their correlations."""
-        pairs = (self.lengthscale, self.tilt), (self.grain, self.grain_tilt)
-        return tuple(
-            (jnp.square(length / lattice.cells) / self._order, jnp.asarray(tilt))
-            for length, tilt in pairs
+    def _operators(self, cells: Array) -> tuple[Operator, Operator]:
+        """H and J on each mesh, given the sides of its cells."""
+        return (
+            Operator((self.lengthscale / cells) ** 2 / self._order, self.tilt),
+            Operator((self.grain / cells) ** 2 / self._order, self.grain_tilt),
         )
 
     def precisions(self, lattice: Lattice) -> Array:
         """The precision of each field, were its mesh the smallest that can be."""
-
-        def one(variance: Array, *operators: tuple[Array, Array]) -> Array:
-            return differences.precision(*operators) * differences.variance(*operators) / variance
-
-        return jax.vmap(one)(self.variance, *self._operators(lattice))
+        operators = self._operators(lattice.cells)
+        scales = differences.variances(*operators)[0] / self.variance
+        return differences.precision(*operators) * scales[:, None, None]
 
     def between_nodes(self, lattice: Lattice) -> Array:
         """The variance that interpolation on the finest mesh misses halfway along each axis."""
-        finest = jax.tree.map(lambda part: part[0], self._operators(lattice))
-        return self.variance[0] * differences.halfway(*finest)
+        finest = jax.tree.map(lambda part: part[:1], self._operators(lattice.cells))
+        return self.variance[0] * differences.variances(*finest)[1][0]
 
     def _standardised(self, steps: Array) -> Array:
         """Steps (axes, n) in the frame of each mesh in which H is the identity."""
@@ -176,18 +177,16 @@ class Markov(Prior):
         lost = -jnp.expm1(-squares[:, :, None] / (4 * times[None]))
         return jnp.einsum("snt,st->sn", lost, weights / weights.sum(axis=1, keepdims=True))
 
-    def beyond(self, lattice: Lattice) -> list[Waves]:
+    def beyond(self, columns: tuple[int, ...], origin: Array) -> list[Waves]:
         """For each mesh, a process of unit variance with its correlations."""
-        axes, found = len(lattice.reads), []
+        axes, found = len(columns), []
         for frame, a, b in zip(self._standardised(jnp.eye(axes)), *self._poles(), strict=True):
 
             def log_density(square: Array, _: int, ratio: Array = b / a) -> Array:
                 return -jnp.log1p(square) - jnp.log1p(ratio * square)
 
             scaled, weights = quadrature(log_density, axes, None, beyond=False)
-            found.append(
-                Waves(lattice.reads, lattice.low, scaled @ frame / (np.pi * jnp.sqrt(a)), weights)
-            )
+            found.append(Waves(columns, origin, scaled @ frame / (np.pi * jnp.sqrt(a)), weights))
         return found
 
 

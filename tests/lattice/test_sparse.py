@@ -3,15 +3,22 @@
 import numpy as np
 import pytest
 
-from jbayes._solvers.lattice import frontal
+from jbayes._solvers.lattice import frontal, schedule
+from jbayes._solvers.lattice.dissection import ABSENT
 from jbayes._solvers.lattice.pattern import Pattern
 from jbayes.basis._lattice import Meshes
 
 
 @pytest.mark.parametrize(
-    "pattern", [Pattern(Meshes((30, 17), 3, 3), 2), Pattern(Meshes((300,), 2, 4), 1)]
+    "pattern",
+    [
+        Pattern(Meshes((30, 17), 3, 3), 2),
+        Pattern(Meshes((5, 5), 1, 4), 70),
+        Pattern(Meshes((300,), 2, 4), 1),
+    ],
 )
-def test_factor_inverse_and_solves_match_a_dense_matrix(pattern, rng, x64):
+def test_factor_inverse_and_solves_match_a_dense_matrix(pattern, rng, x64, monkeypatch):
+    monkeypatch.setattr(schedule, "_BATCH", {True: 1 << 14, False: 1 << 14})  # for several pages
     rows, columns = pattern.ends()
     present = rows >= 0
     rows, columns, values = rows[present], columns[present], np.zeros(len(present))
@@ -23,12 +30,12 @@ def test_factor_inverse_and_solves_match_a_dense_matrix(pattern, rng, x64):
     matrix += shift * np.eye(pattern.size)
     values[: pattern.size * pattern.half : pattern.half] += shift
 
-    plan, vectors = pattern.plan(deep=True), rng.normal(size=(pattern.size, 27))
-    assert len(plan.levels) > 2
+    plan, vectors = pattern.plan(), rng.normal(size=(pattern.size, 27))
+    assert plan.schedule.pages > 1 or not plan.schedule.root.children
     factor, log_determinant = frontal.factorise(plan, values, 1e9 * vectors[:, 0])
     assert log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1], rel=1e-12)
     inverse = np.linalg.inv(matrix)
-    selected, solution = map(np.asarray, frontal.selected_inverse(plan, factor, count=len(values)))
+    selected, solution = map(np.asarray, frontal.selected_inverse(plan, factor))
     np.testing.assert_allclose(selected[present], inverse[rows, columns], atol=1e-11)
     assert not selected[~present].any()
     np.testing.assert_allclose(solution / 1e9, inverse @ vectors[:, 0], atol=1e-10)
@@ -43,24 +50,31 @@ def test_every_entry_lies_within_one_front_whatever_the_meshes(seed):
     shape = tuple(rng.integers(5, [70, 70] if seed % 4 else [3000]).tolist())
     pattern = Pattern(Meshes(shape, *rng.integers([1, 2], [4, 6]).tolist()), 1 + seed % 3)
     (rows, columns), size = pattern.ends(), pattern.size
-    plan = pattern.plan(deep=bool(seed % 2))
-    pivots = np.concatenate([level.pivots[level.pivots < size] for level in plan.levels])
-    assert sorted(pivots) == list(range(size))
-    assert plan.levels[-1].border.tolist() == [[size, size + 1]]
-    # The right-hand side and the padded pivots follow the matrix.
-    ends = np.c_[[rows, columns], [np.arange(size), np.full(size, size)], [size + 1, size + 1]]
-    assert set(plan.entries) | {ends.shape[1] - 1} == set(np.flatnonzero(ends[0] >= 0))
-    found = []
-    for level in plan.levels:
-        members = np.c_[level.pivots, level.border]
-        front, row, column = np.unravel_index(level.places, (*level.pivots.shape, members.shape[1]))
-        found.append(np.sort([members[front, row], members[front, column]], axis=0))
-    assert (np.hstack(found) == np.sort(ends[:, plan.entries], axis=0)).all()
+    levels = pattern.levels()
+    pivots, numbers = [], []
+    # The right-hand side follows the matrix.
+    ends = np.c_[[rows, columns], [np.arange(size), np.full(size, size)]]
+    for level, parent in zip(levels, [None, *levels], strict=False):
+        in_border = level.in_parent != ABSENT
+        pivots.append(level.members[~in_border & (level.members != ABSENT)])
+        number, front, *places = level.entries
+        assert (np.sort(level.members[front, places], 0) == np.sort(ends[:, number], 0)).all()
+        numbers.append(number)
+        if parent:
+            front, row = np.nonzero(in_border)
+            above = (
+                front // (len(level.members) // len(parent.members)),
+                level.in_parent[front, row],
+            )
+            assert (parent.members[above] == level.members[front, row]).all()
+    assert sorted(np.concatenate(pivots)) == list(range(size))
+    wanted = np.where(ends[0] < 0, 0, np.where(ends[0] == ends[1], 2, 1))
+    assert (np.bincount(np.concatenate(numbers)) == wanted).all()
 
 
 def test_the_factor_of_a_series_grows_in_proportion_to_its_length():
-    def numbers(length):
-        levels = Pattern(Meshes((length,), 3, 4), 1).plan(deep=True).levels
-        return sum(level.pivots.size * level.in_children.shape[2] ** 2 for level in levels) / length
+    def tiles(length):
+        levels = Pattern(Meshes((length,), 3, 4), 1).levels()
+        return sum(level.pivot_tiles @ level.tiles**2 for level in levels) / length
 
-    assert numbers(2**17) < 1.1 * numbers(2**11)
+    assert tiles(2**17) < 1.1 * tiles(2**11)

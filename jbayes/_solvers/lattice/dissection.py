@@ -1,11 +1,10 @@
 """Nested dissection from geometry: the order of elimination, worked out once on the host.
 
-The region is cut in halves, and those again. Unknowns that straddle a cut separate its two sides,
-so they are eliminated after both. Each box gives a dense front: its own unknowns, the pivots, and
-the later ones that they touch, its border. The fronts of one depth are padded to one shape.
+The region is cut into boxes, and those again. Unknowns that straddle a cut separate its two sides,
+so they are eliminated after both. Each box gives a dense matrix, its front. The rows of a front are
+the box's own unknowns, called pivots, and then the later unknowns that they touch, its border.
 
 A matrix is given by its quadratic form, xᵀAx = Σₑ values[e] · x[rows[e]] · x[columns[e]].
-A right-hand side rides along as the row of one more unknown, which is never eliminated.
 """
 
 import math
@@ -13,27 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbayes._runtime.trees import Array
-
 Shape = tuple[int, ...]
+
+# Marks a row of a front that is only padding.
+ABSENT = -1
 
 
 class Level(NamedTuple):
-    """The fronts of one depth. Each border ends in padding, which stands for absent unknowns."""
+    """The fronts of one depth. Their pivots and their borders are each padded to whole tiles."""
 
-    pivots: Array  # (fronts, s): unknowns, and numbers past the last for padding
-    border: Array  # (fronts, b): the same
-    in_children: Array  # (fronts, children, s + b): places in the border of each child
-    in_parent: Array  # (fronts, b): places in the parent's front
-    places: Array  # of this depth's entries, in the upper part of a flattened (fronts, s, s + b)
-
-
-class Plan(NamedTuple):
-    """The entries are the matrix's, then the right-hand side's, then a 1 for padded pivots."""
-
-    levels: tuple[Level, ...]  # from the leaves to the root
-    entries: Array  # those of each level in turn. One on the diagonal is listed twice
-    listed: Array  # where each entry comes in that list, or its length if it is left out
+    members: np.ndarray  # (fronts, rows): the unknown of each row
+    pivot_tiles: np.ndarray  # (fronts,): how many tiles the pivots span
+    tiles: np.ndarray  # (fronts,): how many the pivots and the border span
+    in_parent: np.ndarray  # (fronts, rows): for a row of the border, its row in the parent's front
+    entries: np.ndarray  # (4, count): number, front, row and column, in order of front
 
 
 def _splits(cells: Shape, leaf: float, cuts_at_once: int) -> list[Shape]:
@@ -65,60 +57,59 @@ def _owners(
     return depth, front
 
 
-def _ranks(groups: np.ndarray, count: int) -> tuple[np.ndarray, int]:
-    """The place of each item within its group, for sorted groups; and the largest group's size."""
+def _ranks(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each item within its group, for sorted groups; and the size of each group."""
     sizes = np.bincount(groups, minlength=count)
-    return np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups], int(sizes.max())
-
-
-def _table(shape: Shape, fill: int, places: tuple[np.ndarray, ...], values: Array) -> np.ndarray:
-    table = np.full(shape, fill, np.int32)
-    table[places] = values
-    return table
+    return np.arange(len(groups)) - (sizes.cumsum() - sizes)[groups], sizes
 
 
 class _Tree(NamedTuple):
-    """Where each unknown is eliminated."""
+    """The depth and the front of each unknown. Here they are numbered in order of elimination."""
 
     depth: np.ndarray
     front: np.ndarray
 
+    def rows_in(
+        self, depth: int, count: int, fronts: np.ndarray, touched: np.ndarray, side: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Lay out the fronts of a depth, given pairs of a front and an unknown that it touches.
+
+        Returns their members, their pivot tiles, all their tiles, and the row of each pair.
+        """
+        size, own = len(self.depth), np.flatnonzero(self.depth == depth)
+        slot = np.zeros(size, np.int32)
+        slot[own], pivots = _ranks(self.front[own], count)
+        outer = self.depth[touched] < depth
+        keys = fronts[outer].astype(np.int64) * size + touched[outer]
+        keys, which = np.unique(keys, return_inverse=True)
+        ranks, border = _ranks(keys // size, count)
+        pivot_tiles = -(-pivots // side)
+        tiles, ranks = pivot_tiles - (-border // side), ranks + side * pivot_tiles[keys // size]
+        members = np.full((count, side * tiles.max()), ABSENT, np.int32)
+        members[self.front[own], slot[own]], members[keys // size, ranks] = own, keys % size
+        rows = slot[touched]
+        rows[outer] = ranks[which]
+        return members, pivot_tiles, tiles, rows
+
     def level(
-        self, depth: int, count: int, entries: tuple[np.ndarray, ...], below: Level | None
-    ) -> tuple[Level, Level | None]:
-        """The `count` fronts of one depth, and those below with their places in them filled in."""
-        size, (early, late) = len(self.depth), entries
-        own = np.flatnonzero(self.depth == depth)
-        own = own[np.argsort(self.front[own], kind="stable")]
-        slot = np.zeros(size, np.int64)
-        slot[own], width = _ranks(self.front[own], count)
+        self, depth: int, count: int, entries: np.ndarray, below: Level | None, side: int
+    ) -> Level:
+        """The fronts of one depth, for entries (number, earlier unknown, later unknown).
 
-        passed = np.zeros((count, 0), int) if below is None else below.border
-        child, spot = np.nonzero(passed < size)
-        children = len(passed) // count
-        fronts = np.r_[self.front[early], child // children]
-        unknowns = np.r_[late, passed[child, spot]]
-        outer = self.depth[unknowns] < depth
-        keys, which = np.unique(fronts[outer] * size + unknowns[outer], return_inverse=True)
-        ranks, reach = _ranks(keys // size, count)
-        row = slot[unknowns]
-        row[outer] = width + ranks[which]
-
-        mine, theirs, height = row[: len(late)], row[len(late) :], width + reach + 1
-        upper, lower = np.minimum(mine, slot[early]), np.maximum(mine, slot[early])
-        family = (child // children, child % children, theirs)
-        pivots = _table((count, width), size, (self.front[own], slot[own]), own)
-        unused = np.flatnonzero(pivots == size)
-        places = (self.front[early] * width + upper) * height + lower
-        level = Level(
-            pivots=pivots,
-            border=_table((count, reach + 1), size, (keys // size, ranks), keys % size),
-            in_children=_table((count, children, height), passed.shape[1] - 1, family, spot),
-            in_parent=np.arange(reach + 1, dtype=np.int32)[None],
-            places=np.r_[places, unused * height + unused % width].astype(np.int32),
+        This fills in `below.in_parent`.
+        """
+        number, early, late = entries
+        passed = np.zeros((count, 0), int) if below is None else below.members
+        child, spot = np.nonzero((passed != ABSENT) & (self.depth[passed] <= depth))
+        front = self.front[early]
+        fronts = np.r_[front, child // (len(passed) // count)]
+        members, pivot_tiles, tiles, rows = self.rows_in(
+            depth, count, fronts, np.r_[late, passed[child, spot]], side
         )
-        in_parent = _table(passed.shape, height - 1, (child, spot), theirs)
-        return level, below and below._replace(in_parent=in_parent)
+        if below is not None:
+            below.in_parent[child, spot] = rows[len(late) :]
+        placed = np.stack([number, front, rows[: len(late)], early - members[front, 0]])
+        return Level(members, pivot_tiles, tiles, np.full_like(members, ABSENT), placed)
 
 
 def dissect(
@@ -130,31 +121,36 @@ def dissect(
     *,
     leaf: float,
     cuts_at_once: int,
-) -> Plan:
-    """The plan for a matrix with the given entries; those with a negative row are left out.
+    side: int,
+) -> list[Level]:
+    """The levels from the root down, for tiles of a `side`. Entries of negative row are left out.
 
     Along each axis of a region of `cells`, unknown i covers the cells `first[axis, i]` to
     `last[axis, i]`. No entry may join two unknowns that have a cell between them which neither
     covers. Boxes are cut until no side is longer than `leaf`.
+
+    A right-hand side is the row of one more unknown, which is never eliminated. Its entries are
+    numbered after those of the matrix.
     """
     splits, size = _splits(cells, leaf, cuts_at_once), first.shape[1]
     depth, front = _owners(first, last, cells, splits)
-    tree = _Tree(np.r_[depth, -1].astype(np.int8), np.r_[front, 0])
+    depth, front = np.r_[depth, -1].astype(np.int8), np.r_[front, 0].astype(np.int32)
+    order = np.lexsort((front, -depth)).astype(np.int32)
+    tree, turn = _Tree(depth[order], front[order]), np.argsort(order).astype(np.int32)
     rows = np.concatenate([rows, np.full(size, size)], dtype=np.int32)
     columns = np.concatenate([columns, np.arange(size)], dtype=np.int32)
-    swap = tree.depth[rows] > tree.depth[columns]
-    early, late = np.where(swap, rows, columns), np.where(swap, columns, rows)
-    depths, levels, lists = np.where(rows < 0, -1, tree.depth[early]), list[Level](), []
+    number = np.flatnonzero(rows >= 0).astype(np.int32)
+    # A matrix halves each entry between its two triangles, so one on the diagonal comes twice.
+    number = np.r_[number, number[rows[number] == columns[number]]]
+    ends = turn[rows[number]], turn[columns[number]]
+    entries = np.stack([number, np.minimum(*ends), np.maximum(*ends)])
+    entries = entries.take(np.argsort(entries[1], kind="stable"), axis=1)
+    levels: list[Level] = []
     for k in reversed(range(len(splits) + 1)):
-        chosen, count = np.flatnonzero(depths == k), math.prod(map(math.prod, splits[:k]))
-        chosen = np.r_[chosen, chosen[rows[chosen] == columns[chosen]]]
-        level, below = tree.level(
-            k, count, (early[chosen], late[chosen]), levels.pop() if levels else None
-        )
-        levels += [level] if below is None else [below, level]
-        lists += [chosen, np.full(len(level.places) - len(chosen), len(rows))]
-    entries = np.concatenate(lists, dtype=np.int32)
-    listed = _table(
-        (len(rows) + 1,), len(entries), (entries,), np.arange(len(entries), dtype=np.int32)
-    )
-    return Plan(tuple(levels), entries, listed[:-1])
+        bounds = np.array([(depth > k).sum(), (depth >= k).sum()], np.int32)
+        own = entries[:, slice(*np.searchsorted(entries[1], bounds))]
+        count, below = math.prod(map(math.prod, splits[:k])), levels[0] if levels else None
+        levels.insert(0, tree.level(k, count, own, below, side))
+    levels[0].in_parent[0, side * levels[0].pivot_tiles[0]] = 0  # the right-hand side's unknown
+    unknown = np.r_[order, ABSENT].astype(np.int32)
+    return [level._replace(members=unknown[level.members]) for level in levels]

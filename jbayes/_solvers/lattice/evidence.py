@@ -4,21 +4,20 @@ With Q the prior's precision, D the rows' and A = Q + ΦᵀDΦ, the mean is w = 
 
     -2 log evidence = log|A| - log|Q| - log|D| + rᵀDr + wᵀQw + (n - f) log 2π
 
-for residuals r and f flat weights. Q is factored too, by the same compiled kernel.
+for residuals r and f flat weights. Q is factorised in the same way as A.
 """
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jbayes._runtime.kernel import kernel
 from jbayes._runtime.threads import run_together
 from jbayes._runtime.trees import Array
 from jbayes._solvers.lattice import frontal, rows, stencils
+from jbayes._solvers.lattice.capacity import at_hand
 from jbayes._solvers.lattice.local import Design
 from jbayes._solvers.lattice.pattern import Pattern, layout
 from jbayes._solvers.lattice.rows import Residuals, Rows, Sums
@@ -33,28 +32,22 @@ class Solution(NamedTuple):
     log_determinant: Array  # of A
 
 
-@kernel("pattern")
-def _entries(rows: Array, kinds: Array, extra: Array, *, pattern: Pattern) -> Array:
-    return stencils.entries(rows, kinds, pattern) + extra
-
-
 def factorise(pattern: Pattern, precision: Array, sums: Sums) -> tuple[frontal.Factor, Array]:
     """The factor of A, and log|A|."""
-    plan, kinds, _ = layout(pattern)
-    values = _entries(precision, kinds, sums.gram, pattern=pattern)
-    return frontal.factorise(plan, values, sums.moment)
+    values = stencils.plus(precision, sums.gram, pattern)
+    return frontal.factorise(layout(pattern).plan, values, sums.moment)
 
 
 def condition(pattern: Pattern, precision: Array, sums: Sums) -> tuple[Solution, frontal.Factor]:
     """The posterior, and the factor of its precision."""
     factor, log_determinant = factorise(pattern, precision, sums)
-    inverse, mean = frontal.selected_inverse(layout(pattern).plan, factor, count=pattern.entries)
+    inverse, mean = frontal.selected_inverse(layout(pattern).plan, factor)
     return Solution(mean, inverse, log_determinant), factor
 
 
 def effective_size(sums: Sums, solution: Solution) -> Array:
     """The trace of the hat matrix."""
-    return jnp.vdot(sums.gram, solution.inverse)
+    return at_hand(sums.gram) @ at_hand(solution.inverse)
 
 
 class Evidence(NamedTuple):
@@ -67,90 +60,77 @@ class Evidence(NamedTuple):
 
 
 def compile_ahead(design: Design, data: Rows, *, information: bool) -> None:
-    """Compile the large kernels of `evidence` on several cores. On a GPU that is most of a fit."""
-    pattern, plan = design.pattern, layout(design.pattern).plan
-    noise, mean, inverse = (
-        jax.ShapeDtypeStruct((length,), np.float64)
-        for length in (1 + 3**pattern.axes, pattern.size, pattern.entries)
+    """Plan the factorisation, and compile the kernels of `evidence` on several cores."""
+    plan = layout(design.pattern).plan
+    run_together(
+        [*rows.compilations(design, data), *frontal.compilations(plan, whitens=information)]
     )
-    jobs: list[Callable[[], object]] = [
-        *frontal.compilations(plan, pattern.size, pattern.entries, whitens=information),
-        functools.partial(rows.residuals.compile, design, noise, data, mean, inverse),
-        functools.partial(rows.gather.compile, design, noise, data),
-    ]
-    run_together(jobs)
 
 
-def _posterior(
-    design: Design, data: Rows, given: Coefficients
-) -> tuple[frontal.Factor, Sums, Solution, Residuals]:
+class _Posterior(NamedTuple):
+    sums: Sums
+    solution: Solution
+    residuals: Residuals
+    factor: frontal.Factor
+
+
+class _Prior(NamedTuple):
+    log_determinant: Array  # of Q, plus log 2π for each flat weight
+    inverse: Array | None  # at the entries of the pattern
+    factor: frontal.Factor
+
+
+def _posterior(design: Design, data: Rows, given: Coefficients) -> _Posterior:
     sums = rows.gather(design, given.noise, data)
     solution, factor = condition(design.pattern, given.precision, sums)
     left = rows.residuals(design, given.noise, data, solution.mean, solution.inverse)
-    return factor, sums, solution, jax.block_until_ready(left)
+    return _Posterior(sums, solution, left, factor)
 
 
-@kernel()
-def _pulls(matrices: Array, mean: Array, kinds: Array, neighbours: Array) -> tuple[Array, Array]:
-    """Each of some matrices times w, and w times that. For a change in Q, the first is g."""
-    pulls = stencils.times(matrices, mean, kinds, neighbours)
-    return pulls, mean @ pulls
+def _prior(pattern: Pattern, precision: Array, *, inverts: bool) -> _Prior:
+    proper, flat = stencils.made_proper(np.asarray(precision))
+    factor, log_determinant = factorise(pattern, proper, Sums.of_no_rows(pattern))
+    inverse = frontal.selected_inverse(layout(pattern).plan, factor)[0] if inverts else None
+    return _Prior(log_determinant + flat * np.log(2 * np.pi), inverse, factor)
 
 
-def _with_prior(
-    pattern: Pattern, precision: Array, sums: Sums, solution: Solution, left: Residuals
-) -> tuple[Evidence, frontal.Factor]:
-    """The evidence, and the factor of Q."""
-    proper, flat = stencils.made_proper(precision, pattern.axes)
-    factor, log_prior = factorise(pattern, proper, Sums.of_no_rows(pattern))
-    (penalty,) = jax.device_get(_pulls(precision[None], solution.mean, *layout(pattern)[1:])[1])
-    terms = (solution.log_determinant, log_prior, sums.log_noise, left.misfit, penalty)
-    value = np.dot([1, -1, 1, 1, 1], jax.device_get(terms)) - flat * np.log(2 * np.pi)
-    return Evidence(-value / 2, sums, solution, left), factor
+def _evaluate(
+    design: Design, data: Rows, given: Coefficients, *, inverts: bool
+) -> tuple[Evidence, frontal.Factor, _Prior]:
+    """The evidence, the factor of A, and the prior. Each matrix gets a core of its own."""
+    layout(pattern := design.pattern)  # once, and not by both
+    jobs: list[Callable[[], Any]] = [
+        functools.partial(_posterior, design, data, given),
+        functools.partial(_prior, pattern, given.precision, inverts=inverts),
+    ]
+    (sums, solution, left, factor), prior = run_together(jobs)
+    (penalty,) = stencils.times(given.precision[None], solution.mean, pattern) @ solution.mean
+    terms = solution.log_determinant, -prior.log_determinant, sums.log_noise, left.misfit, penalty
+    return Evidence(-sum(jax.device_get(terms)) / 2, sums, solution, left), factor, prior
 
 
 def evidence(design: Design, data: Rows, given: Coefficients) -> Evidence:
     """The posterior and the log evidence."""
-    found = _posterior(design, data, given)[1:]  # one factor goes before the next is made
-    return _with_prior(design.pattern, given.precision, *found)[0]
-
-
-@kernel("pattern")
-def _traces(
-    changes: Array, inverse: Array, less: Array, kinds: Array, *, pattern: Pattern
-) -> Array:
-    return stencils.traces(changes, inverse - less, kinds, pattern)
+    return _evaluate(design, data, given, inverts=False)[0]
 
 
 def _gradient(
-    pattern: Pattern, changes: Coefficients, at: Evidence, prior: frontal.Factor, squares: Array
-) -> np.ndarray:
-    plan, kinds, _ = layout(pattern)
-    less, _ = frontal.selected_inverse(plan, prior, count=pattern.entries)
-    traces = _traces(changes.precision, at.solution.inverse, less, kinds, pattern=pattern)
-    traces, squares, slope = jax.device_get((traces, squares, at.residuals.slope))
-    return -(traces + squares + changes.noise @ slope) / 2
+    pattern: Pattern, changes: Coefficients, at: Evidence, prior: _Prior
+) -> tuple[np.ndarray, Array]:
+    """The gradient, and each change in Q times w."""
+    assert prior.inverse is not None
+    pulls = stencils.times(changes.precision, at.solution.mean, pattern)
+    traces = stencils.traces(changes.precision, at.solution.inverse - prior.inverse, pattern)
+    squares, slope = jax.device_get((pulls @ at.solution.mean, at.residuals.slope))
+    return -(traces + squares + changes.noise @ slope) / 2, pulls.T
 
 
 def with_gradient(
     design: Design, data: Rows, given: Coefficients, changes: Coefficients
 ) -> tuple[Evidence, np.ndarray]:
     """The evidence, and its gradient along `changes`."""
-    pattern, found = design.pattern, _posterior(design, data, given)[1:]
-    at, prior = _with_prior(pattern, given.precision, *found)
-    squares = _pulls(changes.precision, at.solution.mean, *layout(pattern)[1:])[1]
-    return at, _gradient(pattern, changes, at, prior, squares)
-
-
-@kernel()
-def _pushes(pulls: Array, moments: Array, noise: Array) -> Array:
-    """g + ΦᵀDU·∂noise."""
-    return pulls + moments @ noise.T
-
-
-@kernel()
-def _information(whole: Array, explained: Array, gram: Array, noise: Array) -> Array:
-    return (whole.T @ whole - explained.T @ explained + noise @ gram @ noise.T) / 2
+    at, prior = _evaluate(design, data, given, inverts=True)[::2]
+    return at, _gradient(design.pattern, changes, at, prior)[0]
 
 
 def with_information(
@@ -161,15 +141,10 @@ def with_information(
     That is ½ uᵢᵀPuⱼ (Gilmour, Thompson and Cullis, 1995), where P is the precision of y and
     uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
     """
-    pattern = design.pattern
-    plan, kinds, neighbours = layout(pattern)
-    factor, sums, solution, left = _posterior(design, data, given)
-    pulls, squares = _pulls(changes.precision, solution.mean, kinds, neighbours)
-    pushes = _pushes(pulls, left.moments, changes.noise)
-    explained = jax.block_until_ready(frontal.whiten(plan, factor, pushes))
-    del factor  # before the next is made
-
-    at, prior = _with_prior(pattern, given.precision, sums, solution, left)
-    whole = frontal.whiten(plan, prior, pulls)
-    information = _information(whole, explained, left.gram, changes.noise)
-    return at, _gradient(pattern, changes, at, prior, squares), information
+    at, factor, prior = _evaluate(design, data, given, inverts=True)
+    gradient, pulls = _gradient(design.pattern, changes, at, prior)
+    plan, noise, left = layout(design.pattern).plan, changes.noise, at.residuals
+    pairs = (prior.factor, pulls), (factor, pulls + left.moments @ noise.T)
+    whole, explained = run_together([functools.partial(frontal.whiten, plan, *p) for p in pairs])
+    information = whole.T @ whole - explained.T @ explained + noise @ left.gram @ noise.T
+    return at, gradient, information / 2

@@ -1,189 +1,182 @@
 """The multifrontal Cholesky factorisation, its solves, and its selected inverse.
 
-Each depth of the dissection is one batch of dense fronts [[A, Bᵀ], [B, C]]. With A = LLᵀ and
-W = BL⁻ᵀ, a front hands C - WWᵀ to its parent. The reverse sweep is Takahashi's recurrence.
+A front is a dense matrix [[A, Bᵀ], [B, C]]. With A = LLᵀ and W = BL⁻ᵀ, it hands C - WWᵀ to its
+parent. The factor keeps W and L⁻ᵀ. The inverse Z comes from Takahashi's recurrence, from the root
+down: with the gain G = -WL⁻¹, and Z known on the border, the rest is ZG and L⁻ᵀL⁻¹ + GᵀZG.
+Both go through a front one column of tiles at a time.
 """
 
-import functools
+import contextlib
+import itertools
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._runtime.device import on_cpu
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array
-from jbayes._solvers.lattice.dissection import Level, Plan
+from jbayes._runtime.trees import Array, namespace
+from jbayes._solvers.lattice import tiles
+from jbayes._solvers.lattice.capacity import at_hand, joined, unpadded
+from jbayes._solvers.lattice.schedule import Batch, Schedule, in_order
 
-# Indexing with no checks, for places that are right by construction.
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-# Right-hand sides go through in blocks of this many, so that a plan compiles one solve.
+# Right-hand sides go through in blocks of this many, so that one solve is compiled.
 BLOCK = 24
-# A GPU's batched Cholesky is slower than a loop over this few fronts.
-_FEW = 8
 
-# The variance that the reverse sweep gives the right-hand side's unknown. Its covariances are then
-# that times minus the solution, and those of the others do not change by a digit.
+# The variance that the recurrence gives the right-hand side's unknown. Its covariances are then
+# proportional to the solution, and those of the other unknowns do not change by a digit.
 _FAINT = 2.0**-300
 
+# Work arrays that are not in use. Memory that has been touched before is several times quicker.
+_IDLE: list[jax.Array] = []
 
-class Fronts(NamedTuple):
-    """The factor at one depth."""
-
-    inverse: Array  # L⁻¹: (fronts, s, s)
-    coupling: Array  # W: (fronts, b, s)
+Factor = list[jax.Array]  # pages of tiles
 
 
-Factor = tuple[Fronts, ...]
+class Plan(NamedTuple):
+    """How to factorise the matrices of one pattern."""
+
+    schedule: Schedule
+    entries: int
+    size: int
+    padded_values: int  # the length to which the entries and a right-hand side are padded
+    padded_size: int
 
 
-def _at(array: Array, *places: Array) -> Array:
-    return array.at[places].get(**IN_BOUNDS)
+@kernel("length")
+def _extended(first: Array, *, length: int) -> jax.Array:
+    """Some tiles and then zeros, in an array that an operation may overwrite."""
+    return jnp.pad(first, ((0, length - len(first)), (0, 0), (0, 0)))
 
 
-def _pick(matrices: Array, which: Array, rows: Array, columns: Array) -> Array:
-    """Some rows and columns of some matrices."""
-    return _at(matrices, which[:, None, None], rows[:, :, None], columns[:, None, :])
+def _take_work(plan: Plan) -> jax.Array:
+    """An array to work in, which begins with the constant tiles that `schedule` expects."""
+    side, length = plan.schedule.side, plan.schedule.work
+    constants = jax.device_put(np.multiply.outer([1, -1, _FAINT], np.eye(side)))
+    with contextlib.suppress(IndexError):
+        while True:  # those that do not suit are let go
+            work = _IDLE.pop()
+            if work.shape == (length, side, side) and work.devices() == constants.devices():
+                return work
+    return _extended(constants, length=length)
 
 
-def _inherited(level: Level, updates: Array, rows: slice, columns: slice) -> Array:
-    """The sum of what the children hand to one block of each front."""
-    count, children, _ = level.in_children.shape
-    eldest, places = jnp.arange(count, dtype=np.int32) * children, level.in_children
-    return sum(
-        _pick(updates, eldest + k, places[:, k, rows], places[:, k, columns])
-        for k in range(children)
-    )
+def _new_page(schedule: Schedule) -> jax.Array:
+    return _extended(np.zeros((0, schedule.side, schedule.side)), length=schedule.page)
 
 
-def _eliminate(panels: Array) -> Fronts:
-    def one(panel: Array) -> Fronts:
-        corner, side = jnp.split(panel.T, [len(panel)])
-        lower = jax.lax.linalg.cholesky(corner, symmetrize_input=False)
-        # Multiplying by the inverse would lose the digits that noiseless data needs.
-        solve = functools.partial(jax.lax.linalg.triangular_solve, lower, lower=True)
-        return Fronts(solve(jnp.eye(len(lower))), solve(side, transpose_a=True))
-
-    if on_cpu() or not 1 < len(panels) <= _FEW:
-        return jax.vmap(one)(panels)
-    return jax.lax.map(one, panels)
-
-
-def _assemble(level: Level, entries: Array, updates: Array | None) -> tuple[Array, Array]:
-    """[A, Bᵀ], with only the upper half of A; and C."""
-    (count, width), reach = level.pivots.shape, level.border.shape[1]
-    panels, rests = jnp.zeros((count, width, width + reach)), jnp.zeros(())
-    if updates is not None:
-        panels = _inherited(level, updates, slice(width), slice(None))
-        rests = _inherited(level, updates, slice(width, None), slice(width, None))
-    return panels.ravel().at[level.places].add(entries, **IN_BOUNDS).reshape(panels.shape), rests
+def _eliminate(
+    batch: Batch, values: Array, pages: Factor, work: jax.Array, logs: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Fill in the pages for a batch and those below it. The rest is as in `tiles.cholesky`."""
+    work = tiles.enter(tiles.clear(work, steps=batch.clear), values, steps=batch.entries)
+    for child in batch.children:
+        work, logs = _eliminate(child, values, pages, work, logs)
+        work = tiles.transfer(work, steps=child.to_parents)
+    for column in batch.columns:
+        work, logs = tiles.cholesky((work, logs), steps=column.cholesky)
+        pages[column.page] = tiles.divide(pages[column.page], work, steps=column.divide)
+        work = tiles.update(work, pages[column.page], steps=column.update)
+    return work, logs
 
 
-@kernel(shuffles=True)
-def factorise(plan: Plan, values: Array, vector: Array) -> tuple[Factor, Array]:
+def factorise(plan: Plan, values: Array, vector: Array) -> tuple[Factor, np.ndarray]:
     """The factor of a matrix, and its log determinant: NaN unless it is positive definite.
 
     `selected_inverse` will solve for the `vector`.
     """
-    listed = _at(jnp.concatenate([values / 2, vector, np.ones(1)]), plan.entries)
-    ends = np.cumsum([len(level.places) for level in plan.levels])[:-1]
-    factor, diagonals, updates = [], [], None
-    for level, entries in zip(plan.levels, jnp.split(listed, ends), strict=True):
-        panels, rests = _assemble(level, entries, updates)
-        inverse, coupling = _eliminate(panels)
-        # Left to itself, XLA would store what each child hands on, and subtract at the next depth.
-        updates = jax.lax.optimization_barrier(rests - coupling @ coupling.mT)
-        factor.append(Fronts(inverse, coupling))
-        diagonals.append(inverse.reshape(len(inverse), -1)[:, :: inverse.shape[1] + 1].ravel())
-    return tuple(factor), -2 * jnp.log(jnp.concatenate(diagonals)).sum()
+    schedule, values = plan.schedule, joined([values, vector], plan.padded_values)
+    pages = [_new_page(schedule) for _ in range(schedule.pages)]
+    logs = jax.device_put(np.zeros((tiles.tiles_at_once(schedule.side), schedule.side)))
+    work, logs = _eliminate(schedule.root, values, pages, _take_work(plan), logs)
+    _IDLE.append(work)
+    return pages, np.asarray(2 * np.asarray(logs).sum())
 
 
-@kernel("count", shuffles=True)
-def selected_inverse(plan: Plan, factor: Factor, *, count: int) -> tuple[Array, Array]:
-    """The inverse of the matrix at its `count` entries, 0 at those left out; and the solution."""
-    found, parents = [jnp.zeros(1)], jnp.diag(np.array([_FAINT, 0]))[None]
-    for level, (inverse, coupling) in zip(plan.levels[::-1], factor[::-1], strict=True):
-        parent = jnp.arange(len(inverse), dtype=np.int32) // (len(inverse) // len(parents))
-        rests, gain = _pick(parents, parent, level.in_parent, level.in_parent), coupling @ inverse
-        side = -(gain.mT @ rests)
-        panels = jnp.concatenate([inverse.mT @ inverse - side @ gain, side], axis=2)
-        parents = jnp.concatenate([panels, jnp.concatenate([side.mT, rests], axis=2)], axis=1)
-        # Left to itself, XLA would keep every panel to the end.
-        parents, own = jax.lax.optimization_barrier((parents, _at(panels.ravel(), level.places)))
-        found.append(own)
-    entries = _at(jnp.concatenate(found[::-1]), plan.listed)
-    return entries[:count], entries[count:] / -_FAINT
+def _invert(
+    batch: Batch, factor: Factor, found: jax.Array, work: jax.Array, gains: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Find the inverse at the entries of a batch and of those below it."""
+    work = tiles.transfer(tiles.clear(work, steps=batch.clear), steps=batch.from_parents)
+    for column in reversed(batch.columns):
+        gains = tiles.gain(gains, factor[column.page], steps=column.gain)
+        work = tiles.multiply(work, gains, steps=column.multiply)
+        work = tiles.multiply_transposed(work, gains, steps=column.multiply_transposed)
+    found = tiles.collect(found, work, steps=batch.entries)
+    for child in batch.children:
+        found, work, gains = _invert(child, factor, found, work, gains)
+    return found, work, gains
 
 
-def _rows(vectors: Array, unknowns: Array) -> Array:
-    return vectors.at[unknowns].get(mode="fill", fill_value=0)
+def selected_inverse(plan: Plan, factor: Factor) -> tuple[Array, Array]:
+    """The inverse of the matrix at its entries, 0 at those left out; and the solution."""
+    schedule, empty = plan.schedule, joined([np.zeros(0)], plan.padded_values)
+    found, work, _ = _invert(schedule.root, factor, empty, _take_work(plan), _new_page(schedule))
+    _IDLE.append(work)
+    # The right-hand side was halved like any other entry off the diagonal.
+    solution = at_hand(found)[plan.entries : plan.entries + plan.size] * (-2 / _FAINT)
+    return unpadded(found, plan.entries), solution
 
 
-@kernel(shuffles=True)
-def _forward(plan: Plan, factor: Factor, vectors: Array) -> Array:
-    for level, (inverse, coupling) in zip(plan.levels, factor, strict=True):
-        solved = inverse @ _rows(vectors, level.pivots)
-        vectors = vectors.at[level.pivots].set(solved, mode="drop")
-        vectors = vectors.at[level.border].add(-coupling @ solved, mode="drop")
-    return vectors
-
-
-@kernel(shuffles=True)
-def _backward(plan: Plan, factor: Factor, vectors: Array) -> Array:
-    for level, (inverse, coupling) in zip(plan.levels[::-1], factor[::-1], strict=True):
-        rest = _rows(vectors, level.pivots).mT - _rows(vectors, level.border).mT @ coupling
-        vectors = vectors.at[level.pivots].set((rest @ inverse).mT, mode="drop")
-    return vectors
-
-
-def compilations(plan: Plan, size: int, entries: int, *, whitens: bool) -> list[Callable[[], None]]:
-    """Jobs that compile `factorise`, `selected_inverse` and perhaps `whiten`, side by side."""
-
-    def array(*shape: int) -> Array:
-        return jax.ShapeDtypeStruct(shape, np.float64)
-
-    shapes = ((*level.pivots.shape, level.border.shape[1]) for level in plan.levels)
-    factor = tuple(Fronts(array(count, s, s), array(count, b, s)) for count, s, b in shapes)
-    jobs: list[Callable[[], None]] = [
-        functools.partial(factorise.compile, plan, array(entries), array(size)),
-        functools.partial(selected_inverse.compile, plan, factor, count=entries),
-    ]
-    if whitens:
-        jobs.append(functools.partial(_forward.compile, plan, factor, array(size, BLOCK)))
-    return jobs
-
-
-def _in_blocks(sweep: Callable[..., Array], plan: Plan, factor: Factor, vectors: Array) -> Array:
-    count = vectors.shape[1]
-    if not count:
-        return vectors
-    blocks = [sweep(plan, factor, block) for block in _split(vectors)]
-    return _join(blocks, count=count)
-
-
-@kernel()
-def _split(vectors: Array) -> list[Array]:
-    padded = jnp.pad(vectors, ((0, 0), (0, -vectors.shape[1] % BLOCK)))
-    return [padded[:, start : start + BLOCK] for start in range(0, padded.shape[1], BLOCK)]
-
-
-@kernel("count")
-def _join(blocks: list[Array], *, count: int) -> Array:
-    return jnp.concatenate(blocks, axis=1)[:, :count]
+def _substitute(
+    operation: tiles.Operation[jax.Array], order: int, plan: Plan, factor: Factor, vectors: Array
+) -> Array:
+    """Substitution for each column of `vectors`, in the order of elimination times ±1."""
+    by_page = itertools.groupby(in_order(plan.schedule.root), operator.attrgetter("page"))
+    tables = [(page, np.concatenate([one.substitute for one in own])) for page, own in by_page]
+    vectors = at_hand(vectors)
+    found = [vectors[:, :0]]
+    for start in range(0, vectors.shape[1], BLOCK):
+        some = vectors[:, start : start + BLOCK]
+        block = joined([some], plan.padded_size, BLOCK)
+        for page, steps in tables[::order]:
+            block = operation(block, factor[page], steps=steps[::order])
+        found.append(at_hand(block)[: len(some), : some.shape[1]])
+    return namespace(*found).concatenate(found, axis=1)
 
 
 def whiten(plan: Plan, factor: Factor, vectors: Array) -> Array:
     """L⁻¹ times each column, where the matrix is LLᵀ."""
-    return _in_blocks(_forward, plan, factor, vectors)
+    return _substitute(tiles.forward, 1, plan, factor, vectors)
 
 
 def colour(plan: Plan, factor: Factor, vectors: Array) -> Array:
     """L⁻ᵀ times each column. Standard normal columns get the matrix's inverse as covariance."""
-    return _in_blocks(_backward, plan, factor, vectors)
+    return _substitute(tiles.backward, -1, plan, factor, vectors)
 
 
 def solve(plan: Plan, factor: Factor, vectors: Array) -> Array:
     """The inverse of the matrix times each column."""
     return colour(plan, factor, whiten(plan, factor, vectors))
+
+
+def compilations(plan: Plan, *, whitens: bool) -> list[Callable[[], None]]:
+    """Jobs that compile the operations of `factorise`, `selected_inverse` and perhaps `whiten`."""
+    (root, side, *_), column = plan.schedule, plan.schedule.root.columns[0]
+    work, page, values, vectors, logs = (
+        jax.ShapeDtypeStruct(shape, np.float64)
+        for shape in (
+            (plan.schedule.work, side, side),
+            (plan.schedule.page, side, side),
+            (plan.padded_values,),
+            (plan.padded_size, BLOCK),
+            (tiles.tiles_at_once(side), side),
+        )
+    )
+    jobs = [
+        partial(tiles.clear.compile, work, steps=root.clear),
+        partial(tiles.enter.compile, work, values, steps=root.entries),
+        partial(tiles.collect.compile, values, work, steps=root.entries),
+        partial(tiles.transfer.compile, work, steps=root.from_parents),
+        partial(tiles.cholesky.compile, (work, logs), steps=column.cholesky),
+        partial(tiles.divide.compile, page, work, steps=column.divide),
+        partial(tiles.update.compile, work, page, steps=column.update),
+        partial(tiles.gain.compile, page, page, steps=column.gain),
+        partial(tiles.multiply.compile, work, page, steps=column.multiply),
+        partial(tiles.multiply_transposed.compile, work, page, steps=column.multiply_transposed),
+        partial(tiles.forward.compile, vectors, page, steps=column.substitute),
+    ]
+    return [*jobs] if whitens else [*jobs[:-1]]

@@ -20,9 +20,9 @@ from jbayes._runtime.trees import Array, is_traced
 from jbayes._solvers.dense.routes import Route
 from jbayes._solvers.lattice import frontal
 from jbayes._solvers.lattice.belief import LatticeBelief
-from jbayes._solvers.lattice.dissection import Plan
 from jbayes._solvers.lattice.evidence import factorise
-from jbayes._solvers.lattice.pattern import layout, number, window
+from jbayes._solvers.lattice.frontal import Plan
+from jbayes._solvers.lattice.pattern import Pattern, layout, number, window
 from jbayes._solvers.lattice.predict import Process
 from jbayes._solvers.lattice.stencils import coefficients_of
 from jbayes.basis._sites import Sites
@@ -55,14 +55,14 @@ def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
     return layout(pattern).plan, factor
 
 
-def _halved(process: Process) -> tuple[int, ...]:
-    return tuple(2 * nodes - 1 for nodes in process.design.lattice.meshes.shape)
+def _halved(pattern: Pattern) -> tuple[int, ...]:
+    """The nodes of a mesh of half the finest spacing."""
+    return tuple(2 * nodes - 1 for nodes in pattern.meshes.shape)
 
 
-def _zeros(process: Process, count: int) -> Coefficients:
-    waves = process.prior.beyond(process.design.lattice)
-    sizes = [process.design.pattern.size], [math.prod(_halved(process))]
-    shapes = (*sizes, [len(waves), 2 * len(waves[0].weights)])
+def _zeros(process: Process, pattern: Pattern, count: int) -> Coefficients:
+    waves = process.beyond()
+    shapes = [pattern.size], [math.prod(_halved(pattern))], [len(waves), 2 * len(waves[0].weights)]
     return Coefficients(*(jnp.zeros((count, *shape)) for shape in shapes))
 
 
@@ -70,12 +70,13 @@ def _zeros(process: Process, count: int) -> Coefficients:
 def _evaluate(
     process: Process, found: Coefficients, offset: Array, arrays: Any, *, route: Route
 ) -> tuple[Array, ...]:
-    shape, waves = _halved(process), process.prior.beyond(process.design.lattice)
+    axes, waves = len(process.features.reads), process.beyond()
 
     def at(sites: Sites) -> tuple[Array]:
         X = sites.points()
         local, fresh = process.at(X)
-        near = number(2 * local.cells[0][:, None] + window(len(shape), 0, 2)[:, :, None], shape)
+        places = 2 * local.cells[0][:, None] + window(axes, 0, 2)[:, :, None]
+        near = number(places, tuple(2 * process.features.shapes[0] - 1))
         values = local.value(found.weights) + offset * local.offset[None, :]
         values += jnp.einsum("ckn,kn->cn", found.bubbles[:, near], local.bubbles)
 
@@ -100,9 +101,9 @@ class Drawn(NamedTuple):
         return self.process.run(at, sites, 1, (len(self.coefficients.weights),))[0]
 
 
-@kernel("count")
-def _normals(process: Process, key: Array, *, count: int) -> Coefficients:
-    pairs = zip(jax.random.split(key, 3), _zeros(process, count), strict=True)
+@kernel("pattern", "count")
+def _normals(process: Process, key: Array, *, pattern: Pattern, count: int) -> Coefficients:
+    pairs = zip(jax.random.split(key, 3), _zeros(process, pattern, count), strict=True)
     return Coefficients(*(jax.random.normal(own, like.shape) for own, like in pairs))
 
 
@@ -111,29 +112,31 @@ def draw(belief: LatticeBelief, key: Array, count: int) -> Drawn:
     process = Process.of(belief)
     subject = f"Drawing {count:,} functions of {len(belief.mean):,} weights"
     require_memory(10 * count * len(belief.mean), subject, "draw fewer at a time")
-    found = _normals(process, key, count=count)
+    found = _normals(process, key, pattern=belief.design.pattern, count=count)
     weights = belief.mean[None, :] + frontal.colour(*_factor(belief), found.weights.T).T
     return Drawn(process, found._replace(weights=weights))
 
 
-@kernel("route", shuffles=True)
+@kernel("pattern", "route", shuffles=True)
 def _transposed(
-    process: Process, arrays: Any, shares: Array, *, route: Route
+    process: Process, arrays: Any, shares: Array, *, pattern: Pattern, route: Route
 ) -> tuple[Coefficients, Array]:
     """How each of several weighted sums over the sites depends on coefficients and offset."""
 
     def total(found: Coefficients, offset: Array) -> Array:
         return jnp.vdot(_evaluate(process, found, offset, arrays, route=route)[0], shares)
 
-    return jax.grad(total, (0, 1))(_zeros(process, len(shares)), jnp.zeros(()))
+    return jax.grad(total, (0, 1))(_zeros(process, pattern, len(shares)), jnp.zeros(()))
 
 
 def weighted_sum(belief: LatticeBelief, sites: Sites, shares: Array) -> tuple[Array, Array]:
     """The mean and variance of Σ shares · f over the sites, in time linear in their number."""
-    process = Process.of(belief)
-    found, offset = _transposed(process, sites.arrays, shares[None], route=process.route(sites))
+    process, pattern = Process.of(belief), belief.design.pattern
+    route = process.route(sites)
+    found, offset = _transposed(process, sites.arrays, shares[None], pattern=pattern, route=route)
     pieces = frontal.whiten(*_factor(belief), found.weights.T), *found[1:]
-    return offset + found.weights[0] @ belief.mean, sum(jnp.vdot(p, p) for p in pieces)
+    variance = sum((jnp.vdot(piece, piece) for piece in pieces), start=jnp.zeros(()))
+    return offset + found.weights[0] @ belief.mean, variance
 
 
 def covariance(belief: LatticeBelief, X: Array) -> Array:
@@ -142,7 +145,9 @@ def covariance(belief: LatticeBelief, X: Array) -> Array:
     route = process.route(Sites((X,)), frontal.BLOCK)
     for start in range(0, len(X), frontal.BLOCK):
         some = X[np.minimum(start + np.arange(frontal.BLOCK), len(X) - 1)]
-        found, _ = _transposed(process, (some,), np.eye(frontal.BLOCK), route=route)
+        found, _ = _transposed(
+            process, (some,), np.eye(frontal.BLOCK), pattern=belief.design.pattern, route=route
+        )
         found = found._replace(weights=frontal.solve(*_factor(belief), found.weights.T).T)
         rows += _evaluate(process, found, np.zeros(()), (X,), route=route)
     joint = jnp.concatenate(rows)[: len(X)]

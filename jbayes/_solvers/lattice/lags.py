@@ -11,27 +11,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.blocks import aligned
 from jbayes._runtime.trees import Array
-from jbayes._solvers.lattice.frontal import IN_BOUNDS
+from jbayes._solvers.lattice.local import IN_BOUNDS
 from jbayes._solvers.lattice.pattern import number
 
-# By the number of axes: the side of the torus that stands for an endless mesh, a power of two;
+# By the number of axes: the side of the torus that stands for an endless mesh, a power of two.
 _SIDE = {1: 8192, 2: 256}
-# and how many hyperparameters one mesh can have.
+# By the number of axes: how many hyperparameters one mesh can have.
 _OWN = {1: 3, 2: 7}
 # The longest lag that is read from the torus, as a share of its side.
 _USABLE = 2 / 3
 
 
-def _by_lag(stencils: Array, axes: int) -> Array:
+def _by_lag(stencils: np.ndarray, axes: int) -> np.ndarray:
     """The covariance under the first stencil, then its change with each other: (lags, stencils)."""
-    symbols, side = stencils.astype(complex).reshape(-1, *(5,) * axes), _SIDE[axes]
+    symbols, side = stencils.reshape(-1, *(5,) * axes), _SIDE[axes]
     for count in [side] * (axes - 1) + [side // 2 + 1]:
         waves = np.exp(2j * np.pi / side * np.outer(np.arange(-2, 3), np.arange(count)))
-        symbols = jnp.tensordot(symbols, waves, (1, 0))
+        symbols = np.tensordot(symbols, waves, (1, 0))
     spectrum = 1 / symbols[:1].real
-    spectra = jnp.concatenate([spectrum, -symbols[1:].real * spectrum**2])
-    return jnp.fft.irfftn(spectra, (side,) * axes).reshape(len(stencils), -1).T
+    spectra = np.concatenate([spectrum, -symbols[1:].real * spectrum**2])
+    return np.fft.irfftn(spectra, (side,) * axes, range(1, 1 + axes)).reshape(len(stencils), -1).T
 
 
 def _between(tables: Array, one: Array, other: Array) -> Array:
@@ -50,9 +51,9 @@ def _between(tables: Array, one: Array, other: Array) -> Array:
     total = jnp.zeros(())
     for steps in itertools.product(shares, repeat=axes):
         lags = [(lag[k] + step) & (side - 1) for k, step in enumerate(steps)]
-        places = number([mesh, *lags], (meshes, *(side,) * axes))
+        places = number([jnp.asarray(mesh), *lags], (meshes, *(side,) * axes))
         weight = jnp.where(together, math.prod(shares[step][k] for k, step in enumerate(steps)), 0)
-        total += tables.reshape(-1, layers).at[places].get(**IN_BOUNDS) * weight[..., None]
+        total += jnp.reshape(tables, (-1, layers)).at[places].get(**IN_BOUNDS) * weight[..., None]
     return total
 
 
@@ -68,16 +69,14 @@ class Tables(NamedTuple):
     changes: Array
 
     @classmethod
-    def of(cls, stencils: Array, changes: Array, axes: int) -> "Tables":
+    def of(cls, stencils: np.ndarray, changes: np.ndarray, axes: int) -> "Tables":
         """The tables for a stencil of each mesh, and for several changes in them all."""
-
-        def one(stencil: Array, moves: Array) -> tuple[Array, Array]:
-            (own,) = jnp.nonzero(moves.any(axis=1), size=_OWN[axes], fill_value=-1)
-            picks = jax.nn.one_hot(own, len(moves))
-            layers = _by_lag(jnp.concatenate([stencil[None], picks @ moves]), axes)
-            return layers, jnp.pad(picks, ((1, 0), (0, 0)))
-
-        layers, picks = jax.vmap(one, (0, 1))(stencils, changes)
+        layers = aligned((len(stencils), _SIDE[axes] ** axes, 1 + _OWN[axes]))
+        picks = np.zeros((len(stencils), 1 + _OWN[axes], len(changes)))
+        for mesh, (stencil, moves) in enumerate(zip(stencils, changes.swapaxes(0, 1), strict=True)):
+            own = np.flatnonzero(moves.any(axis=1))[: _OWN[axes]]
+            picks[mesh, 1 + np.arange(len(own)), own] = 1
+            layers[mesh] = _by_lag(np.vstack([stencil, picks[mesh, 1:] @ moves]), axes)
         values = np.tile(np.eye(1 + _OWN[axes])[0], len(stencils))
         return cls(layers, values, picks.reshape(len(values), -1))
 

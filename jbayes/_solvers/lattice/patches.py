@@ -12,12 +12,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads `scipy.linalg` on first use
 
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array
 from jbayes._solvers.lattice import stencils
 from jbayes._solvers.lattice.lags import Tables
-from jbayes._solvers.lattice.local import Design
+from jbayes._solvers.lattice.local import Design, Features
 from jbayes._solvers.lattice.rows import noise_shapes
 from jbayes._solvers.lattice.stencils import Coefficients
 
@@ -35,15 +36,16 @@ class Patches(NamedTuple):
 
 
 @kernel()
-def patches_of(design: Design, X: Array, y: Array, error_variance: Array) -> Patches:
-    """The patches with these rows."""
-    local = design.at(points := X.reshape(y.size, -1))
+def patches_of(design: Design | Features, X: Array, y: Array, error_variance: Array) -> Patches:
+    """The patches with these rows. Given `Features`, it compiles once for meshes of any size."""
+    features = design.features
+    local = features.at(points := X.reshape(y.size, -1))
     columns = jnp.concatenate([(y.ravel() - local.offset)[None], local.dense])
-    parts = design.lattice.position(points), columns, noise_shapes(local)
-    position, columns, shapes = (part.T.reshape(*y.shape, -1) for part in parts)
-    position = jnp.stack([position / stride for stride in design.lattice.meshes.strides], axis=-1)
+    parts = features.position(points), columns, noise_shapes(local)
+    position, values, shapes = (part.T.reshape(*y.shape, -1) for part in parts)
+    position = position[..., None] / features.strides[None, None, None]
     corner = jnp.floor(position.min(axis=1, keepdims=True) - 0.5)
-    return Patches(position - corner, columns - columns[:, :1], shapes, error_variance)
+    return Patches(position - corner, values - values[:, :1], shapes, error_variance)
 
 
 class _Terms(NamedTuple):
@@ -75,40 +77,55 @@ def _terms(tables: Tables, noise: Array, noise_changes: Array, patch: Patches) -
     )
 
 
-def _dense_precision(given: Array, columns: Array) -> Array:
+@kernel(shuffles=True)
+def _all_terms(tables: Tables, noise: Array, noise_changes: Array, patches: Patches) -> _Terms:
+    return jax.lax.map(functools.partial(_terms, tables, noise, noise_changes), patches)
+
+
+def _dense_precision(given: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """That of each dense weight. No patch can tell a flat constant, so none is left quite flat."""
     least = (columns[..., 1:] ** 2).mean(axis=(0, 1)) / (_VAGUE**2 * columns[..., 0].var())
-    return jnp.where(given > 0, given, jnp.where(least > 0, least, 1))
+    return np.where(given > 0, given, np.where(least > 0, least, 1))
 
 
-@kernel(shuffles=True)
+def _inverse(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse of a matrix and its log determinant: NaN unless it is positive definite."""
+    try:
+        lower = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan), np.nan
+    root = scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
+    return root.T @ root, 2 * np.log(np.diag(lower)).sum()
+
+
+@np.errstate(all="ignore")  # as in JAX: a search steps back from a point that gives NaN
 def evidence(
-    patches: Patches, share: Array, given: Coefficients, changes: Coefficients
+    patches: Patches, share: np.ndarray, given: Coefficients, changes: Coefficients
 ) -> tuple[Array, Array, Array]:
     """The log evidence, up to a constant; its gradient; and its average information.
 
-    Each patch counts for its `share`.
+    Each patch counts for its `share`. Only the patches' own terms are worth compiling.
     """
-    axes, scales = patches.position.shape[2:]
+    (axes, scales), columns = patches.position.shape[2:], np.asarray(patches.columns)
     (fields, own), (shifts, moves) = (
-        stencils.parts(one.precision, axes, scales) for one in (given, changes)
+        stencils.parts(np.asarray(one.precision), axes, scales) for one in (given, changes)
     )
     tables = Tables.of(fields, shifts, axes)
-    terms = jax.lax.map(functools.partial(_terms, tables, given.noise, changes.noise), patches)
-    own, weighted = _dense_precision(own, patches.columns), terms.pulls * share[:, None, None]
+    terms = jax.device_get(_all_terms(tables, given.noise, changes.noise, patches))
+    own, weighted = _dense_precision(own, columns), terms.pulls * share[:, None, None]
 
-    gram = jnp.einsum("bim,bin->mn", weighted, patches.columns)
-    lower = jnp.linalg.cholesky(gram[1:, 1:] + jnp.diag(own))
-    spread = jax.scipy.linalg.cho_solve((lower, True), jnp.eye(len(own)))
+    gram = np.tensordot(weighted, columns, ((0, 1), (0, 1)))
+    spread, log_determinant = _inverse(gram[1:, 1:] + np.diag(own))
     mean = spread @ gram[1:, 0]
-    left = jnp.append(1.0, -mean)  # the columns times this are the residuals
-    value = share @ terms.log_determinant + left @ gram[0]
-    value += jnp.log(jnp.diag(lower) ** 2 / own).sum()
+    left = np.append(1.0, -mean)  # the columns times this are the residuals
+    value = share @ terms.log_determinant + left @ gram[0] + log_determinant - np.log(own).sum()
 
-    second = jnp.outer(left, left) + jnp.pad(spread, (1, 0))
-    slope = share @ terms.traces - jnp.einsum("bim,bmip->p", weighted @ second, terms.pushes)
-    slope += moves @ (jnp.diag(second)[1:] - 1 / own)
-    pushes, pulls = jnp.einsum("m,bmip->bip", left, terms.pushes), moves * mean[None, :]
-    curvature = jnp.einsum("bip,biq->pq", pushes * share[:, None, None], terms.precision @ pushes)
-    curvature += pulls @ (jnp.diag(1 / own) - spread) @ pulls.T
+    second = np.outer(left, left) + np.pad(spread, (1, 0))
+    slope = share @ terms.traces - np.tensordot((weighted @ second).mT, terms.pushes, 3)
+    slope += moves @ (np.diag(second)[1:] - 1 / own)
+    pushes, pulls = np.einsum("m,bmip->bip", left, terms.pushes), moves * mean[None, :]
+    curvature = np.tensordot(
+        pushes * share[:, None, None], terms.precision @ pushes, ((0, 1), (0, 1))
+    )
+    curvature += pulls @ (np.diag(1 / own) - spread) @ pulls.T
     return -value / 2, -slope / 2, curvature / 2

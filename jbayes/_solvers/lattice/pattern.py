@@ -8,23 +8,30 @@ with the 3 × 3 nodes around it on each coarser mesh; and each unknown with each
 import functools
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
 
 import jax
 import numpy as np
 
-from jbayes._runtime.device import on_cpu, require_memory
+from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array
-from jbayes._solvers.lattice.dissection import Plan, dissect
+from jbayes._solvers.lattice.capacity import capacity
+from jbayes._solvers.lattice.dissection import Level, dissect
+from jbayes._solvers.lattice.frontal import Plan
+from jbayes._solvers.lattice.schedule import schedule
+from jbayes._solvers.lattice.tiles import NOWHERE
 from jbayes.basis._lattice import FEWEST_NODES, Meshes
 
-# By the number of axes: the longest side of a leaf, and the cuts that make one depth of the tree.
-# A deep tree takes the fewest operations, and a shallow one compiles soonest.
-_DEEP, _SHALLOW = {1: (24, 3), 2: (14, 1)}, {1: (24, 4), 2: (20, 3)}
-# Below these many nodes, on a CPU and on a GPU, compiling takes longer than computing.
-_FEW_NODES = {True: 20_000, False: 1_000_000}
+# By the number of axes: the longest side of a box that is not cut, in cells.
+_LEAF = {1: 48, 2: 14}
+# By the number of axes: the cuts that make one depth of the tree.
+_CUTS_AT_ONCE = {1: 3, 2: 1}
+# By the number of axes: the side of a tile, a power of two. Fronts on a line are small.
+_TILE = {1: 16, 2: 64}
+# All lattices with up to this many unknowns are padded to one length.
+_FEW_UNKNOWNS = 512
 
 
 def window(axes: int, low: int, high: int) -> np.ndarray:
@@ -32,9 +39,16 @@ def window(axes: int, low: int, high: int) -> np.ndarray:
     return np.array(list(itertools.product(range(low, high + 1), repeat=axes)), np.int32).T
 
 
-def number(places: Array, shape: tuple[int, ...]) -> Array:
+@overload
+def number(places: np.ndarray, shape: Sequence[int]) -> np.ndarray: ...
+@overload
+def number(places: Array | Sequence[Array], shape: Sequence[int | Array]) -> Array: ...
+def number(places: Array | Sequence[Array], shape: Sequence[int | Array]) -> Array:
     """The flat index of places (axes, ...) in an array of a shape."""
-    return sum(places[k] * math.prod(shape[k + 1 :]) for k in range(len(shape)))
+    index = places[0]
+    for axis in range(1, len(shape)):
+        index = index * shape[axis] + places[axis]
+    return index
 
 
 def _nodes(shape: tuple[int, ...]) -> np.ndarray:
@@ -78,14 +92,30 @@ class Pattern(NamedTuple):
             start += math.prod(self.meshes.shapes[fine]) * 3**self.axes
 
     @property
-    def border_start(self) -> int:
+    def dense_start(self) -> int:
         """Where the third run begins."""
         counts = (math.prod(self.meshes.shapes[fine]) for fine, _, _ in self.pairs())
         return self.size * self.half + sum(counts) * 3**self.axes
 
     @property
     def entries(self) -> int:
-        return self.border_start + self.size * self.dense
+        return self.dense_start + self.size * self.dense
+
+    @property
+    def padded_size(self) -> int:
+        """The length to which a kernel's arrays over the unknowns are padded."""
+        kind = "unknowns", self.axes, self.meshes.scales, self.meshes.ratio, self.dense
+        return capacity(kind, self.size, _FEW_UNKNOWNS)
+
+    @property
+    def values_each(self) -> int:
+        """The most entries that an unknown can have, and one more for a right-hand side."""
+        return self.half + (self.meshes.scales - 1) * 3**self.axes + self.dense + 1
+
+    @property
+    def padded_values(self) -> int:
+        """The padded length of an array over the entries and then the unknowns."""
+        return min(self.padded_size * self.values_each, NOWHERE)
 
     @property
     def floats(self) -> float:
@@ -130,22 +160,34 @@ class Pattern(NamedTuple):
         columns = [np.repeat(start + np.arange(len(run)), run.shape[1]) for start, run in runs]
         return np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
 
-    def plan(self, *, deep: bool) -> Plan:
+    def levels(self) -> list[Level]:
         """The dissection, by the cells of the finest mesh that each unknown's function covers."""
         meshes = list(zip(self.meshes.strides, map(_nodes, self.meshes.shapes), strict=True))
         everywhere = np.full((self.axes, self.dense), max(self.meshes.shape))
         first = np.hstack([*((nodes - 1) * stride for stride, nodes in meshes), -everywhere])
         last = np.hstack([*((nodes + 1) * stride - 1 for stride, nodes in meshes), everywhere])
-        leaf, cuts = (_DEEP if deep else _SHALLOW)[self.axes]
-        return dissect(first, last, self.meshes.shape, *self.ends(), leaf=leaf, cuts_at_once=cuts)
+        return dissect(
+            first,
+            last,
+            self.meshes.shape,
+            *self.ends(),
+            leaf=_LEAF[self.axes],
+            cuts_at_once=_CUTS_AT_ONCE[self.axes],
+            side=_TILE[self.axes],
+        )
+
+    def plan(self) -> Plan:
+        """How to factorise a matrix of this pattern."""
+        steps = schedule(self.levels(), _TILE[self.axes], self.padded_size)
+        return Plan(steps, self.entries, self.size, self.padded_values, self.padded_size)
 
 
 class Layout(NamedTuple):
-    """What the kernels need to know of a pattern, on the device."""
+    """All that is worked out once for a pattern."""
 
     plan: Plan
-    kinds: Array
-    neighbours: Array
+    kinds: Array  # on the device, padded
+    neighbours: Array  # on the device, padded
 
 
 def require_room(pattern: Pattern) -> None:
@@ -154,15 +196,17 @@ def require_room(pattern: Pattern) -> None:
     remedy = "use a coarser mesh, fit the region in pieces, or use fewer other features"
     subject = f"A lattice of {shape} nodes, with {pattern.dense:,} other feature(s),"
     require_memory(pattern.floats, subject, remedy)
-    if pattern.entries + 3 * pattern.size >= 2**31:
+    if pattern.size * pattern.values_each >= 2**31 - 1:
         raise InputError(f"{subject} has more entries than can be indexed; {remedy}.")
 
 
 @functools.lru_cache(maxsize=2)
 def _layout(pattern: Pattern, device: Any) -> Layout:
-    plan = pattern.plan(deep=pattern.nodes > _FEW_NODES[on_cpu()])
+    spare = pattern.padded_size - pattern.size
+    kinds = np.pad(pattern.kinds(), (0, spare))
+    neighbours = np.pad(pattern.neighbours().clip(0), ((0, spare), (0, 0)))
     with jax.ensure_compile_time_eval():
-        return jax.device_put(Layout(plan, pattern.kinds(), pattern.neighbours().clip(0)))
+        return Layout(pattern.plan(), *jax.device_put((kinds, neighbours)))
 
 
 def layout(pattern: Pattern) -> Layout:

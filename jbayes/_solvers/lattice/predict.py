@@ -14,41 +14,57 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.device import on_cpu
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array
+from jbayes._runtime.padding import padded
+from jbayes._runtime.trees import Array, in_trace, is_traced, replace
 from jbayes._solvers.dense import routes, tiling
 from jbayes._solvers.dense.routes import Route
 from jbayes._solvers.lattice.belief import LatticeBelief
-from jbayes._solvers.lattice.local import Design, Local, bubble_variances, chunk_for
+from jbayes._solvers.lattice.capacity import repadded
+from jbayes._solvers.lattice.local import Features, Local, bubble_variances
 from jbayes.basis._sites import Sites
 from jbayes.prior import Markov
+from jbayes.prior._waves import Waves
 
+# A block is the points that one thread takes at a time.
 _CHUNKS_IN_A_BLOCK = 32
+
+# From a process, the rows of X and other arrays, to some values at each row.
+_AtPoints = Callable[..., tuple[Array, ...]]
 
 
 class Process(NamedTuple):
     """A function of the unknowns and of independent normals."""
 
-    design: Design
+    features: Features
     prior: Markov
+    bubble_variances: Array
 
     @classmethod
     def of(cls, belief: LatticeBelief) -> "Process":
-        return cls(belief.design, belief.terms.prior)
+        design, prior = belief.design, belief.terms.prior
+        given = (prior, design.lattice)
+        bubbles = bubble_variances(*(given if is_traced(given) else jax.device_get(given)))
+        return cls(design.features, prior, bubbles)
 
     def lattice_alone(self) -> "Process":
-        held = {name: 0 * getattr(self.design, name) for name in ("mixing", "anchor")}
-        return self._replace(design=self.design._replace(**held))
+        held = {name: 0 * getattr(self.features, name) for name in ("mixing", "anchor")}
+        return self._replace(features=replace(self.features, **held))
+
+    def beyond(self) -> list[Waves]:
+        """Each mesh's fresh process, of unit variance."""
+        return self.prior.beyond(self.features.reads, self.features.low)
 
     def at(self, X: Array) -> tuple[Local, Array]:
         """The features, with bubbles scaled to unit weights; and each fresh process's amplitude."""
-        local, prior = self.design.at(X), self.prior
+        local, prior = self.features.at(X), self.prior
         lost = jax.lax.cond(
             (local.outside != 0).any(),
             lambda: prior.decorrelation(local.outside),
             lambda: jnp.zeros((len(local.hats), len(X))),
         )
-        sizes = jnp.sqrt(bubble_variances(prior, self.design.lattice))
+        sizes = jnp.sqrt(self.bubble_variances)
         faded = local._replace(
             hats=local.hats * (1 - lost)[:, None, :],
             bubbles=local.bubbles * sizes[:, None] * (1 - lost[:1]),
@@ -58,7 +74,7 @@ class Process(NamedTuple):
 
     def route(self, sites: Sites, copies: int = 1) -> Route:
         """Every site is taken as a point: it has only a few features."""
-        length = max(chunk_for(self.design.pattern) >> (copies // 16).bit_length(), 16)
+        length = max(self.features.chunk >> (copies // 16).bit_length(), 16)
         chunk, block = (
             tiling.spread(n, sites.shape, 1) if sites.layout else (n,)
             for n in (length, _CHUNKS_IN_A_BLOCK * length)
@@ -83,58 +99,84 @@ def _moments(local: Local, fresh: Array, mean: Array, inverse: Array) -> tuple[A
     return local.offset + local.value(mean), local.variance(inverse) + _unresolved(local, fresh)
 
 
-@kernel("route", shuffles=True)
+def _mean(process: Process, X: Array, mean: Array) -> tuple[Array]:
+    local, _ = process.at(X)
+    return (local.offset + local.value(mean),)
+
+
 def _values(
-    process: Process, mean: Array, inverse: Array, noise: Array, arrays: Any, *, route: Route
-) -> tuple[Array, ...]:
-    def at(sites: Sites) -> tuple[Array, Array]:
-        found, variance = _moments(*process.at(sites.points()), mean, inverse)
-        return found, variance + noise
-
-    return route.assemble(at, arrays, 2)
+    process: Process, X: Array, mean: Array, inverse: Array, noise: Array
+) -> tuple[Array, Array]:
+    found, variance = _moments(*process.at(X), mean, inverse)
+    return found, variance + noise
 
 
-@kernel("route", "index", shuffles=True)
+def _parts(process: Process, X: Array, mean: Array, inverse: Array) -> tuple[Array, Array, Array]:
+    local, fresh = process.at(X)
+    return local.offset + local.value(mean), local.variance(inverse), _unresolved(local, fresh)
+
+
 def _slopes(
-    process: Process, mean: Array, inverse: Array, arrays: Any, *, route: Route, index: int
+    process: Process, X: Array, mean: Array, inverse: Array, step: Array
+) -> tuple[Array, Array]:
+    """Along a `step`, which is a unit vector on one column."""
+    each = [[one.slope_variance(k) for k in range(len(step))] for one in process.beyond()]
+    steps = jnp.broadcast_to(step, X.shape)
+    (local, fresh), (slope, fresh_slope) = jax.jvp(process.at, (X,), (steps,))
+    slope = slope._replace(features=process.features, cells=local.cells)
+    found, variance = _moments(slope, fresh_slope, mean, inverse)
+    return found, variance + (jnp.array(each) @ step) @ fresh**2
+
+
+@kernel("route", "function", "outputs", shuffles=True)
+def _answer(
+    process: Process,
+    given: tuple[Array, ...],
+    arrays: tuple[Array, ...],
+    *,
+    route: Route,
+    function: _AtPoints,
+    outputs: int,
 ) -> tuple[Array, ...]:
-    waves = process.prior.beyond(process.design.lattice)
-    roughness = jnp.stack([one.slope_variance(index) for one in waves])
-
-    def at(sites: Sites) -> tuple[Array, Array]:
-        X = sites.points()
-        step = jnp.zeros_like(X).at[:, index].set(1)
-        (local, fresh), (slope, fresh_slope) = jax.jvp(process.at, (X,), (step,))
-        slope = slope._replace(pattern=process.design.pattern, cells=local.cells)
-        found, variance = _moments(slope, fresh_slope, mean, inverse)
-        return found, variance + roughness @ fresh**2
-
-    return route.assemble(at, arrays, 2)
+    return route.assemble(lambda sites: function(process, sites.points(), *given), arrays, outputs)
 
 
-@kernel("route", shuffles=True)
-def _mean(process: Process, mean: Array, arrays: Any, *, route: Route) -> tuple[Array, ...]:
-    def at(sites: Sites) -> tuple[Array]:
-        local, _ = process.at(sites.points())
-        return (local.offset + local.value(mean),)
-
-    return route.assemble(at, arrays, 1)
-
-
-@kernel("route", shuffles=True)
-def _parts(
-    process: Process, mean: Array, inverse: Array, arrays: Any, *, route: Route
+def _in_chunks(
+    process: Process,
+    given: tuple[Array, ...],
+    arrays: tuple[Array, ...],
+    *,
+    route: Route,
+    function: _AtPoints,
+    outputs: int,
 ) -> tuple[Array, ...]:
-    def at(sites: Sites) -> tuple[Array, Array, Array]:
-        local, fresh = process.at(sites.points())
-        return local.offset + local.value(mean), local.variance(inverse), _unresolved(local, fresh)
+    """`_answer`. On a CPU, one program for a chunk of points serves any points and any grid."""
+    answer = functools.partial(_answer, function=function, outputs=outputs)
+    if in_trace() or not on_cpu():
+        return answer(process, given, arrays, route=route)
+    sites, chunk = Sites(arrays, route.layout), process.features.chunk
+    X, plain = sites.points(), route._replace(layout=None, chunk=(chunk,), block=(chunk,))
+    process, given = jax.device_put((process, given))
+    parts = [
+        answer(process, given, (padded(X, start, chunk),), route=plain)
+        for start in range(0, len(X), chunk)
+    ]
+    joined = (np.concatenate(output)[: len(X)] for output in zip(*parts, strict=True))
+    return tuple(output.reshape(sites.shape) for output in joined)
 
-    return route.assemble(at, arrays, 3)
+
+def _ask(
+    process: Process, function: _AtPoints, outputs: int, sites: Sites, *given: Array
+) -> tuple[Array, ...]:
+    """`function(process, X, *given)` at every site."""
+    at = functools.partial(_in_chunks, process, given, function=function, outputs=outputs)
+    return process.run(at, sites, outputs)
 
 
-def _resident(belief: LatticeBelief) -> tuple[Array, Array]:
-    """The mean and covariance on the device, so that they do not travel with every block."""
-    return jnp.asarray(belief.mean, np.float64), jnp.asarray(belief.solution.inverse, np.float64)
+def _posterior(belief: LatticeBelief) -> tuple[Array, Array]:
+    """The mean and covariance, padded and on the device."""
+    pattern, (mean, inverse, _) = belief.design.pattern, belief.solution
+    return repadded(mean, pattern.padded_size), repadded(inverse, pattern.padded_values)
 
 
 def moments_at(
@@ -142,23 +184,21 @@ def moments_at(
 ) -> tuple[Array, ...]:
     """The mean of the function at every site, and its variance plus `noise`."""
     process = Process.of(belief).lattice_alone() if lattice_alone else Process.of(belief)
-    return process.run(functools.partial(_values, process, *_resident(belief), noise), sites, 2)
+    return _ask(process, _values, 2, sites, *_posterior(belief), noise)
 
 
 def parts_at(belief: LatticeBelief, sites: Sites) -> tuple[Array, ...]:
     """The mean at every site, the variance of φᵀw, and the variance of the rest."""
-    process = Process.of(belief)
-    return process.run(functools.partial(_parts, process, *_resident(belief)), sites, 3)
+    return _ask(Process.of(belief), _parts, 3, sites, *_posterior(belief))
 
 
 def slope_moments(belief: LatticeBelief, sites: Sites, index: int) -> tuple[Array, ...]:
     """The mean and variance of the derivative along a column."""
-    process = Process.of(belief)
-    at = functools.partial(_slopes, process, *_resident(belief), index=index)
-    return process.run(at, sites, 2)
+    step = np.eye(len(sites.layout) if sites.layout else sites.arrays[0].shape[1])[index]
+    return _ask(Process.of(belief), _slopes, 2, sites, *_posterior(belief), step)
 
 
 def mean_at(belief: LatticeBelief, sites: Sites) -> Array:
     """The mean of the function at every site."""
-    process = Process.of(belief)
-    return process.run(functools.partial(_mean, process, _resident(belief)[0]), sites, 1)[0]
+    mean = repadded(belief.mean, belief.design.pattern.padded_size)
+    return _ask(Process.of(belief), _mean, 1, sites, mean)[0]
