@@ -8,15 +8,15 @@ import numpy as np
 from jbayes._auto import inducing, sines
 from jbayes._auto.residuals import Sample
 from jbayes._auto.sizer import Region, Sizer
+from jbayes._model import defaults
 from jbayes._model.centring import centre
 from jbayes._model.checks import require_spread
 from jbayes._model.model import Model
 from jbayes._model.specify import assign_priors, specify
-from jbayes._parameters.hyperpriors import HalfNormalRoot, or_default
+from jbayes._parameters.hyperpriors import or_default
 from jbayes._parameters.learn import as_hyperparameter, current
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import EPSILON
-from jbayes._runtime.trees import replace
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Linear
 from jbayes.basis._base import constant_term, design_matrix, side_by_side
@@ -108,12 +108,8 @@ def _with_hyperpriors(prior: Prior, sizer: Sizer, spread: float) -> Prior:
             f"Auto takes a Matern or SquaredExponential prior, not {type(prior).__name__}; "
             "pass a list with a prior for each term, or choose an explicit basis."
         )
-    # Long lengthscales, which many columns need, go with a large variance.
-    headroom = 100 if isinstance(sizer, inducing.Inducing) else 4
-    variance = or_default(prior.variance, HalfNormalRoot(np.array(headroom * spread)))
-    return replace(
-        prior, lengthscale=or_default(prior.lengthscale, sizer.hyperprior()), variance=variance
-    )
+    many = isinstance(sizer, inducing.Inducing)
+    return defaults.spectral(prior, sizer.region.extent, spread, many=many)
 
 
 def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: Columns) -> Draft:
@@ -121,7 +117,7 @@ def first_draft(basis: Basis, prior: Any, noise: Any, sample: Sample, columns: C
     given = assign_priors(basis.terms, prior)
     spread = _spread(sample, basis, given)
     noise = as_hyperparameter(noise, "noise_variance", or_zero=True)
-    draft = Draft([], [], or_default(noise, HalfNormalRoot(np.array(spread))), {}, spread)
+    draft = Draft([], [], or_default(noise, defaults.for_noise(spread)), {}, spread)
     most = sines.MOST_FUNCTIONS // sum(isinstance(term, Auto) for term in basis.terms)
     for term, chosen in zip(basis.terms, given * len(basis.terms), strict=False):
         if isinstance(term, Auto):

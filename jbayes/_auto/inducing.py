@@ -1,13 +1,12 @@
 """The inducing points that a process over many columns calls for."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jbayes._auto.residuals import Sample
 from jbayes._auto.sizer import Findings, Region, Review
-from jbayes._parameters.hyperpriors import LeaningLogNormal
+from jbayes._model import defaults
 from jbayes._runtime.padding import power_above
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Kernel
@@ -61,10 +60,8 @@ class Inducing(NamedTuple):
             return self._replace(points=np.asarray(term.points))
         return self
 
-    def hyperprior(self) -> LeaningLogNormal:
-        # Distances grow as the root of the number of columns, and many columns are irrelevant.
-        mode = 0.5 * math.sqrt(len(self.region.indices)) * self.region.extent
-        return LeaningLogNormal(mode, below=np.array(1.5), above=np.array(8.0))
+    def hyperprior(self) -> Any:
+        return defaults.for_lengthscales(self.region.extent, many=True)
 
     def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
         assert isinstance(term, Kernel)

@@ -5,13 +5,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jbayes._auto.residuals import crowding, fills_box, pattern_scale, strongest_wave
 from jbayes._auto.sizer import Findings, Region, Review
-from jbayes._parameters.hyperpriors import LogNormal
+from jbayes._model import defaults
 from jbayes._runtime.backend import map_each
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, replace
@@ -128,8 +128,8 @@ class SineBox(NamedTuple):
         margin = np.maximum((lengths - self.region.extent) / 2, 0.02 * self.region.extent)
         return self._replace(margin=margin, sizes=shape_of(term))
 
-    def hyperprior(self) -> LogNormal:
-        return LogNormal(0.3 * self.region.extent.squeeze(), np.array(1.25))
+    def hyperprior(self) -> Any:
+        return defaults.for_lengthscales(self.region.extent, many=False)
 
     def _meets(self, need: _Need) -> bool:
         return bool(

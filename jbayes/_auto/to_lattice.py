@@ -11,38 +11,17 @@ from jbayes._auto.roughness import ENOUGH_ROWS, Look, look
 from jbayes._auto.sizer import Region
 from jbayes._data.rows import Rows
 from jbayes._inference.lattice import fit_lattice
+from jbayes._model import defaults
 from jbayes._model.specify import assign_priors
 from jbayes._model.warm import warm
-from jbayes._parameters.hyperpriors import Centred, HalfNormalRoot, LogNormal, or_default
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.trees import replace
 from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.specify import objection, observed, specify_lattice, stray_column
 from jbayes._solvers.lattice.start import FIRST_GRAIN, FIRST_LENGTH
 from jbayes._tables.columns import Columns
-from jbayes.basis import Auto, Basis, Lattice
+from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
 from jbayes.prior import Markov, Matern, Prior
-
-# The spreads of the logarithms of a lengthscale and of a grain.
-_LENGTH_SPREAD, _GRAIN_SPREAD = 2.0, 1.25
-# The spread of a value that is all but held.
-_HELD = 0.01
-
-
-def _with_hyperpriors(prior: Markov, lattice: Lattice, spread: float) -> Markov:
-    length = LogNormal(FIRST_LENGTH * lattice.cells, np.array(_LENGTH_SPREAD))
-    # Left free, the grain of a middle mesh slows the search, and predicts gaps no better.
-    middle = np.isin(np.arange(lattice.scales), range(1, lattice.scales - 1))
-    grain = LogNormal(FIRST_GRAIN * lattice.cells, np.where(middle, _HELD, _GRAIN_SPREAD)[:, None])
-    return replace(
-        prior,
-        lengthscale=or_default(prior.lengthscale, length),
-        variance=or_default(prior.variance, HalfNormalRoot(np.array(4 * spread))),
-        tilt=or_default(prior.tilt, Centred(np.array(np.inf))),
-        grain=or_default(prior.grain, grain),
-        grain_tilt=or_default(prior.grain_tilt, Centred(np.where(middle, _HELD, np.inf))),
-    )
 
 
 def markov_aside(basis: Basis, prior: Any) -> tuple[Any, Markov | None]:
@@ -132,7 +111,8 @@ class Move(NamedTuple):
                 None,
             )
         terms[self.place] = lattice.bind(columns)
-        priors[self.place] = _with_hyperpriors(self.prior, lattice, draft.spread)
+        medians = FIRST_LENGTH * lattice.cells, FIRST_GRAIN * lattice.cells
+        priors[self.place] = defaults.markov(self.prior, lattice.scales, *medians, draft.spread)
         spec = specify_lattice(side_by_side(terms), priors, draft.noise)
         spec = warm(spec, start) if start else spec
         return fit_lattice(rows, spec, columns, restarts, every_scale=True)

@@ -1,6 +1,6 @@
 """Posterior draws by name, with their diagnostics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,8 @@ import numpy as np
 from jbayes._display.places import as_labels
 from jbayes._display.text import Text, left_out, show, table
 from jbayes._inference import diagnostics
+from jbayes._parameters.learn import is_learned
+from jbayes._parameters.space import values_of
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.extras import import_extra
 from jbayes._runtime.precision import for_caller
@@ -29,6 +31,23 @@ def as_seed(key: Any) -> np.random.SeedSequence:
     if not raw and not (words.ndim == 0 and words.dtype.kind in "iu" and words >= 0):
         raise InputError("key must be one random key, such as jax.random.key(0), or a seed.")
     return np.random.SeedSequence(list(map(int, words if raw else divmod(int(words), 1 << 32))))
+
+
+def by_name(spec: Sequence[Any], filled: Sequence[Any]) -> dict[str, Array]:
+    """The learned hyperparameters of each term. Those that share a name get their place too."""
+    found = []
+    for number, (given, values) in enumerate(zip(spec, filled, strict=True)):
+        leaves = jax.tree.leaves_with_path(given, is_leaf=is_learned)
+        paths = [path for path, leaf in leaves if is_learned(leaf)]
+        for path, value in zip(paths, values_of(given, values), strict=True):
+            keys = jax.tree_util.keystr(path, simple=True, separator=" ").split()
+            name = next(key for key in reversed(keys) if not key.isdigit())
+            found.append((name, "_".join([name, str(number), *filter(str.isdigit, keys)]), value))
+    shorts, longs = [one[0] for one in found], [one[1] for one in found]
+    return {
+        short if shorts.count(short) == 1 else long + f"_{k}" * (longs.count(long) > 1): value
+        for k, (short, long, value) in enumerate(found)
+    }
 
 
 class Draws(Module):

@@ -1,4 +1,4 @@
-"""The default model's weak hyperpriors. Densities are up to a constant."""
+"""The densities of the default hyperpriors, each up to a constant."""
 
 from typing import Any, NamedTuple
 
@@ -46,10 +46,31 @@ class HalfNormalRoot(NamedTuple):
         return -0.5 * (value / self.mean + xp.log(value))
 
 
-class Centred(NamedTuple):
-    """A value that is normal around zero. With an infinite spread it is uniform."""
+class HalfStudent(NamedTuple):
+    """A value s^power, where s / unit is half Student-t with 3 degrees of freedom."""
 
+    unit: Array
+    power: Array
+
+    def log_prob(self, value: Array) -> Array:
+        log_root = xp.log(value) / self.power
+        return log_root - xp.log(value) - 2 * xp.log1p(xp.exp(2 * log_root) / (3 * self.unit**2))
+
+
+class Normal(NamedTuple):
+    """A value of either sign. With an infinite spread it is uniform."""
+
+    mean: Array
     spread: Array
 
     def log_prob(self, value: Array) -> Array:
-        return -0.5 * (value / self.spread) ** 2
+        return -0.5 * ((value - self.mean) / self.spread) ** 2
+
+
+class PowerLaw(NamedTuple):
+    """The density (1 + value)^power."""
+
+    power: Array
+
+    def log_prob(self, value: Array) -> Array:
+        return self.power * xp.log1p(value)

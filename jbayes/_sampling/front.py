@@ -11,7 +11,7 @@ from jbayes._auto.draft import as_sized
 from jbayes._auto.loop import fit_auto
 from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
-from jbayes._inference.draws import as_seed
+from jbayes._inference.draws import as_seed, by_name
 from jbayes._inference.nuts import run_nuts
 from jbayes._model.model import Model
 from jbayes._model.specify import as_basis, specify
@@ -22,7 +22,6 @@ from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import in_trace
-from jbayes._sampling import defaults
 from jbayes._sampling.mixing import Output, draw_weights
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
@@ -55,8 +54,8 @@ def _sample_output(
     named = {
         "weights": draw_weights(output, np.random.default_rng(second)).reshape(*shape, -1),
         "noise_variance": np.broadcast_to(drawn.noise, shape),
-        **defaults.by_name(target.spec.priors, drawn.priors),
-        **defaults.by_name(target.spec.basis.terms, drawn.basis.terms),
+        **by_name(target.spec.priors, drawn.priors),
+        **by_name(target.spec.basis.terms, drawn.basis.terms),
     }
     return _Sampled(run.diverging, named, output)
 

@@ -1,20 +1,20 @@
 """From rows and a model to a target for the sampler, centred on the posterior mode."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense, pilot_model
+from jbayes._model import defaults
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
 from jbayes._parameters.hyperpriors import or_default
 from jbayes._parameters.learn import Learn
 from jbayes._parameters.space import unknowns
+from jbayes._runtime.backend import put, xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import Array, namespace
-from jbayes._sampling import defaults
 from jbayes._sampling.target import Regression, from_rows, from_statistics
 from jbayes._solvers.dense import evidence
 from jbayes._solvers.dense.checks import check_data, check_features
@@ -30,15 +30,15 @@ from jbayes.basis import Constant
 _ENOUGH_ROWS = 4096
 
 
-@kernel()
+@kernel(mode="numpy")
 def _with_defaults(summary: Summary, spec: Model, extent: Array) -> Model:
     held, proper = spec._replace(basis=summary.basis), spec.directions()[1]
     problem = evidence.pose(summary, held)
     energy = (energies(evidence.reduce(problem, by_root=True)) + problem.floor) / summary.rows
-    each = jnp.zeros(len(proper)).at[proper.nonzero()].set(energy[:-1])
+    each = put(xp.zeros(len(proper)), proper.nonzero(), energy[:-1])
     return Model(
-        defaults.for_basis(spec.basis),
-        defaults.for_priors(held, each, extent, energy[-1]),
+        defaults.basis(spec.basis),
+        defaults.priors(held, each, extent, energy[-1]),
         or_default(spec.noise, defaults.for_noise(energy[-1])),
     )
 
@@ -49,8 +49,8 @@ def _with_hyperpriors(rows: Rows, spec: Model, offset: Array, columns: Columns) 
         return spec
     box = gather(rows, Constant(), offset, root=False)
     check_data(box, spec, columns)
-    xp, extent = namespace(rows.y, rows.counts), box.high - box.low
-    used = xp.flatnonzero(~xp.isnan(rows.y) & (rows.counts > 0))
+    library, extent = namespace(rows.y, rows.counts), box.high - box.low
+    used = library.flatnonzero(~library.isnan(rows.y) & (rows.counts > 0))
     some = np.asarray(used[:: 1 + len(used) // max(_ENOUGH_ROWS, 4 * spec.basis.size)])
     rows = jax.device_get(rows.take(some))
     summary = gather(rows, pilot_model(spec, extent).shaped().basis, offset, root=True)

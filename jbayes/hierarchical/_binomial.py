@@ -1,6 +1,6 @@
 """Rates that are beta-distributed around a population rate."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jbayes._distributions.components import Betas, Components, beta_moments
 from jbayes._distributions.counts import BetaBinomials, read_counts, read_trials
 from jbayes._distributions.gamma import log_beta_binomial
+from jbayes._model import defaults
 from jbayes._parameters.learn import as_hyperparameter, is_learned
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.numbers import require
@@ -24,15 +25,6 @@ from jbayes.hierarchical._unknowns import is_left_to_data, positive
 # Many groups with small counts have at most this many distinct outcomes.
 _FEW = 1024
 _SCAN = 24
-
-
-class _PowerLaw(NamedTuple):
-    """The density (1 + value)^power."""
-
-    power: Array
-
-    def log_prob(self, value: Array) -> Array:
-        return self.power * jnp.log1p(value)
 
 
 class _Outcomes(Evidence):
@@ -166,7 +158,7 @@ class Binomial(Hierarchical):
         mean, concentration = self._scan()
         reliable = trials / (trials + concentration)
         worth = reliable.sum() * (1 + concentration)
-        flat, falling = (_PowerLaw(np.array(p)) if sampling else None for p in (0.0, -1.5))
+        flat, falling = (defaults.RATE, defaults.CONCENTRATION) if sampling else (None, None)
         return {
             "mean": positive(given["mean"], mean, 1 + mean * (1 - mean) * worth, flat),
             "concentration": positive(

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._model import defaults
 from jbayes._parameters.learn import Learn, as_hyperparameter, is_learned
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_finite, require
 from jbayes._runtime.trees import Array, is_traced, namespace
-from jbayes._sampling.defaults import HEADROOM, HalfStudent
 from jbayes.hierarchical._blocks import Blocks, triangle
 from jbayes.hierarchical._problem import Values
 from jbayes.hierarchical._unknowns import (
@@ -138,7 +138,7 @@ def covariance_spec(given: Values, start: Start, frame: np.ndarray, *, sampling:
     if untouched and not sampling:
         return {"root": Root(np.array(information), np.diag(start.scale))}
     frame = np.eye(order) if untouched else frame
-    unit = HEADROOM * np.sqrt(start.mean_square) * np.linalg.norm(frame, axis=1)
+    unit = np.sqrt(start.mean_square) * np.linalg.norm(frame, axis=1)
     if correlation is None:
         correlation = (
             Correlation(np.array(information / 2), order, sampling)
@@ -155,7 +155,7 @@ def covariance_spec(given: Values, start: Start, frame: np.ndarray, *, sampling:
         if isinstance(correlation, Unknown)
         else start.scale / np.linalg.norm(inverse, axis=0)
     )
-    default = HalfStudent(unit) if sampling else None
+    default = defaults.for_scale(unit) if sampling else None
     return {
         "scale": positive(scale, sizes, information, default, 1),
         "correlation": correlation,

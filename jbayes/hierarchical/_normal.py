@@ -8,13 +8,12 @@ import numpy as np
 
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals, Students
-from jbayes._parameters.hyperpriors import LogNormal
+from jbayes._model import defaults
 from jbayes._parameters.learn import Learn, as_hyperparameter, is_learned, widened
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.numbers import as_finite, as_float, require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array
-from jbayes._sampling.defaults import HEADROOM, HalfStudent, for_noise
 from jbayes.hierarchical._estimates import Rows, read_rows
 from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
@@ -26,7 +25,6 @@ from jbayes.hierarchical._results import as_distribution, one_draw
 from jbayes.hierarchical._unknowns import anywhere, is_left_to_data, positive, require_unbounded
 
 _SCAN = np.linspace(0, 1, 48)
-_TYPICAL_DF = 10.0
 
 
 class _Start(NamedTuple):
@@ -198,8 +196,8 @@ class Normal(Hierarchical):
         self._check_determined(sampling=sampling)
         given, start, count = self._given, self._start, len(self._seen.mean)
         reliable = self._reliability()
-        defaults = HalfStudent(np.array(HEADROOM * start.unit)), for_noise(np.array(start.unit**2))
-        scale, noise = defaults if sampling else (None, None)
+        scale = defaults.for_scale(start.unit) if sampling else None
+        noise = defaults.for_noise(start.unit**2) if sampling else None
         rows = count if self._separate else self._seen.freedom.sum()
         spec = {
             "scale": positive(given["scale"], start.scale, 1 + 2 * reliable @ reliable, scale, 1),
@@ -208,8 +206,8 @@ class Normal(Hierarchical):
             ),
         }
         if self._separate:
-            default = LogNormal(np.array(_TYPICAL_DF), np.array(1.5)) if sampling else None
-            spec["noise_df"] = positive(given["noise_df"], _TYPICAL_DF, 1 + count / 8, default, -2)
+            default, typical = defaults.NOISE_DF if sampling else None, defaults.TYPICAL_DF
+            spec["noise_df"] = positive(given["noise_df"], typical, 1 + count / 8, default, -2)
         return spec | self._mean_spec(sampling=sampling)
 
     def _reliability(self) -> np.ndarray:

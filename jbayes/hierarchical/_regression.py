@@ -12,7 +12,8 @@ from jbayes._display.places import Legend, with_groups
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals
 from jbayes._distributions.weights import NormalWeights
-from jbayes._model import naming
+from jbayes._inference.draws import by_name
+from jbayes._model import defaults, naming
 from jbayes._model.checks import check_ranges, require_spread
 from jbayes._model.specify import as_basis, specify
 from jbayes._parameters.learn import as_hyperparameter
@@ -23,7 +24,6 @@ from jbayes._runtime.numbers import as_float
 from jbayes._runtime.placement import as_data, fetch_small, stays
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
-from jbayes._sampling import defaults
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import only
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
@@ -39,8 +39,6 @@ from jbayes.hierarchical._unknowns import Root, is_left_to_data, positive
 
 # A step is cheap while the pooled blocks need fewer multiplications than this.
 _CHEAP = 1 << 13
-
-_default_priors = jax.jit(defaults.for_priors)
 
 
 def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
@@ -159,7 +157,7 @@ class Regression(Hierarchical):
             "noise": is_left_to_data(given["noise_variance"]),
         }
         rows.check_determined(**free, sampling=sampling)
-        default = defaults.for_noise(np.array(start.mean_square)) if sampling else None
+        default = defaults.for_noise(start.mean_square) if sampling else None
         noise = positive(given["noise_variance"], start.noise, 1 + start.freedom / 2, default)
         spec = _covariance.covariance_spec(given, start, rows.design.frame, sampling=sampling)
         return spec | {"priors": self._priors(sampling), "noise_variance": noise}
@@ -168,7 +166,7 @@ class Regression(Hierarchical):
         rows, priors, starts = self._rows, self._plan.spec.priors, self._plan.starts
         if sampling and starts:
             sizes = rows.energy, rows.box[1] - rows.box[0], np.array(rows.start.mean_square)
-            priors = jax.device_get(_default_priors(rows.design.spec, *sizes))
+            priors = jax.device_get(defaults.priors(rows.design.spec, *sizes))
         nodes = (replace(node, initial=None) for node in unknowns(priors))
         return fill(priors, [positive(n, x, 2) for n, x in zip(nodes, starts, strict=True)])
 
@@ -254,7 +252,7 @@ class Regression(Hierarchical):
             "scale": scale,
             "noise_variance": values["noise_variance"],
             **({"correlation": correlation} if len(design.frame) > 1 else {}),
-            **defaults.by_name(self._plan.spec.priors, values["priors"]),
+            **by_name(self._plan.spec.priors, values["priors"]),
         }
 
     def _append(self, X: Any, y: Any, *, groups: Any) -> None:
