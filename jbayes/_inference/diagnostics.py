@@ -10,11 +10,16 @@ import numpy as np
 from scipy import special
 
 from jbayes._runtime.padding import power_above
+from jbayes._runtime.trees import Array
 
 # The most draws to transform at once.
 _BLOCK = 1 << 20
+# Above this R-hat the chains disagree.
 _WORST_R_HAT = 1.01
+# With a smaller effective sample size than this, the diagnostics themselves are unreliable.
 _LEAST_ESS_PER_CHAIN = 100
+# With fewer draws in a chain than this, even independent ones can fail the checks.
+ENOUGH_DRAWS = 500
 
 
 @functools.lru_cache(maxsize=4)
@@ -100,11 +105,12 @@ def tail_ess(draws: np.ndarray) -> np.ndarray:
     return _over_series(lesser, draws)
 
 
-def faults(points: np.ndarray, diverging: np.ndarray) -> list[str]:
-    """What is wrong with a run, in plain words.
+def faults(points: Array, diverging: Array) -> str | None:
+    """What is wrong with a run, if anything, in plain words.
 
     Only the hyperparameters need checking, as everything else is drawn exactly, given them.
     """
+    points = np.asarray(points)
     found, worst, ess = [], r_hat(points).max(), bulk_ess(points).min()
     if diverging.any():
         found.append(
@@ -116,4 +122,4 @@ def faults(points: np.ndarray, diverging: np.ndarray) -> list[str]:
     if not ess >= _LEAST_ESS_PER_CHAIN * len(points):
         worth = f"only {ess:.0f} independent ones" if ess > 0 else "too little to measure"
         found.append(f"the draws are worth {worth}; ask for more draws")
-    return found
+    return f"These draws are not reliable: {'. Also, '.join(found)}." if found else None

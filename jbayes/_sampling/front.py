@@ -1,8 +1,10 @@
 """The entry point for sampling a regression."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._api.outputs import outputs
@@ -11,8 +13,11 @@ from jbayes._auto.draft import as_sized
 from jbayes._auto.loop import fit_auto
 from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
+from jbayes._inference.diagnostics import faults
 from jbayes._inference.draws import as_seed, by_name
+from jbayes._inference.independence import MOST_DIMENSIONS, run_independence
 from jbayes._inference.nuts import run_nuts
+from jbayes._model.centring import centre
 from jbayes._model.model import Model
 from jbayes._model.specify import as_basis, specify
 from jbayes._parameters.space import fill
@@ -21,48 +26,77 @@ from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import in_trace
-from jbayes._sampling.mixing import Output, draw_weights
+from jbayes._runtime.trees import Array, in_trace
+from jbayes._sampling.mixing import Output
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
+from jbayes._sampling.target import Conditional, Regression, draw_weights
+from jbayes._solvers.dense.summary import transition
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
 
+# NUTS first takes no hyperparameter's logarithm to have a larger standard deviation than this.
+_WIDEST_START = 0.25
+
 
 class _Sampled(NamedTuple):
-    diverging: np.ndarray
-    named: dict[str, np.ndarray]
+    diverging: Array
+    named: dict[str, Array]
     output: Output
 
 
-def _sample_output(
-    seed: np.random.SeedSequence,
-    shape: tuple[int, int],
-    rows: Rows,
-    spec: Model,
-    columns: Columns,
-) -> _Sampled:
-    subject = f"{math.prod(shape):,} draws of {spec.basis.size:,} weights"
-    require_host_memory(2 * math.prod(shape) * spec.basis.size, subject, "ask for fewer")
-    (target, spread, mode), (first, second) = prepare(rows, spec, columns), seed.spawn(2)
-    run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
+def _run(
+    seed: np.random.SeedSequence, shape: tuple[int, int], target: Regression, information: Array
+) -> tuple[Array, Array, Conditional]:
+    """The points, which of them diverged, and what was drawn at each, all by (chain, draw)."""
+    first, second = seed.spawn(2)
+    random = np.random.default_rng(second)
+    evaluate = functools.partial(draw_weights, jax.device_put(target), random)
+    suits = target.is_costly and 0 < len(information) <= MOST_DIMENSIONS
+    if suits and (found := run_independence(random, evaluate, np.asarray(information), shape)):
+        (points, drawn), diverging = found, np.zeros(shape, bool)
+        complaint = faults(points, diverging)
+    else:
+        spread = np.minimum(np.diag(information) ** -0.5, _WIDEST_START)
+        run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
+        points, diverging = np.asarray(run.point), np.asarray(run.diverging)
+        drawn = evaluate(points.reshape(diverging.size, len(information)))[1]
+        drawn = jax.tree.map(lambda rows: rows.reshape(*shape, *rows.shape[1:]), drawn)
     if complaint:
         warn(complaint, ConvergenceWarning)
-    values = [x.reshape(-1, *x.shape[2:]) for x in run.values]
-    output, drawn = Output(target, mode, values, run.diverging.size), fill(target.spec, run.values)
+    return points, diverging, drawn
+
+
+def _as_written(basis: Basis, weights: np.ndarray) -> np.ndarray:
+    """Weights of a centred basis, turned in place into those of the user's."""
+    if (change := transition(centre(basis, None), basis)) is not None:
+        moved = np.flatnonzero((change != np.eye(len(change))).any(axis=1))
+        weights[..., moved] = weights @ change[moved].T
+    return weights
+
+
+def _sample_output(
+    seed: np.random.SeedSequence, shape: tuple[int, int], rows: Rows, spec: Model, columns: Columns
+) -> _Sampled:
+    count = math.prod(shape)
+    subject = f"{count:,} draws of {spec.basis.size:,} weights"
+    require_host_memory(2 * count * spec.basis.size, subject, "ask for fewer")
+    target, information, mode = prepare(rows, spec, columns)
+    points, diverging, (values, weights) = _run(seed, shape, target, information)
+    drawn = fill(target.spec, values)
     named = {
-        "weights": draw_weights(output, np.random.default_rng(second)).reshape(*shape, -1),
+        "weights": _as_written(mode.model.basis, np.asarray(weights)),
         "noise_variance": np.broadcast_to(drawn.noise, shape),
         **by_name(target.spec.priors, drawn.priors),
         **by_name(target.spec.basis.terms, drawn.basis.terms),
     }
-    return _Sampled(run.diverging, named, output)
+    return _Sampled(diverging, named, Output(target, mode, points.reshape(count, len(information))))
 
 
-def _stack(named: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def _stack(named: list[dict[str, Array]]) -> dict[str, Array]:
     """Outputs along a last axis. Weights of bases that differ in size get names of their own."""
-    stacked = {}
+    stacked: dict[str, Array] = {}
     for name in named[0]:
         parts = [one[name] for one in named]
         if len({part.shape for part in parts}) == 1:
@@ -86,11 +120,11 @@ def sample(
     chains: int = 4,
     draws: int = 1000,
 ) -> Draws:
-    """Draw the hyperparameters of a regression by NUTS, and then its weights exactly.
+    """Draw the hyperparameters of a regression by MCMC, and then its weights exactly.
 
     The model and its arguments are those of `jb.fit`. A hyperparameter given as a number is held
     fixed, and one given as a NumPyro distribution is drawn under it. The rest are drawn under weak
-    hyperpriors in the data's units. A gradient costs what a step of `jb.fit` does.
+    hyperpriors in the data's units.
 
     Args:
         key: A JAX random key, or a seed. The same key gives the same draws.

@@ -5,29 +5,35 @@ import numpy as np
 
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense, pilot_model
+from jbayes._inference.objective import Objective
 from jbayes._model import defaults
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
 from jbayes._parameters.hyperpriors import or_default
 from jbayes._parameters.learn import Learn
-from jbayes._parameters.space import unknowns
+from jbayes._parameters.space import Space, clip, unknowns, values_of
 from jbayes._runtime.backend import put, xp
 from jbayes._runtime.kernel import kernel
+from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import TOLERANCE
-from jbayes._runtime.trees import Array, namespace
-from jbayes._sampling.target import Regression, from_rows, from_statistics
-from jbayes._solvers.dense import evidence
+from jbayes._runtime.trees import Array, namespace, to_numpy
+from jbayes._sampling.target import Regression
+from jbayes._solvers.dense import evidence, few_rows, rereading
 from jbayes._solvers.dense.checks import check_data, check_features
 from jbayes._solvers.dense.gather import gather
 from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.profile import energies
-from jbayes._solvers.dense.rereading import needs_rows
+from jbayes._solvers.dense.rereading import Rereading
 from jbayes._solvers.dense.summary import Summary, with_gram
 from jbayes._tables.columns import Columns
 from jbayes.basis import Constant
+from jbayes.basis._base import side_by_side
 
 # The units of the default hyperpriors are judged from about this many rows.
 _ENOUGH_ROWS = 4096
+# Added to the information, so that a level direction starts with a moderate spread.
+_LEAST_INFORMATION = 0.25
 
 
 @kernel(mode="numpy")
@@ -58,24 +64,64 @@ def _with_hyperpriors(rows: Rows, spec: Model, offset: Array, columns: Columns) 
     return jax.device_get(_with_defaults(summary, spec, extent))
 
 
+def _from_statistics(
+    rows: Rows, offset: Array, spec: Model, mode: DenseLatent, *, exact: bool
+) -> Regression:
+    """The target of a model whose statistics depend on no unknown, so that no step sees a row."""
+    summary, spec = mode.summary, spec._replace(basis=mode.model.basis)
+    if is_few := summary.gram is None and not exact:
+        summary = few_rows.trimmed(summary)
+    elif exact and summary.root is None:
+        summary = gather(rows, summary.basis, offset, root=True, noise=summary.noise)
+    solver = to_numpy(OnePass.of(summary if is_few else with_gram(summary), spec, exact=exact))
+    projected = few_rows.project(solver.problem) if is_few else None
+    return Regression(solver, *_at_mode(spec, mode.model), projected)
+
+
+def _from_rows(
+    rows: Rows, offset: Array, spec: Model, mode: DenseLatent, *, exact: bool
+) -> Regression:
+    """The target of a model with unknowns in its basis, or beside known errors."""
+    rows = fetch_small(rows.listed()).padded(rereading.padded_length(len(rows.y)))
+    # Less what a prior lent it, the basis at the mode has the structure of that in `spec`.
+    terms = zip(spec.basis.terms, mode.model.basis.terms, strict=True)
+    basis = side_by_side([found if unknowns(given) else given for given, found in terms])
+    space, point = _at_mode(spec, mode.model._replace(basis=basis))
+    guess = None
+    if rereading.needs_autodiff(spec):
+        guess = rereading.guess_information(rows, space, point, mode)
+    return Regression(Rereading(rows, np.asarray(offset), exact, guess), space, point)
+
+
+def _at_mode(spec: Model, mode: Model) -> tuple[Space, Array]:
+    values = list(map(clip, unknowns(spec), values_of(spec, mode)))
+    space = Space.around(to_numpy(spec), values)
+    return space, space.pack(values)
+
+
+def _information(target: Regression) -> np.ndarray:
+    """Roughly minus the Hessian of the log density at the mode."""
+    solver, size = target.solver, len(target.mode)
+    if not size:
+        return np.zeros((0, 0))
+    if isinstance(solver, Rereading) and solver.information is not None:
+        return np.diag(solver.information)
+    found = Objective(solver, target.space)(target.mode).information
+    return np.nan_to_num(found) + _LEAST_INFORMATION * np.eye(size)
+
+
 def prepare(
     rows: Rows, spec: Model, columns: Columns
 ) -> tuple[Regression, np.ndarray, DenseLatent]:
-    """The target, a guess at the spread of each of its coordinates, and the fit at its mode."""
+    """The target; and the information and the fit at its mode."""
     origin, offset = middle(rows, spec.basis)
     spec = _with_hyperpriors(rows, centred(spec, origin), offset, columns)
-    mode = fit_dense(rows, spec, columns, Effort(tolerance=1e-3))
+    mode = to_numpy(fit_dense(rows, spec, columns, Effort(tolerance=1e-3)))
     if spec.noise is None:
         # With no hyperprior it is flat in the logarithm: the reference prior, as in `fit`.
         spec = spec._replace(noise=Learn())
+    rereads = rereading.needs_rows(spec, rows.error_variance is not None)
     # Draws stray from the mode, so the faster route needs digits to spare.
-    exact, summary = bool(mode.error > TOLERANCE / 100), mode.summary
-    summary = with_gram(summary)
-    target: Regression
-    if needs_rows(spec, rows.error_variance is not None):
-        target, spread = from_rows(rows, offset, spec, mode, exact=exact)
-    else:
-        if exact and summary.root is None:
-            summary = gather(rows, summary.basis, offset, root=True, noise=summary.noise)
-        target, spread = from_statistics(summary, spec, mode.model, exact=exact)
-    return target, np.asarray(spread), jax.device_get(mode)
+    exact = bool(mode.error > TOLERANCE / 100)
+    target = (_from_rows if rereads else _from_statistics)(rows, offset, spec, mode, exact=exact)
+    return target, _information(target), mode

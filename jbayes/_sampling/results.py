@@ -2,27 +2,32 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from jbayes._api import queries
+from jbayes._api.functions import Functions
 from jbayes._api.posterior import Posterior
-from jbayes._api.queries import with_errors
 from jbayes._data.grid import as_where, in_grid_order, read_where
-from jbayes._distributions.components import Normals
+from jbayes._distributions.components import Normals, pool_moments
 from jbayes._distributions.mixture import Mixture, spaced
 from jbayes._distributions.skewed import take
 from jbayes._inference import draws
 from jbayes._model import naming
+from jbayes._runtime.backend import map_each
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import fetch_part, local
+from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.progress import progress_bar
-from jbayes._runtime.trees import Array, replace
+from jbayes._runtime.trees import Array, replace, to_numpy
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
+from jbayes._solvers.dense import functionals
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.rereading import needs_rows
 from jbayes.basis._sites import Sites
@@ -31,16 +36,14 @@ from jbayes.basis._sites import Sites
 _CELLS_AT_ONCE = 4096
 
 
-@jax.jit
-def _fit(target: Regression, values: list[Array]) -> DenseLatent:
-    return target.fit(values)
+_fit = kernel()(Regression.fit)
 
 
 class Predictor:
     """The draws of each output, and a posterior with their mixed moments, made when first used."""
 
     def __init__(self, outputs: Sequence[Output], at_mode: Posterior, missing: int) -> None:
-        self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(outputs[0].draws)
+        self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(len(outputs[0].points))
         self.missing = missing
         self.shares_basis = not needs_rows(outputs[0].target.spec, False)
 
@@ -48,11 +51,13 @@ class Predictor:
     def mixed(self) -> Posterior:
         return replace(self.at_mode, _latents=tuple(map(mix, self.outputs)))
 
-    def _latents(self, number: int) -> Iterator[DenseLatent]:
+    def latents(self, number: int, draws: Array | None = None) -> Iterator[DenseLatent]:
+        """One output's fit under each of some draws: by default, the mixture's components."""
         output = self.outputs[number]
         target = jax.device_put(output.target)
-        for draw in progress_bar("mixing", iterable=self.chosen, unit="draw"):
-            yield _fit(target, [x[draw] for x in output.values])
+        points = output.points[self.chosen if draws is None else draws]
+        for point in progress_bar("mixing", iterable=points, unit="draw"):
+            yield _fit(target, point)
 
     def moments(self, where: Any, noisy: bool) -> tuple[Array, Array]:
         """The mixture's mean and variance. If the basis varies, each component is mapped."""
@@ -61,7 +66,7 @@ class Predictor:
             found = ask(self.mixed, where)
             return fetch_small((found.mean, found.variance))
         mean = total = np.zeros(())
-        each = zip(*map(self._latents, range(len(self.outputs))), strict=True)
+        each = zip(*map(self.latents, range(len(self.outputs))), strict=True)
         for count, fits in enumerate(each, start=1):
             found = ask(replace(self.at_mode, _latents=fits), where)
             gap = fetch_small(found.mean) - mean
@@ -78,7 +83,7 @@ class Predictor:
         moments = np.empty((2, len(self.chosen), len(cells)))
         for number in np.unique(which):
             points = Sites((_points(sites, place[which == number]),))
-            for row, fit in enumerate(self._latents(number)):
+            for row, fit in enumerate(self.latents(number)):
                 noise = fit.model.noise if noisy else np.zeros(())
                 moments[:, row, which == number] = local(fit.moments(points, noise))
         return Normals(moments[0], moments[1] + np.asarray(added).flat[cells])
@@ -90,6 +95,19 @@ def _points(sites: Sites, places: np.ndarray) -> np.ndarray:
         return fetch_part(sites.arrays[0], places)
     columns = map(sites.column, range(len(sites.layout)))
     return np.stack(take(sites.shape, places, *columns), axis=1)
+
+
+class _EachDrawn(NamedTuple):
+    """Functions that each have hyperparameters of their own, along a first axis."""
+
+    each: functionals.Drawn
+
+    @property
+    def coefficients(self) -> functionals.Coefficients:
+        return jax.tree.map(lambda array: array[:, 0], self.each.coefficients)
+
+    def at(self, sites: Sites) -> Array:
+        return map_each(lambda one: one.at(sites)[0], self.each)
 
 
 class Draws(draws.Draws):
@@ -108,7 +126,7 @@ class Draws(draws.Draws):
         sites, added = read_where(where, post._columns, 0), 0 * mean
         if std_error is not None:
             errors = in_grid_order(where, std_error, "std_error")
-            added = fetch_small(with_errors(added, errors, sites))
+            added = fetch_small(queries.with_errors(added, errors, sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
         found = Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
         return found._at(post._places(where, sites))
@@ -145,6 +163,41 @@ class Draws(draws.Draws):
         if predictor.shares_basis:
             return predictor.mixed.predict_mean(where)
         return predictor.moments(where, False)[0]
+
+    @in_float64
+    def average(self, where: Any, weights: Any = None) -> Mixture:
+        """The distribution of the function's mean over the places, correlations included.
+
+        `weights` has an entry for each place, such as its area. Masked cells are left out.
+        """
+        predictor, post = self._predictor, self._predictor.at_mode
+        sites = read_where(where, post._columns, 4)
+        weights = in_grid_order(as_where(where, post._columns), weights, "weights")
+        shares = queries.shares(weights, sites)
+        each = [
+            [local(fit.weighted_sum(sites, shares)) for fit in predictor.latents(number)]
+            for number in range(len(predictor.outputs))
+        ]
+        components = Normals(*np.array(each).T)
+        shape = (post._count,) if post._has_outputs else ()
+        mean, variance = (x.reshape(shape) for x in pool_moments(*components.moments()))
+        return Mixture(mean, variance, components.select, _CELLS_AT_ONCE)
+
+    @in_float64
+    def draw(self, key: Any, count: int = 1) -> Functions:
+        """`count` posterior functions, each under a random draw of the hyperparameters.
+
+        `key` is a JAX key or a seed. Call the result on any `where`.
+        """
+        count, predictor = as_count(count, "count", least=1), self._predictor
+        random, post, found = np.random.default_rng(draws.as_seed(key)), predictor.at_mode, []
+        for number in range(len(predictor.outputs)):
+            fits = predictor.latents(number, random.integers(self.diverging.size, size=count))
+            words = random.integers(1 << 32, size=(count, 2), dtype=np.uint32)
+            keys = (jax.random.wrap_key_data(pair, impl="threefry2x32") for pair in words)
+            each = [to_numpy(fit.draw(own, 1)) for fit, own in zip(fits, keys, strict=True)]
+            found.append(_EachDrawn(jax.tree.map(lambda *parts: np.stack(parts), *each)))
+        return Functions(tuple(found), post._columns, post._has_outputs)
 
     @property
     def basis(self) -> Any:

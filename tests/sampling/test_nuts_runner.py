@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special
 
 import jbayes as jb
-from jbayes._inference import diagnostics, nuts, splitmix
+from jbayes._inference import diagnostics, nuts
 
 MODEL = "jb.hierarchical.Normal([28, 8, -3, 7, -1, 1, 18, 12], std_error=9)"
 
@@ -94,12 +94,6 @@ print({MODEL}.sample(7)["scale"].mean(), len(used))
     mean, devices = map(float, done.stdout.split())
     assert (mean, devices) == (pytest.approx(eval(MODEL).sample(7)["scale"].mean(), rel=0.05), 2)
     assert "jbayes: sampling" in done.stderr
-
-
-def test_splitmix_gives_its_reference_sequence(x64):
-    key = splitmix.splitmix_key(np.array([0, 1234567], np.uint32))
-    expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
-    assert jax.random.bits(key, (3,), np.uint64).tolist() == expected
 
 
 @pytest.mark.parametrize("memory", [-0.3, 0, 0.8])

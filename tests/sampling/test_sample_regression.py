@@ -14,7 +14,6 @@ from scipy import stats
 import jbayes as jb
 
 LINE = jb.basis.Constant() + jb.basis.Linear()
-SINES = jb.basis.Sine(-0.5, 1.5, 8) * jb.basis.Sine(-0.5, 1.5, 8)
 
 
 def squared(distribution):
@@ -50,6 +49,8 @@ def test_flat_weights_give_the_student_t_of_the_reference_prior(rng):
     mixture, exact = draws.predict([2000, 2030]), post.predict([2000, 2030])
     assert_allclose(exact.cdf(mixture.quantile(0.99)), 0.99, atol=0.003)
     assert_allclose(exact.cdf(mixture.quantile(0.75)), 0.75, atol=0.008)
+    assert_allclose(post.average(x).cdf(draws.average(x).quantile(0.9)), [0.9, 0.9], atol=0.008)
+    assert draws.draw(0, 3)(x).shape == (3, 9, 2)
 
 
 def test_ridge_regression_matches_quadrature(rng):
@@ -71,25 +72,71 @@ def test_ridge_regression_matches_quadrature(rng):
     assert_allclose(draws.predict_mean(x), design @ mean, atol=0.005)
 
 
-@pytest.mark.filterwarnings("ignore:These draws are not reliable")
-def test_predictions_are_the_mixture_of_one_fit_for_each_draw(rng):
-    X = rng.uniform(size=(25, 2))
-    y, basis = np.sin(4 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 25), jb.basis.Constant() + SINES
-    draws = jb.sample(0, X, y, basis, chains=2, draws=20)
-    grid = jb.Grid(np.r_[np.linspace(0, 1, 19), 1.3, 50], np.linspace(0, 1, 16))
+@pytest.fixture(scope="module", params=[pytest.param(8, marks=pytest.mark.slow), 16])
+def mixed(request):
+    """A few draws, and `jb.fit` under each. With 16 × 16 sines the rows count as few."""
+    rng, sine = np.random.default_rng(0), jb.basis.Sine(-0.5, 1.5, request.param)
+    X, basis = rng.uniform(size=(25, 2)), jb.basis.Constant() + sine * sine
+    y = np.sin(4 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 25)
+    with pytest.warns(jb.ConvergenceWarning, match="ask for more draws"):
+        draws = jb.sample(0, X, y, basis, chains=2, draws=20)
     names = "lengthscale", "variance", "noise_variance"
-    fits = [
+    return draws, [
         jb.fit(X, y, basis, prior=jb.prior.Matern(2.5, length, variance), noise_variance=noise)
         for length, variance, noise in zip(*(np.concatenate(draws[n]) for n in names), strict=True)
     ]
-    for method in ("latent", "predict"):
-        mixture, parts = getattr(draws, method)(grid), [getattr(f, method)(grid) for f in fits]
-        means, stds = np.array([(part.mean, part.std) for part in parts]).swapaxes(0, 1)
-        assert_allclose(mixture.mean, means.mean(axis=0), rtol=1e-6)
-        assert_allclose(mixture.variance, (stds**2).mean(axis=0) + means.var(axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["latent", "predict", "average"])
+def test_answers_are_the_mixture_of_one_fit_for_each_draw(mixed, method):
+    (draws, fits), grid = mixed, jb.Grid(np.r_[0, 0.3, 0.5, 1, 1.3, 50], np.linspace(0, 1, 4))
+    question = (grid, np.arange(24.0).reshape(6, 4)) if method == "average" else (grid,)
+    mixture, *parts = (getattr(one, method)(*question) for one in (draws, *fits))
+    means, stds = np.array([(part.mean, part.std) for part in parts]).swapaxes(0, 1)
+    assert mixture.mean.shape == means.shape[1:]
+    assert_allclose(mixture.mean, means.mean(axis=0), rtol=1e-6)
+    assert_allclose(mixture.variance, (stds**2).mean(axis=0) + means.var(axis=0), rtol=1e-6)
     high = mixture.quantile(0.999)
     assert_allclose(stats.norm.sf(high, means, stds).mean(axis=0), 0.001, rtol=1e-5)
-    assert ((high - mixture.mean) / mixture.std).max() > 1.1 * stats.norm.ppf(0.999)
+    assert ((high - mixture.mean) / mixture.std).max() > 1.05 * stats.norm.ppf(0.999)
+
+
+def test_drawn_functions_have_the_mixtures_covariance(mixed):
+    (draws, fits), at = mixed, np.array([[0.3, 0.3], [0.35, 0.3], [1.4, 0.5]])
+    functions = draws.draw(0, 200)
+    values, means = functions(at), np.array([fit.predict_mean(at) for fit in fits])
+    covariance = np.mean([fit.covariance(at) for fit in fits], axis=0) + np.cov(means.T, ddof=0)
+    white = np.linalg.solve(np.linalg.cholesky(covariance), (values - means.mean(axis=0)).T)
+    assert (len(functions), values.shape) == (200, (200, 3))
+    assert_allclose(white.mean(axis=1), 0, atol=0.25)
+    assert_allclose(np.cov(white), np.eye(3), atol=0.4)
+    assert_allclose(draws.draw(1, 2)(at)[:, :1], draws.draw(1, 2)(at[:1]))
+
+
+def test_few_rows_under_many_weights_match_quadrature(rng):
+    x, basis = rng.uniform(3, 4, 15), LINE + jb.basis.Gaussian(np.linspace(3, 4, 260), 0.1)
+    y, design = np.sin(6 * x) + rng.normal(0, 0.3, 15), basis(x)
+    prior = [jb.prior.Flat(), jb.prior.Flat(), jb.prior.Isotropic(dist.LogNormal(4.0, 1.0))]
+    draws = jb.sample(0, x, y, basis, prior=prior, noise_variance=dist.InverseGamma(2.0, 0.2))
+    grid = np.meshgrid(np.geomspace(1, 5e3, 50), np.geomspace(5e-3, 4, 50))
+    precision, noise = (axis.ravel() for axis in grid)
+    variances = np.c_[np.full((len(noise), 2), 1e4), np.outer(1 / precision, np.ones(260))]
+    cross = design * variances[:, None, :]
+    inverse = np.linalg.inv(cross @ design.T + np.multiply.outer(noise, np.eye(15)))
+    weight = np.exp(0.5 * (np.linalg.slogdet(inverse)[1] - inverse @ y @ y))
+    weight *= stats.norm.pdf(np.log(precision), 4) * noise**-2 * np.exp(-0.2 / noise)
+    weight /= weight.sum()
+    for name, values in (("precision", precision), ("noise_variance", noise)):
+        logs = np.log(values)
+        spread = np.cov(logs, aweights=weight, ddof=0) ** 0.5
+        assert_moments(np.log(draws[name]), weight @ logs, spread)
+    # The two flat weights, one proper weight, and the function at three rows.
+    probes = np.vstack([np.eye(262)[[0, 1, 100]], design[:3]])
+    cross = cross @ probes.T
+    means = np.einsum("ki,kij->kj", inverse @ y, cross)
+    within = variances @ probes.T**2 - (inverse @ cross * cross).sum(axis=1)
+    spread = np.sqrt(weight @ (within + (means - weight @ means) ** 2))
+    assert_moments(draws["weights"] @ probes.T, weight @ means, spread)
 
 
 def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations):

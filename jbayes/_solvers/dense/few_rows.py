@@ -105,25 +105,70 @@ class ByRows(NamedTuple):
         return seen.T @ seen
 
 
+class Projected(NamedTuple):
+    """The rows, unscaled, with the flat features projected out."""
+
+    rows: Array  # (I - QQᵀ)[Φ, y]
+    inverse_flat: Array  # T⁻¹
+    along: Array  # T⁻¹Qᵀ[Φ, y]
+
+    @property
+    def half_log_det(self) -> Array:
+        return -xp.log(xp.abs(xp.diag(self.inverse_flat))).sum()
+
+
+def project(problem: Problem) -> Projected:
+    """The part of the factorisation that no hyperparameter enters."""
+    assert problem.root is not None
+    if not len(problem.flat):
+        return Projected(problem.root, xp.zeros((0, 0)), problem.root[:0])
+    span, upper = xp.linalg.qr(problem.root[:, problem.flat])
+    inverse_flat, along = linalg.invert(upper.T, exact=True).T, span.T @ problem.root
+    return Projected(problem.root - span @ along, inverse_flat, inverse_flat @ along)
+
+
 @kernel("exact", mode="numpy")
 def by_rows(problem: Problem, log_scale: Array, *, exact: bool) -> ByRows:
     """Factorise from the root: by QR if `exact`."""
-    assert problem.root is not None
-    scale = xp.append(problem.mask(problem.proper) * xp.exp(log_scale), 1)
-    rows, count = problem.root * scale[None, :], len(problem.root)
-    inverse_flat, along = xp.zeros((0, 0)), rows[:0]
-    if len(problem.flat):
-        span, upper = xp.linalg.qr(problem.root[:, problem.flat])
-        inverse_flat, along = linalg.invert(upper.T, exact=True).T, span.T @ rows
-        rows, along = rows - span @ along, inverse_flat @ along
+    projected = project(problem)
+    scale = xp.append(problem.mask(problem.proper) * xp.exp(log_scale), 1)[None, :]
+    rows, along, count = projected.rows * scale, projected.along * scale, len(projected.rows)
     features = rows[:, :-1]
     gram, root = (None, features.T) if exact else (linalg.product(features, features.T), None)
     lower = factorise(gram, root, xp.zeros(count), xp.ones(count))
     solved = linalg.product(linalg.invert(lower, exact=exact), rows)
     seen, y = solved[:, :-1], solved[:, -1]
-    half_log_det = xp.log(xp.diag(lower)).sum() - xp.log(xp.abs(xp.diag(inverse_flat))).sum()
+    half_log_det = xp.log(xp.diag(lower)).sum() + projected.half_log_det
     misfit = y @ y + problem.floor
-    return ByRows(half_log_det, misfit, y @ seen, seen, lower, y, inverse_flat, along)
+    return ByRows(half_log_det, misfit, y @ seen, seen, lower, y, projected.inverse_flat, along)
+
+
+def draw(
+    problem: Problem, projected: Projected, at: Whitening, normals: Array
+) -> tuple[Array, Array]:
+    """The log evidence, and a draw of the weights from M + n standard normals.
+
+    By Matheron's rule, that is a draw from the prior plus the posterior mean given what it leaves
+    of y. It needs no G, and so a third of the work.
+    """
+    scale, deviation = problem.mask(problem.proper) * xp.exp(at.log_scale), xp.exp(at.log_noise / 2)
+    features, y = projected.rows[:, :-1] * scale[None, :], projected.rows[:, -1]
+    prior, errors = deviation * normals[: len(scale)], deviation * normals[len(scale) :]
+    lower = linalg.cholesky(features @ features.T + xp.eye(len(y)))
+    own, left = linalg.solve_lower(lower, xp.stack([y, y - features @ prior - errors], axis=1)).T
+    proper = scale * (prior + linalg.solve_lower(lower, left, transposed=True) @ features)
+    flat = projected.along @ xp.append(-proper, 1) + projected.inverse_flat @ prior[problem.flat]
+    half_log_det = xp.log(xp.diag(lower)).sum() + projected.half_log_det
+    return (
+        gaussian_log_evidence(problem, half_log_det, own @ own + problem.floor, at.log_noise),
+        problem.anchor + put(proper, problem.flat, flat),
+    )
+
+
+def trimmed(summary: Summary) -> Summary:
+    """The statistics with less padding, for work that factorises them thousands of times."""
+    root = _unpadded(summary.root)
+    return summary._replace(root=padded(root, 0, -(-len(root) // _SHORTEST) * _SHORTEST, 0))
 
 
 @kernel(mode="numpy")
