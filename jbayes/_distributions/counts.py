@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jbayes._distributions.components import Components, beta_moments
-from jbayes._distributions.elementwise import broadcast, elementwise
+from jbayes._distributions.elementwise import elementwise
 from jbayes._distributions.gamma import log_beta_binomial
 from jbayes._distributions.skewed import Skewed, take
 from jbayes._runtime.errors import InputError
@@ -37,7 +37,7 @@ def read_counts(successes: Any, trials: Any) -> tuple[Array, Array]:
     """Successes and trials of one shape, checked. A pair with a NaN becomes 0 of 0."""
     successes, trials = as_data(successes, "successes"), as_data(trials, "trials")
     try:
-        successes, trials = broadcast(successes, trials)
+        successes, trials = namespace(successes, trials).broadcast_arrays(successes, trials)
     except ValueError:
         raise InputError(
             f"successes has shape {successes.shape} but trials has {trials.shape}; pass one "

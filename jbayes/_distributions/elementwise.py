@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,15 +13,10 @@ from jbayes._runtime import placement
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.threads import in_threads
-from jbayes._runtime.trees import Array, is_traced, namespace
+from jbayes._runtime.trees import Array, is_traced
 
 # The number of elements that a thread takes at a time.
 _BLOCK = 1 << 14
-
-
-def broadcast(*arrays: Array) -> Sequence[Array]:
-    """The arrays in their common shape: NumPy's if they all are, and otherwise JAX's."""
-    return namespace(*arrays).broadcast_arrays(*arrays)
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:

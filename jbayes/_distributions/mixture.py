@@ -36,12 +36,6 @@ class Mixture(Skewed):
 
     _per_element = ("_mean", "_variance")
 
-    @classmethod
-    def _of(
-        cls, mean: Array, variance: Array, components: Any, block: int, *, of_counts: bool
-    ) -> Self:
-        return cls(mean, variance, components, block, of_counts)
-
     @property
     def _discrete(self) -> bool:
         return self._of_counts

@@ -104,7 +104,7 @@ class _Proposal(NamedTuple):
     @classmethod
     def learned_from(cls, rounds: list[_Tried]) -> Self:
         live = [one for one in rounds if one.efficiency]
-        points, heights = (np.concatenate([one[k] for one in live]) for k in range(2))
+        points, heights = map(np.concatenate, zip(*(one[:2] for one in live), strict=True))
         weights = np.concatenate([special.softmax(r.log_weight) * r.efficiency for r in live])
         # The equal part keeps the scale from collapsing onto a few heavy points.
         covariance = np.cov(points.T, aweights=weights + weights.max() / len(points))

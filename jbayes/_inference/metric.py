@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jbayes._runtime.trees import Array
+
 # The weight of the previous estimate, in draws.
 _MEMORY = 1e-3
 # The share of the gradients' variance that a normal distribution may leave unexplained.
@@ -19,12 +21,12 @@ def _power(matrix: np.ndarray, power: float) -> np.ndarray:
     return (vectors * values[..., None, :] ** power) @ vectors.mT
 
 
-def _scatter(rows: np.ndarray) -> np.ndarray:
+def _scatter(rows: Array) -> np.ndarray:
     centred = rows - rows.mean(axis=-2, keepdims=True)
-    return centred.mT @ centred + _MEMORY * np.eye(rows.shape[-1])
+    return np.asarray(centred.mT @ centred) + _MEMORY * np.eye(rows.shape[-1])
 
 
-def estimate_metric(points: np.ndarray, gradients: np.ndarray, previous: np.ndarray) -> np.ndarray:
+def estimate_metric(points: Array, gradients: Array, previous: np.ndarray) -> np.ndarray:
     """The geometric mean of the draws' covariance and the inverse of their gradients' covariance.
 
     For a normal posterior this is exact after a handful of draws, however they are placed, which
@@ -37,7 +39,7 @@ def estimate_metric(points: np.ndarray, gradients: np.ndarray, previous: np.ndar
     return half @ half.mT
 
 
-def is_nearly_normal(points: np.ndarray, gradients: np.ndarray, metric: np.ndarray) -> bool:
+def is_nearly_normal(points: Array, gradients: Array, metric: np.ndarray) -> bool:
     """Whether, for every chain, the gradients are those of a normal with covariance `metric`."""
     frame = np.linalg.cholesky(metric)
     misfit = _scatter(points @ np.linalg.inv(frame).mT - gradients @ frame)

@@ -72,14 +72,14 @@ class _State(NamedTuple):
 
 
 class _Settings(NamedTuple):
-    count: Array
+    length: Array
     goal: Array
     adapting: Array
     depth: Array
 
 
 def _blank(xp: Any, target: Target, point: Array, *lead: int) -> Chains:
-    row = Chains(point, point, np.False_, jax.eval_shape(target.describe, point))
+    row = Chains(point, point, np.array(False), jax.eval_shape(target.describe, point))
     return jax.tree.map(lambda leaf: xp.zeros((*lead, *leaf.shape), leaf.dtype), row)
 
 
@@ -99,7 +99,7 @@ def _transitions(
             hmc_util.IntegratorState(state.point, momenta[index], state.energy, state.gradient),
             metric,
             jnp.exp(jnp.where(settings.adapting, state.averaging[0], state.averaging[1])),
-            jax.random.wrap_key_data(keys[index], impl="threefry2x32"),
+            jax.random.wrap_key_data(jnp.asarray(keys)[index], impl="threefry2x32"),
             max_tree_depth=(settings.depth, _DEEPEST),
         )
         shortfall = settings.goal - tree.sum_accept_probs / tree.num_proposals
@@ -113,7 +113,7 @@ def _transitions(
     record = _blank(jnp, target, state.point, len(keys))
     # NumPyro mixes integers with floats.
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        return jax.lax.fori_loop(0, settings.count, step, (state, record))
+        return jax.lax.fori_loop(0, settings.length, step, (state, record))
 
 
 @jax.jit(compiler_options=_COMPILER)
@@ -206,7 +206,7 @@ class _Team:
         self.restart(-0.5)
         self.advance(last, goal, adapting=True)
         record = self.advance(draws * stride, goal, adapting=False)
-        diverging = record.diverging.reshape(-1, draws, stride).any(axis=2)
+        diverging = np.asarray(record.diverging.reshape(-1, draws, stride).any(axis=2))
         return _some(record, slice(stride - 1, None, stride))._replace(diverging=diverging)
 
 
@@ -257,7 +257,7 @@ def run_nuts(
     guess at the posterior standard deviation of each coordinate.
     """
     if not len(spread):
-        only = Chains(spread, spread, np.False_, jax.device_get(_describe(target, spread)))
+        only = Chains(spread, spread, np.array(False), jax.device_get(_describe(target, spread)))
         return jax.tree.map(lambda x: np.broadcast_to(x, (chains, draws, *x.shape)), only), None
     mesh, goals, may_lengthen = mesh_for(), list(_GOALS), draws >= ENOUGH_DRAWS
     places, apart = _placements(chains, mesh), bool(mesh and mesh.is_multi_process)

@@ -89,7 +89,7 @@ class Predictor:
         return Normals(moments[0], moments[1] + np.asarray(added).flat[cells])
 
 
-def _points(sites: Sites, places: np.ndarray) -> np.ndarray:
+def _points(sites: Sites, places: np.ndarray) -> Array:
     """The points at some flat positions, without listing a whole grid."""
     if sites.layout is None:
         return fetch_part(sites.arrays[0], places)

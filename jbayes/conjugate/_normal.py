@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._distributions import symmetric
-from jbayes._distributions.elementwise import broadcast, common_shape, elementwise
+from jbayes._distributions.elementwise import common_shape, elementwise
 from jbayes._distributions.gamma import log_rising_excess
 from jbayes._distributions.student import StudentT
 from jbayes._runtime.numbers import as_finite, as_positive, in_row, require
@@ -47,16 +47,16 @@ def _total(*factors: Array) -> Array:
     """The sum of a product along the last axis."""
     if namespace(*factors) is np:  # whose `sum` is several times slower along a short axis
         return np.einsum(",".join(["...k"] * len(factors)) + "->...", *factors)
-    return jnp.sum(math.prod(broadcast(*factors)), axis=-1)
+    return jnp.sum(math.prod(jnp.broadcast_arrays(*factors)), axis=-1)
 
 
 def _summarise(y: Array, noise: Array) -> Sample:
     xp = namespace(y, noise)
     seen, y = (y == y).astype(float), xp.where(y == y, y, 0)
-    precision = xp.multiply(*broadcast(seen, 1 / noise))
+    precision = xp.multiply(*xp.broadcast_arrays(seen, 1 / noise))
     weight = _total(precision)
     mean = _total(y, precision) / xp.where(weight == 0, 1, weight)
-    residual = xp.subtract(*broadcast(y, mean[..., None]))
+    residual = xp.subtract(*xp.broadcast_arrays(y, mean[..., None]))
     log_peak = _total(seen, -0.5 * xp.log(2 * math.pi * noise))
     return Sample(weight, mean, _total(residual, residual, precision), log_peak)
 

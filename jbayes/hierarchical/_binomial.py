@@ -30,8 +30,6 @@ _SCAN = 24
 class _Outcomes(Evidence):
     """The distinct pairs of successes and trials, and how many groups had each."""
 
-    takes_numpy = True
-
     successes: Array
     trials: Array
     count: Array
@@ -41,8 +39,7 @@ class _Outcomes(Evidence):
         return self.count * log_beta_binomial(self.successes, self.trials, a, b)
 
     def log_evidence(self, values: Values) -> Array:
-        size = values["concentration"]
-        return self.log_terms(values["mean"], namespace(size).minimum(size, CERTAIN)).sum()
+        return self.log_terms(values["mean"], jnp.minimum(values["concentration"], CERTAIN)).sum()
 
     def describe(self, values: Values) -> Values:
         mean, concentration = values["mean"], jnp.minimum(values["concentration"], CERTAIN)

@@ -71,7 +71,7 @@ def pool_intercepts(blocks: Blocks) -> tuple[Blocks, np.ndarray]:
     return pooled, np.repeat(counts / kept, kept)
 
 
-def leaves_freedom(blocks: Blocks, within: np.ndarray, flat: np.ndarray) -> bool:
+def leaves_freedom(blocks: Blocks, within: Array, flat: np.ndarray) -> bool:
     """Whether groups can differ in some way that the flat features, orthonormal, cannot mimic."""
     absorbed = np.count_nonzero(np.linalg.svd(within[:, :-1][:, flat], compute_uv=False) < 1e-7)
     return bool(np.count_nonzero(np.diagonal(blocks.upper)) > absorbed)

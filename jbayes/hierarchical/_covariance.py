@@ -52,7 +52,7 @@ def rough_sizes(blocks: Blocks, within: np.ndarray, y: Array) -> Start:
     return Start(mean_square, noise, error, np.sqrt(square + 0.1 * error**2), len(seen), freedom)
 
 
-def restarts(first: np.ndarray, found: np.ndarray, start: Start) -> list[np.ndarray]:
+def restarts(first: Array, found: Array, start: Start) -> list[Array]:
     """Further starts for a root, if a search from `first` ended on a boundary or far away.
 
     The evidence can have several peaks there, and steps scaled for the old start are too coarse.

@@ -7,14 +7,15 @@ orthonormal too. Neither changes the model, and results go back to the user's co
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from jbayes._model.centring import centre
 from jbayes._model.model import Model
+from jbayes._runtime import backend
 from jbayes._runtime.device import memory_bytes, require_host_memory
 from jbayes._runtime.errors import SingularError
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import bucket
 from jbayes._runtime.trees import Array, namespace
 from jbayes._solvers.dense.routes import require_finite_features
@@ -34,11 +35,11 @@ class _Features(NamedTuple):
     to_user: Array
 
 
-@jax.jit
+@kernel()
 def _block(spec: Model, varying: Basis, X: Array, probe: Array) -> _Features:
-    written, identity = centre(spec.basis, None), jnp.eye(spec.basis.size)
+    written, identity = centre(spec.basis, None), backend.xp.eye(spec.basis.size)
     own, change = varying.features(X), transition(written, spec.basis)
-    marks = (jnp.concatenate([written.features(X), own]) * probe[None, :]).sum(axis=1)
+    marks = (backend.xp.concatenate([written.features(X), own]) * probe[None, :]).sum(axis=1)
     constants = spec.rotate(identity), spec.weight_mean(), identity if change is None else change
     return _Features(spec.basis.features(X), own, marks, *constants)
 
@@ -46,11 +47,12 @@ def _block(spec: Model, varying: Basis, X: Array, probe: Array) -> _Features:
 def _features(spec: Model, varying: Basis, X: Array, name: str) -> _Features:
     """The features lie where X does, and all else is on the host."""
     xp, size, parts = namespace(X), bucket(len(X), _BLOCK), []
+    run = _block.using((spec.basis + varying).mode_for(size))
     probe = xp.asarray(np.random.default_rng(0).uniform(1, 2, size))
     for start in range(0, max(len(X), 1), size):
         rows = X[start : start + size]
         padded = xp.pad(rows, ((0, size - len(rows)), (0, 0)), "edge" if len(rows) else "constant")
-        found = _block(spec._replace(noise=None), varying, padded, probe)
+        found = run(spec._replace(noise=None), varying, padded, probe)
         parts.append(jax.device_get(found) if xp is np else found)
     centred, own = (xp.hstack([part[k] for part in parts])[:, : len(X)] for k in range(2))
     require_finite_features(centred.sum(axis=0) + own.sum(axis=0), name)
@@ -76,7 +78,7 @@ class Design(NamedTuple):
     varying: Basis
     anchor: np.ndarray
     mixing: np.ndarray
-    to_user: np.ndarray  # from centred weights
+    to_user: Array  # from centred weights
     frame: np.ndarray
     shared: np.ndarray  # (q, p): from centred weights, the population's share of each coefficient
     log_stretch: np.ndarray

@@ -10,16 +10,17 @@ from jbayes._inference.draws import as_seed
 from jbayes._inference.nuts import run_nuts
 from jbayes._runtime.device import require_room_for_results
 from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
+from jbayes._runtime.kernel import kernel
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.threads import run_together
-from jbayes._runtime.trees import Array, in_trace, is_traced, replace, to_numpy
+from jbayes._runtime.trees import Array, replace
 from jbayes.hierarchical._model import Model
 from jbayes.hierarchical._problem import Evidence, Problem, Values, unknowns
 from jbayes.hierarchical._results import Draws, Fit, fit_under
 
 
-@jax.jit
+@kernel()
 def _log_evidence(evidence: Evidence, values: Values) -> Array:
     return evidence.log_evidence(values)
 
@@ -67,7 +68,7 @@ class Hierarchical(Model):
         named = self._complete(run.values, seeds, draws)
         return Draws(_draws=named, diverging=run.diverging, _model=self, _values=run.values)
 
-    def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, np.ndarray]:
+    def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, Array]:
         step = self._draws_at_once
         results: dict[str, np.ndarray] = {}
 
@@ -81,7 +82,7 @@ class Hierarchical(Model):
                     results[name][chain, part] = array
 
         run_together([functools.partial(complete, chain) for chain in range(len(seeds))])
-        return results
+        return dict(results)
 
     @in_float64
     def log_evidence(self, **hyperparameters: Any) -> Array:
@@ -98,7 +99,4 @@ class Hierarchical(Model):
         if missing := [name for name, value in spec.items() if unknowns(value)]:
             names = " and ".join(missing).replace("root", "scale").replace("priors", "the prior")
             raise InputError(f"log_evidence needs a value for {names}.")
-        if self._evidence.takes_numpy and not in_trace() and not is_traced(spec):
-            with np.errstate(all="ignore"):
-                return np.asarray(self._evidence.log_evidence(to_numpy(spec)))
-        return _log_evidence(self._evidence, spec)
+        return _log_evidence.using(self._evidence.mode)(self._evidence, spec)

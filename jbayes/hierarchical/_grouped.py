@@ -85,14 +85,16 @@ class Grouped:
         """`_mixed.moments` for any draws and cells, as (3, draws, cells), where `features` lies."""
         draws, most = len(values["root"]), max(_ROOM // self.blocks.carried[..., 0].size // 16, 64)
         size, step = bucket(len(codes), 2 * power_below(most)), 1 if draws == 1 else 64
-        xp, mixed = namespace(features), jax.device_put(self.mixed)
+        xp, mixed = namespace(features), self.mixed if draws == 1 else jax.device_put(self.mixed)
+        run = _mixed.moments.using(mixed.mode_for(size) if draws == 1 else "optimised")
         found = [xp.empty((3, draws, 0))]
         for first in range(0, len(codes), size):
             cells = np.minimum(first + np.arange(size), len(codes) - 1)
             where = self.blocks.take(codes[cells]), None if points is None else points[cells]
-            probes = jax.device_put(_mixed.Probes(features[:, cells], varying[:, cells], *where))
+            probes = _mixed.Probes(features[:, cells], varying[:, cells], *where)
+            probes = probes if draws == 1 else jax.device_put(probes)
             chunks = (_some(values, start, step) for start in range(0, draws, step))
-            parts = [xp.stack(_mixed.moments(mixed, some, probes, self.box)) for some in chunks]
+            parts = [xp.stack(run(mixed, some, probes, self.box)) for some in chunks]
             found.append(xp.concatenate(parts, axis=1)[:, :draws, : len(codes) - first])
         return xp.concatenate(found, axis=2)
 

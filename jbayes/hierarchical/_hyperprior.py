@@ -10,6 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array
+
 
 def centre_of(hyperprior: Any, otherwise: float) -> float:
     """The distribution's mean or location, if it has one."""
@@ -20,14 +23,14 @@ def centre_of(hyperprior: Any, otherwise: float) -> float:
     return otherwise
 
 
-@jax.jit
+@kernel(mode="quick")
 def _log_prob(hyperprior: Any, values: np.ndarray) -> jax.Array:
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         inside = hyperprior.support(values) if hasattr(hyperprior, "support") else True
         return jax.numpy.where(inside, hyperprior.log_prob(values), -np.inf)
 
 
-def best_start(hyperprior: Any, means: np.ndarray, log_evidence: np.ndarray) -> tuple[int, ...]:
+def best_start(hyperprior: Any, means: np.ndarray, log_evidence: Array) -> tuple[int, ...]:
     """The place of the most probable of some candidates, or else of the greatest evidence."""
     scores = log_evidence
     if hyperprior is not None:

@@ -20,7 +20,7 @@ UNSEEN = -1
 
 def read_labels(groups: Any) -> np.ndarray:
     """Labels as an array with at most one axis, none of them missing."""
-    labels = fetch(groups)
+    labels = np.asarray(fetch(groups))
     if labels.ndim > 1:
         raise InputError(
             f"groups has shape {labels.shape}, but must have one label for each row. To group by "

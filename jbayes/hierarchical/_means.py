@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, namespace
 from jbayes.conjugate._normal import log_student_evidence
@@ -36,10 +36,10 @@ class Groups(NamedTuple):
 
 def gather(y: Array, variance: Array, labels: Labels) -> Groups:
     """Reduce y and the variance of each observation, both (rows, observations)."""
-    xp = namespace(y, variance)
-    used = ~xp.isnan(y) & (variance < np.inf)
-    exact, y = used & (variance == 0), xp.where(used, y, 0)
-    weight = xp.where(used & ~exact, 1 / xp.where(variance > 0, variance, 1), 0)
+    library = namespace(y, variance)
+    used = ~library.isnan(y) & (variance < np.inf)
+    exact, y = used & (variance == 0), library.where(used, y, 0)
+    weight = library.where(used & ~exact, 1 / library.where(variance > 0, variance, 1), 0)
 
     def total(array: Array) -> np.ndarray:
         return labels.total(array.sum(axis=1) if array.shape[1] > 1 else array[:, 0])
@@ -54,7 +54,7 @@ def gather(y: Array, variance: Array, labels: Labels) -> Groups:
         label = labels.distinct[labels.codes[(exact & (residual != 0)).nonzero()[0][0]]]
         raise InputError(f"Group {label} has different values that each have std_error 0.")
     freedom = total(weight > 0) - uncertain
-    log_weights = float(xp.log(xp.where(weight > 0, weight, 1)).sum())
+    log_weights = float(library.log(library.where(weight > 0, weight, 1)).sum())
     log_weights -= np.log(precision[uncertain]).sum()
     spread = np.where(uncertain, 1 / np.where(uncertain, precision, 1), np.where(known, 0, np.inf))
     constant = 0.5 * (log_weights - _LOG_2PI * freedom.sum())
@@ -66,8 +66,6 @@ class SharedNoise(Evidence):
 
     `values["mean"]` is None for a flat mean, and otherwise has the variance `values["doubt"]`.
     """
-
-    takes_numpy = True
 
     variance: Array
     sums: Array  # (3, pools): of 1, the means and their squares, measured from `centre`
@@ -102,7 +100,6 @@ class SharedNoise(Evidence):
 
     def log_evidence(self, values: Values) -> Array:
         (weight, total, average), noise = self._weigh(values), values["noise_variance"]
-        xp = namespace(weight)
         deviance = (weight * self.sums[2] + self.sums[0] * (_LOG_2PI - xp.log(weight))).sum(axis=-1)
         deviance += self.freedom * xp.log(noise) + self.within / noise - total * average**2
         if values["mean"] is None:
@@ -169,18 +166,18 @@ class SeparateNoise(Evidence):
 
     def _information(self, values: Values, spread: Array) -> Array:
         """The Fisher information about the population mean."""
-        df = jnp.minimum(values["noise_df"], CERTAIN) + self.rows
-        each = jnp.where(self.rows > 0, df / (df + 2) / spread, 0)
+        df = xp.minimum(values["noise_df"], CERTAIN) + self.rows
+        each = xp.where(self.rows > 0, df / (df + 2) / spread, 0)
         return each.sum() / values["noise_variance"]
 
     def log_evidence(self, values: Values) -> Array:
-        a, noise = jnp.minimum(values["noise_df"], CERTAIN) / 2, values["noise_variance"]
+        a, noise = xp.minimum(values["noise_df"], CERTAIN) / 2, values["noise_variance"]
         spread = values["scale"] ** 2 / noise + self.variance
         misfit = self.squares + (self.mean - values["mean"]) ** 2 / spread
-        each = (a + self.rows / 2) * jnp.log1p(misfit / (2 * a * noise)) + 0.5 * jnp.log(spread)
+        each = (a + self.rows / 2) * xp.log1p(misfit / (2 * a * noise)) + 0.5 * xp.log(spread)
         peaks = (self.counts * log_student_evidence(self.sizes, 0.0, a, a * noise)).sum()
-        width = 0.5 * (_LOG_2PI - jnp.log(self._information(values, spread)))
-        total = peaks - jnp.where(self.rows > 0, each, 0).sum()
+        width = 0.5 * (_LOG_2PI - xp.log(self._information(values, spread)))
+        total = peaks - xp.where(self.rows > 0, each, 0).sum()
         return self.constant + total + values["restricted"] * width
 
     def describe(self, values: Values) -> Values:

@@ -12,13 +12,13 @@ import math
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbayes._model.model import Model
+from jbayes._runtime.backend import map_each, stop_gradient, xp
+from jbayes._runtime.kernel import Mode, kernel
 from jbayes._runtime.linalg import invert
-from jbayes._runtime.trees import Array
+from jbayes._runtime.trees import Array, add_up
 from jbayes._solvers.dense.evidence import whitening
 from jbayes._solvers.dense.triangles import factorise
 from jbayes.basis._base import Basis
@@ -33,8 +33,8 @@ _SMALL = 8
 def _product(left: Array, right: Array) -> Array:
     """Matrix products over the first two axes."""
     if left.shape[1] > _SMALL:
-        return jnp.einsum("ik...,kj...->ij...", left, right)
-    return sum(left[:, k, None] * right[None, k] for k in range(left.shape[1]))
+        return xp.einsum("ik...,kj...->ij...", left, right)
+    return add_up(left[:, k, None] * right[None, k] for k in range(left.shape[1]))
 
 
 def _plus_identity(matrix: Array) -> Array:
@@ -43,13 +43,13 @@ def _plus_identity(matrix: Array) -> Array:
 
 def _whiten(matrix: Array, right: Array) -> tuple[Array, Array]:
     """log |L| and L⁻¹ · right, where LLᵀ = matrix, over the first two axes."""
-    rows, logs, found = jnp.concatenate([matrix, right], axis=1), [], []
+    rows, logs, found = xp.concatenate([matrix, right], axis=1), [], []
     for left in reversed(range(len(matrix))):
-        logs.append(jnp.log(rows[0, 0]))
-        head = rows[0, 1:] * jax.lax.rsqrt(rows[0, :1])
+        logs.append(xp.log(rows[0, 0]))
+        head = rows[0, 1:] / xp.sqrt(rows[0, :1])
         rows = rows[1:, 1:] - head[:left, None] * head[None]
         found.append(head[left:])
-    return 0.5 * sum(logs), jnp.stack(found)
+    return 0.5 * add_up(logs), xp.stack(found)
 
 
 class Population(NamedTuple):
@@ -77,6 +77,10 @@ class Mixed(Evidence):
     log_stretch: Array  # of the flat weights, from the user's coordinates to these
     exact: bool = eqx.field(static=True)
 
+    def mode_for(self, cells: int) -> Mode:
+        """How to run the conditionals of one draw, at some cells."""
+        return self.basis.mode_for(cells + len(self.count), len(self.blocks.upper) ** 2)
+
     def model(self, values: Values) -> Model:
         return Model(self.basis, values["priors"], values["noise_variance"])
 
@@ -94,11 +98,11 @@ class Mixed(Evidence):
         """log |L|, the penalised sum of squares, L⁻¹Φᵀy and L⁻¹, from the rows' transpose."""
         size, ridge = len(log_scale), np.append(~model.directions()[0], 0.0)
         if size < _SMALL and not self.exact:
-            scale = jnp.append(jnp.exp(log_scale), 1)
+            scale = xp.append(xp.exp(log_scale), 1)
             within = (self.within[:, :, None] * self.within[:, None, :]).sum(axis=0)
             gram = within + (rows[:, None] * rows[None]).sum(axis=-1)
             matrix = scale[:, None] * gram * scale[None, :] + np.diag(ridge)
-            right = jnp.concatenate([matrix[:-1, -1:], np.eye(size)], axis=1)
+            right = xp.concatenate([matrix[:-1, -1:], np.eye(size)], axis=1)
             half_log_det, solved = _whiten(matrix[:-1, :-1], right)
             return (
                 half_log_det,
@@ -107,29 +111,27 @@ class Mixed(Evidence):
                 solved[:, 1:],
             )
         gram = self.within.T @ self.within + rows @ rows.T
-        root = jax.lax.stop_gradient(jnp.concatenate([self.within, rows.T])) if self.exact else None
-        ridge = ridge + np.eye(size + 1)[-1] * (
-            1e-14 * jax.lax.stop_gradient(gram[-1, -1]) + 1e-300
-        )
-        lower = factorise(gram, root, jnp.append(log_scale, 0), ridge)
+        root = stop_gradient(xp.concatenate([self.within, rows.T])) if self.exact else None
+        ridge = ridge + np.eye(size + 1)[-1] * (1e-14 * stop_gradient(gram[-1, -1]) + 1e-300)
+        lower = factorise(gram, root, xp.append(log_scale, 0), ridge)
         inverse = invert(lower[:-1, :-1], exact=self.exact)
         misfit = lower[-1, -1] ** 2 - ridge[-1]
-        return jnp.log(jnp.diag(lower)[:-1]).sum(), misfit, lower[-1, :-1], inverse
+        return xp.log(xp.diag(lower)[:-1]).sum(), misfit, lower[-1, :-1], inverse
 
     def population(self, values: Values) -> Population:
         model = self.model(values)
         log_scale, log_noise = whitening(model)
-        noise = jnp.exp(log_noise / 2)
+        noise = xp.exp(log_noise / 2)
         spread = self.describe(values)["root"] / noise
         reach = _product(self.blocks.upper, spread[:, :, None])
         covariance = _plus_identity(_product(reach, reach.swapaxes(0, 1)))
         by_group, rows = _whiten(covariance, self.blocks.carried)
         half_log_det, misfit, projection, inverse = self._solve(
-            jnp.hstack(list(rows)), model, log_scale
+            xp.hstack(list(rows)), model, log_scale
         )
         deviance = self.freedom * (math.log(2 * math.pi) + log_noise) + misfit / noise**2
         half_log_det += (self.count * by_group).sum() + self.log_stretch
-        inverse *= jnp.exp(log_scale)[None, :]
+        inverse = inverse * xp.exp(log_scale)[None, :]
         mean = _product(projection[None], inverse)[0]
         return Population(-0.5 * deviance - half_log_det, mean, noise * inverse, spread, noise)
 
@@ -140,8 +142,8 @@ class Mixed(Evidence):
 def _effects(blocks: Blocks, spread: Array) -> tuple[Array, Array]:
     """H and T such that a group's deviation is Tᵀ(H · [-w, 1] + noise · standard normal)."""
     back = _product(blocks.upper, spread[:, :, None]).swapaxes(0, 1)
-    right = [_product(back, blocks.carried), jnp.broadcast_to(spread.T[:, :, None], back.shape)]
-    solved = _whiten(_plus_identity(_product(back, back.swapaxes(0, 1))), jnp.hstack(right))[1]
+    right = [_product(back, blocks.carried), xp.broadcast_to(spread.T[:, :, None], back.shape)]
+    solved = _whiten(_plus_identity(_product(back, back.swapaxes(0, 1))), xp.hstack(right))[1]
     return solved[:, : -len(spread)], solved[:, -len(spread) :]
 
 
@@ -154,7 +156,7 @@ class Probes(NamedTuple):
     points: Array | None  # (n, d), where the functions are values of the curve
 
 
-@jax.jit
+@kernel()
 def moments(mixed: Mixed, values: Values, probes: Probes, box: Array) -> tuple[Array, ...]:
     """For each draw: the mean, the variance, and the part of it left were the weights known."""
 
@@ -166,15 +168,15 @@ def moments(mixed: Mixed, values: Values, probes: Probes, box: Array) -> tuple[A
         features, own = probes.features - pulled[:-1], population.noise**2 * (along**2).sum((0, 1))
         variance = own + (_product(population.root, features) ** 2).sum(axis=0)
         if probes.points is not None:
-            variance += model.remainder()
+            variance = variance + model.remainder()
             for prior, term, _ in model.parts:
                 variance = prior.restore(variance, term, Sites((probes.points,)), *box)
         return pulled[-1] + _product(population.mean[None], features)[0], variance, own
 
-    return jax.lax.map(one, values)
+    return map_each(one, values)
 
 
-@jax.jit
+@kernel()
 def draw(
     mixed: Mixed, values: Values, blocks: Blocks, normals: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -184,13 +186,13 @@ def draw(
         population = mixed.population(inputs[0])
         weights = population.mean + _product(inputs[1][None], population.root)[0]
         residual = _product(
-            jnp.append(-weights, 1)[None, :, None, None], blocks.carried.swapaxes(0, 1)[:, None]
+            xp.append(-weights, 1)[None, :, None, None], blocks.carried.swapaxes(0, 1)[:, None]
         )
         pull, root = _effects(blocks._replace(carried=residual[0, 0][:, None]), population.spread)
         whitened = pull + population.noise * inputs[2][:, None]
         return weights, _product(root.swapaxes(0, 1), whitened)[:, 0]
 
-    return jax.lax.map(one, (values, *normals))
+    return map_each(one, (values, *normals))
 
 
-weights_of = jax.jit(Mixed.population)
+weights_of = kernel()(Mixed.population)

@@ -9,7 +9,6 @@ import numpy as np
 
 from jbayes._display.places import Legend, Places, labelled
 from jbayes._distributions.components import Components, pool_moments
-from jbayes._distributions.elementwise import broadcast
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, is_traced, replace
 from jbayes.hierarchical._labels import Labels, read_labels
@@ -108,8 +107,7 @@ class Model(abc.ABC):
         return max(_CHUNK // len(self._labels), 1)
 
     def _maximise(self, spec: Values) -> Optimum:
-        problem = Problem(self._evidence, spec)
-        return jax.device_get(optimise(problem))
+        return optimise(Problem(self._evidence, spec))
 
     def _places(self, name: str) -> Places | None:
         legend, labels = Legend(quantity=name.removesuffix("s")), self._dimensions(name)
@@ -125,13 +123,11 @@ class Model(abc.ABC):
         return f"hierarchical.{type(self).__name__}({rows:,} rows in {len(self._labels):,} groups)"
 
 
-def broadcast_query(
-    labels: Labels, groups: Any, inputs: np.ndarray, name: str, noisy: bool
-) -> Query:
+def broadcast_query(labels: Labels, groups: Any, inputs: Array, name: str, noisy: bool) -> Query:
     """A query with one number for each group. Left out, the groups are the fitted ones."""
     codes = np.arange(len(labels)) if groups is None else labels.find(groups)
     try:
-        codes, inputs = broadcast(codes, inputs if inputs.ndim else np.full(codes.shape, inputs))
+        codes, inputs = np.broadcast_arrays(codes, inputs)
     except ValueError:
         raise InputError(
             f"{name} has shape {inputs.shape} but there are {codes.size} groups to predict; pass "

@@ -44,7 +44,7 @@ class _Given(NamedTuple):
     df: np.ndarray | None
 
 
-def _as_normal(mean: Any) -> tuple[Any, np.ndarray]:
+def _as_normal(mean: Any) -> tuple[Any, Array]:
     """The mean and variance of a mean that is fixed or normal. Any other has no mean."""
     if type(mean).__name__ == "Normal":
         return as_float(mean.loc, "mean"), as_float(mean.scale, "mean") ** 2
@@ -171,7 +171,7 @@ class Normal(Hierarchical):
         centre = centre_of(mean, float(shared.centre)) if known is None else float(known)
         errors = np.sqrt(noise * shared.variance[shared.variance > 0])
         least = 0.2 * errors.min(initial=unit) / len(self._seen.mean) ** 0.25
-        scales = least * (4 * (unit + abs(centre - shared.centre)) / least) ** _SCAN
+        scales = least * (4 * (unit + abs(centre - float(shared.centre))) / least) ** _SCAN
         values = {"mean": known, "doubt": doubt, "scale": scales[:, None], "noise_variance": noise}
         means, hyperprior = shared.describe(values)["mean"][None], mean if known is None else None
         if hyperprior is not None:

@@ -1,7 +1,7 @@
 """An evidence with unknown hyperparameters, as the optimiser and the sampler see it."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,18 @@ import numpy as np
 
 from jbayes._inference.search import maximise
 from jbayes._model.protocols import Derivatives
-from jbayes._runtime.kernel import kernel
+from jbayes._runtime.kernel import Mode, kernel
 from jbayes._runtime.padding import bucket
 from jbayes._runtime.precision import EPSILON
-from jbayes._runtime.trees import Array, Module
+from jbayes._runtime.trees import Array, Module, to_numpy
 from jbayes.hierarchical._unknowns import Unknown, has_hyperprior
 
 Values = dict[str, Any]
 
 # The search stops when it expects to gain less than this in log evidence.
 _TOLERANCE = 1e-16
+# With up to this many statistics, optimising a kernel takes far longer than it saves.
+_FEW_NUMBERS = 1 << 13
 # Stands in for an infinite number of prior observations, and is as good to rounding error.
 CERTAIN = 1e30
 # The trapezoid rule in t, at 1e-6 sinh t rough standard errors from a mode. It resolves any width
@@ -29,8 +31,10 @@ _NODES = np.arange(-120, 121) / 5
 class Evidence(Module):
     """The statistics of grouped data, padded to one of a few sizes."""
 
-    # Whether `log_evidence` computes with NumPy for NumPy's values, and so needs no compiling.
-    takes_numpy: ClassVar[bool] = False
+    @property
+    def mode(self) -> Mode:
+        """How to compile a search, which takes only a few dozen steps."""
+        return "quick" if sum(map(np.size, jax.tree.leaves(self))) <= _FEW_NUMBERS else "optimised"
 
     @abc.abstractmethod
     def log_evidence(self, values: Values) -> Array:
@@ -112,45 +116,61 @@ class Optimum(NamedTuple):
     converged: Array
 
 
-class _LogDensity(NamedTuple):
+@kernel()
+def _evaluate(problem: Problem, point: Array) -> tuple[Array, Optimum, Array]:
+    """The gradient; the result, were the search to end here; and `point`, settled.
+
+    One kernel gives all three, so that a fit compiles only once.
+    """
+
+    def log_density(point: Array) -> tuple[Array, Optimum]:
+        values, log_prior = problem.read(point)
+        found, described = problem.evidence.log_evidence(values), problem.evidence.describe(values)
+        total = found + log_prior
+        return total, Optimum(values, described, found, total, jnp.isfinite(total))
+
+    gradient, at = jax.grad(log_density, has_aux=True)(point)
+    return gradient, at, problem.settle(point)
+
+
+class _LogDensity(Module):
     """A problem as the search sees it."""
 
     problem: Problem
     information: Array
 
+    def evaluate(self, point: Array) -> tuple[Array, Optimum, Array]:
+        return _evaluate.using(self.problem.evidence.mode)(self.problem, point)
+
     def __call__(self, point: Array) -> Derivatives:
-        return Derivatives(*_with_gradient(self.problem, point), self.information)
+        gradient, at, _ = self.evaluate(point)
+        return Derivatives(at.log_density, gradient, self.information)
 
 
 @kernel()
-def _with_gradient(problem: Problem, point: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(problem.log_density)(point)
+def _with_mean_integrated(problem: Problem, mode: Array) -> Values:
+    mean, doubt = problem.moments_of_mean(mode)
+    return problem.evidence.describe(problem.read(mode)[0] | {"mean": mean}) | {"doubt": doubt}
 
 
 def optimise(problem: Problem) -> Optimum:
     """The hyperparameters that maximise the evidence, times any hyperpriors."""
-    information = problem.information
-    point, converged = np.zeros(len(information)), np.True_
-    rounding = 1e-9 + 1e4 * EPSILON * information.sum()
+    objective = _LogDensity(jax.device_put(problem), problem.information)
+    point: Array = np.zeros(len(objective.information))
+    converged, rounding = True, 1e-9 + 1e4 * EPSILON * float(objective.information.sum())
     if len(point):
-        objective = _LogDensity(problem, information)
         point, _, converged = maximise(objective, point[None], _TOLERANCE, rounding=rounding)
-    return _at_optimum(problem, point, np.asarray(converged), np.asarray(rounding))
-
-
-@kernel()
-def _at_optimum(problem: Problem, point: Array, converged: Array, rounding: Array) -> Optimum:
-    candidates = jnp.stack([point, problem.settle(point)])
-    scores = jax.lax.map(problem.log_density, candidates)
-    best = (scores[1] >= scores[0] - rounding).astype(int)
-    # Exact observations that agree make the evidence grow without limit towards a boundary.
-    converged |= scores[1] > scores[0] + 1
-    values, log_prior = problem.read(candidates[best])
-    described, score = problem.evidence.describe(values), scores[best]
+    _, best, settled = to_numpy(objective.evaluate(point))
+    if (settled != point).any():
+        other = to_numpy(objective.evaluate(settled)[1])
+        # Exact observations that agree make the evidence grow without limit towards a boundary.
+        converged |= bool(other.log_density > best.log_density + 1)
+        if other.log_density >= best.log_density - rounding:
+            point, best = settled, other
     if has_hyperprior(problem.spec.get("mean")):
-        mean, doubt = problem.moments_of_mean(candidates[best])
-        described = problem.evidence.describe(values | {"mean": mean}) | {"doubt": doubt}
-    return Optimum(values, described, score - log_prior, score, converged & jnp.isfinite(score))
+        described = _with_mean_integrated.using(problem.evidence.mode)(problem, point)
+        best = best._replace(described=to_numpy(described))
+    return best._replace(converged=np.asarray(best.converged & converged))
 
 
 def room_for(count: int) -> int:
@@ -158,7 +178,7 @@ def room_for(count: int) -> int:
     return bucket(count, 1 << 62)
 
 
-def pad(size: int, fill: float, array: np.ndarray) -> np.ndarray:
+def pad(size: int, fill: float, array: Array) -> np.ndarray:
     """`array` with its last axis filled out to `size`."""
     padded = np.full((*array.shape[:-1], size), float(fill))
     padded[..., : array.shape[-1]] = array

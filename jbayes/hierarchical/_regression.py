@@ -222,7 +222,8 @@ class Regression(Hierarchical):
 
     def _estimates(self, values: Values) -> dict[str, Any]:
         design, count, order = self._rows.design, len(self._labels), self._varying.size
-        population = jax.device_get(_mixed.weights_of(self._rows.mixed, values))
+        mixed = self._rows.mixed
+        population = jax.device_get(_mixed.weights_of.using(mixed.mode_for(0))(mixed, values))
         root = population.root @ (design.to_user @ design.mixing).T
         mean = design.to_user @ (design.anchor + design.mixing @ population.mean)
         probes = (np.tile(x.T, count) for x in (design.shared @ design.mixing, design.frame))

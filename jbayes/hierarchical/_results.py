@@ -258,7 +258,7 @@ class Draws(draws.Draws, _Predicts):
         components = functools.partial(self._model._components, thinned, query)
         mean, variance = moments.reshape(2, *query.shape)
         counts = query.noisy and self._model._predictor == "trials"
-        return Mixture._of(mean, variance, components, _CELLS_AT_ONCE, of_counts=counts)
+        return Mixture(mean, variance, components, _CELLS_AT_ONCE, counts)
 
     def __repr__(self) -> str:
         return draws.Draws.__repr__(self)

@@ -68,10 +68,10 @@ class Signed(Unknown):
         return self.start.size
 
     def read(self, u: Array) -> tuple[Array, Array]:
-        return self.start * abs(1 + u.reshape(self.start.shape)) ** self.power, jnp.zeros(())
+        return self.start * jnp.abs(1 + u.reshape(self.start.shape)) ** self.power, jnp.zeros(())
 
     def settle(self, u: Array) -> Array:
-        return jnp.where(abs(1 + u) < _VANISHED, -1, u)
+        return jnp.where(jnp.abs(1 + u) < _VANISHED, -1, u)
 
 
 def _triangle(u: Array, size: int, offset: int) -> Array:
@@ -95,7 +95,7 @@ class Root(Unknown):
     def settle(self, u: Array) -> Array:
         identity, place = np.eye(len(self.start)), np.tril_indices(len(self.start))
         lower = identity + _triangle(u, len(self.start), 0)
-        tiny = abs(lower) < _VANISHED
+        tiny = jnp.abs(lower) < _VANISHED
         return (
             jnp.where(tiny.all(axis=1)[:, None] | (tiny & (identity > 0)), 0, lower) - identity
         )[place]
