@@ -24,8 +24,9 @@ def spaced(count: int) -> np.ndarray:
 class Mixture(Skewed):
     """An equal mixture, with a component for each draw of the hyperparameters.
 
-    The mean and variance use every draw. Probabilities, quantiles and intervals use up to 512
-    evenly spaced draws, whose components are made on demand, for a block of elements at a time.
+    The mean and variance use every draw, where that is cheap. Probabilities, quantiles and
+    intervals use up to 512 evenly spaced draws, whose components are made on demand, for a block
+    of elements at a time.
     """
 
     _mean: Array

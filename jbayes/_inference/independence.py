@@ -172,7 +172,7 @@ def _walk(random: np.random.Generator, log_weight: np.ndarray) -> np.ndarray:
     """Which proposal each chain holds after each step. Both arrays are (chain, step)."""
     places = np.arange(log_weight.size).reshape(log_weight.shape)
     hopes = log_weight + random.exponential(size=log_weight.shape)
-    for step in range(1, places.shape[1]):
+    for step in range(1, len(places.T)):
         held = places[:, step - 1]
         places[:, step] = np.where(hopes[:, step] > log_weight.flat[held], places[:, step], held)
     return places

@@ -33,6 +33,7 @@ def test_coin(run):
     assert "[0.212 0.258 0.297 0.326]" in run("coin")
 
 
+@pytest.mark.slow
 def test_five_schools(run):
     printed = run("five_schools", figures=3)
     assert "mean 74.47059, variance 17.64706" in printed
@@ -49,6 +50,7 @@ def test_genes_on_real_expression(run, data):
     assert "6,033 groups" in run("genes", data / "prostate" / "expression.csv.gz", *samples)
 
 
+@pytest.mark.slow
 def test_own_model(run):
     printed = run("own_model")
     mean, std = map(float, re.search(r"effect\s+(\S+)\s+(\S+)", printed).groups())

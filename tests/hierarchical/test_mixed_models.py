@@ -128,6 +128,7 @@ def test_no_search_finds_a_better_optimum(scale):
         assert -best / 2 - 1e-6 < fit.log_evidence < -best / 2 + 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [(1, 400), (300, 0.02)])
 def test_scales_of_very_different_sizes_are_both_found(scale):
     for seed in range(30):
@@ -150,6 +151,7 @@ def test_an_intercept_alone_is_the_model_of_group_means(rng):
     assert_allclose(ours.shrinkage[:, 0], means.shrinkage, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_origin_and_units_change_nothing(rng):
     x, y, group = simulate(rng)
     plain = Regression(x, y, groups=group, varying=LINE)
@@ -189,6 +191,7 @@ def lkj(order, family=dist.LKJ):
         return family(order, 2.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", [None, lkj(3), lkj(3, dist.LKJCholesky)])
 def test_with_no_information_the_correlation_keeps_its_prior(rng, correlation):
     varying = LINE + jb.basis.Custom(lambda row: row**2)

@@ -69,16 +69,24 @@ def slopes(rng, seed):
     return truth, model.sample(seed, **OPTIONS)
 
 
-def ridge(rng, seed):
+def ridge(rng, seed, basis=SINES):
     truth = {"precision": rng.lognormal(2, 0.7), "noise_variance": 2 / rng.gamma(3)}
-    truth["weights"] = rng.normal(0, truth["precision"] ** -0.5, 10)
-    y = rng.normal(SINES(X) @ truth["weights"], truth["noise_variance"] ** 0.5)
+    truth["weights"] = rng.normal(0, truth["precision"] ** -0.5, basis.size)
+    y = rng.normal(basis(X) @ truth["weights"], truth["noise_variance"] ** 0.5)
     prior = jb.prior.Isotropic(POSITIVE)
-    return truth, jb.sample(seed, X, y, SINES, prior=prior, noise_variance=NOISE, **OPTIONS)
+    return truth, jb.sample(seed, X, y, basis, prior=prior, noise_variance=NOISE, **OPTIONS)
 
 
+def wide_ridge(rng, seed):
+    """So many weights that the independence sampler and Matheron's rule take over."""
+    return ridge(rng, seed, jb.basis.Gaussian(np.linspace(-1, 1, 256), 0.1))
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:These draws are not reliable")
-@pytest.mark.parametrize("simulate", [shared_noise, separate_noise, rates, slopes, ridge])
+@pytest.mark.parametrize(
+    "simulate", [shared_noise, separate_noise, rates, slopes, ridge, wide_ridge]
+)
 def test_ranks_are_uniform(rng, simulate):
     ranks, divergences = [], 0
     for seed in range(SIMULATIONS):

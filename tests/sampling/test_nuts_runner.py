@@ -72,6 +72,7 @@ def test_the_key_alone_decides_the_draws(monkeypatch):
     assert "effects[7]" in first.summary()
 
 
+@pytest.mark.slow
 def test_chains_spread_over_devices_and_show_progress():
     program = f"""
 import jbayes as jb

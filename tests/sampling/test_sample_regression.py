@@ -21,6 +21,7 @@ def squared(distribution):
     return dist.TransformedDistribution(distribution, dist.transforms.PowerTransform(2.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sblrc-blr", "sblri-blr", "kidiq-kidscore_momiq"])
 def test_posteriordb(data, name):
     reference = json.loads((data / "posteriordb" / "reference.json").read_text())[name]
@@ -139,6 +140,7 @@ def test_few_rows_under_many_weights_match_quadrature(rng):
     assert_moments(draws["weights"] @ probes.T, weight @ means, spread)
 
 
+@pytest.mark.slow
 def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations):
     x = np.linspace(0, 1, 40)
     y = np.sin(5 * x) + rng.normal(0, 0.2, 40)
@@ -152,6 +154,7 @@ def test_the_default_model_follows_the_units_and_compiles_once(rng, compilations
     assert abs((curve.mean - np.sin(5 * x)) / curve.std).max() < 3
 
 
+@pytest.mark.slow
 def test_the_default_model_over_many_columns_keeps_its_trend(rng):
     X = rng.uniform(size=(30, 4))
     y = 5 * X[:, 0] + 0.1 * rng.normal(size=30)
@@ -161,6 +164,7 @@ def test_the_default_model_over_many_columns_keeps_its_trend(rng):
     np.testing.assert_allclose(slopes, [5, 0, 0, 0], atol=0.5)
 
 
+@pytest.mark.slow
 def test_a_kernel_basis_and_known_errors_match_the_exact_process(rng):
     x, errors, at = np.linspace(0, 1, 12), rng.uniform(0.05, 0.3, 12), np.array([0.33, 1.2])
     y, prior = np.sin(5 * x) + rng.normal(0, errors), dist.LogNormal(-1.5, 0.5)
