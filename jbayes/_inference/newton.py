@@ -29,6 +29,8 @@ _NEARBY = 50.0
 CLOSE_ENOUGH = 1e-3
 # Below this expected gain, slow progress means an optimum on a boundary, or rounding error.
 _NEGLIGIBLE = 1e-8
+# A coordinate with less information than this is on a plateau, such as that beside a bound.
+_LEVEL = 1e-8
 
 
 def _evaluate(objective: Callable[[Array], Derivatives], point: Array) -> Derivatives:
@@ -100,16 +102,9 @@ def _is_done(hopes: list[float], values: list[float], tolerance: float) -> bool:
     return len(hopes) > 2 and hopes[-3] / 10 < hopes[-1] < _NEGLIGIBLE
 
 
-def newton(
-    objective: Callable[[Array], Derivatives],
-    point: Array,
-    tolerance: float,
-    rounding: float = 0.0,
+def _climb(
+    objective: Callable[[Array], Derivatives], point: Array, tolerance: float, rounding: float
 ) -> Optimum:
-    """Climb until the next step is expected to gain less than `tolerance`.
-
-    Values that differ by less than `rounding` cannot be told apart, and gradients then decide.
-    """
     best, radius, failures = _evaluate(objective, point), _FIRST_RADIUS, 0
     correction: Array = np.eye(len(point))
     if not np.isfinite(best.value) or not len(point):
@@ -141,3 +136,31 @@ def newton(
             values.append(float(best.value))
         del trial  # A lattice's is large, and the next is about to be made.
     return Optimum(point, best, np.bool_(hopes[-1] < CLOSE_ENOUGH))
+
+
+def _way_back(
+    objective: Callable[[Array], Derivatives], start: Array, end: Optimum, rounding: float
+) -> Array | None:
+    """A better point, if a coordinate ran onto a plateau whose faint slope now points back."""
+    back = np.sign(start - end.point) * (np.abs(start - end.point) > _WIDEST)
+    back *= (np.diag(end.at.information) < _LEVEL) & (back * end.at.gradient > 0)
+    best, height = None, end.at.value + rounding
+    for length in _WIDEST * np.arange(1, 33) if back.any() else ():
+        trial = _evaluate(objective, point := end.point + length * back)
+        if trial.value > height:
+            best, height = point, trial.value
+        if not back @ trial.gradient > 0 or height > end.at.value + 1:
+            break
+    return best
+
+
+def newton(
+    objective: Callable[[Array], Derivatives], start: Array, tolerance: float, rounding: float
+) -> Optimum:
+    """Climb until the next step is expected to gain less than `tolerance`.
+
+    Values that differ by less than `rounding` cannot be told apart, and gradients then decide.
+    """
+    end = _climb(objective, start, tolerance, rounding)
+    better = _way_back(objective, start, end, rounding) if end.converged else None
+    return end if better is None else _climb(objective, better, tolerance, rounding)

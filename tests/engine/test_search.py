@@ -86,3 +86,12 @@ def test_a_small_model_compiles_only_the_derivative_of_its_prior(rng, compilatio
             assert np.isfinite(answer.std).all()
         jb.fit(X, y, Constant() + Linear(), prior=Isotropic(2.0), noise_variance=0.1).predict(X)
     assert (first, later) == (["jit(_linearise)"], [])
+
+
+def test_a_value_that_a_poor_start_drove_onto_a_bound_comes_back(rng):
+    x, basis = rng.uniform(size=100), BSpline(0, 1, 25)
+    y, prior = 300 * rng.normal(size=100), Smooth(precision=jb.Learn(bounds=(1e-3, 10)))
+    far = jb.fit(x, y, basis, prior=prior, noise_variance=jb.Learn(1.0))
+    grid = [jb.fit(x, y, basis, prior=Smooth(precision=value)) for value in (1e-3, 0.1, 10)]
+    assert grid[0].log_evidence < grid[-1].log_evidence - 0.1
+    assert far.log_evidence > max(post.log_evidence for post in grid) - 1e-4
