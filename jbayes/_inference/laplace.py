@@ -27,13 +27,15 @@ from jbayes.likelihood import Likelihood
 
 L = TypeVar("L", bound=Latent)
 
-_MOST_STEPS = 60
+_MOST_STEPS = 100
 # The mode is found when no row's f moves by more than this.
 _TOLERANCE = 1e-8
 # Below this, a move that is no shorter than the last one is rounding error.
 _ROUNDING = 1e-4
-# No step may raise the logarithm of a row's W by more than about this, lest it overshoot.
-_LONGEST_STEP = 2.0
+# A step is halved until it raises the log posterior, or until this share of it is left.
+_SHORTEST = 1e-9
+# A step that moves no f by more than this needs no such test, which rounding could fail.
+_SAFE = 0.01
 # The share of the implicit term's shift of z that is really made. Its square is the error.
 _NUDGE = 1e-3
 
@@ -49,6 +51,7 @@ class Mode(NamedTuple):
 
 class _Iterate(NamedTuple):
     f: Array
+    pull: Array  # minus the gradient by f of its log prior density
     moved: Array  # the most that any f moved in the last step
     before: Array  # the same in the step before
     steps: Array
@@ -68,6 +71,10 @@ class Laplace:
     rows: Rows
     start: Array  # f at each row. Outside a trace, each search for a mode leaves its end here
 
+    @property
+    def _counts(self) -> Array:
+        return xp.where(xp.isnan(self.rows.y), 0, self.rows.counts).astype(float)
+
     def _posterior(self, model: Model, working: Rows) -> tuple[Array, Array]:
         """The mean and variance of f at each row, given a working response."""
         at = self.solver.gather(working).condition(model).at_rows(working)
@@ -76,38 +83,54 @@ class Laplace:
         residual = xp.where(xp.isnan(working.y), 0, working.y - mean)
         return mean + share * residual, (1 - share) * ((1 - share) * variance + missed)
 
+    def _newton(self, model: Model, f: Array) -> tuple[Array, Array]:
+        """Newton's step from f, and the prior's pull at its end."""
+        working, _ = self.likelihood.weigh(self.rows, f)
+        end, seen = self._posterior(model, working)[0], self._counts > 0
+        pull = self._counts * (working.y - end) / working.error_variance
+        return xp.where(seen, end - f, 0), xp.where(seen, pull, 0)
+
     def _step(self, model: Model, state: _Iterate) -> _Iterate:
-        working, slope = self.likelihood.weigh(self.rows, state.f)
-        step = self._posterior(model, working)[0] - state.f
-        step = xp.where(xp.isnan(working.y) | (working.counts == 0), 0, step)
-        step = step / xp.maximum(step * slope / _LONGEST_STEP, 1)
-        return _Iterate(state.f + step, xp.abs(step).max(), state.moved, state.steps + 1)
+        step, pull = self._newton(model, state.f)
+        moved, before = xp.abs(step).max(), self.likelihood.log_densities(self.rows, state.f)
+
+        def overshoots(share: Array) -> Array:
+            after = self.likelihood.log_densities(self.rows, state.f + share * step)
+            cost = share * (state.pull + share * (pull - state.pull) / 2) @ step
+            gains = self._counts @ xp.where(self._counts > 0, after - before, 0) >= cost
+            return ~gains & (share > _SHORTEST) & (share * moved > _SAFE) & (state.steps > 0)
+
+        # The start is no function of the model, so the first step is taken whole.
+        share = while_loop(overshoots, lambda share: share / 2, xp.ones(()))
+        pull = state.pull + share * (pull - state.pull)
+        return _Iterate(state.f + share * step, pull, moved, state.moved, state.steps + 1)
 
     def _search(self, model: Model) -> _Iterate:
         def going(state: _Iterate) -> Array:
             return ~_has_converged(state) & ~xp.isnan(state.moved) & (state.steps < _MOST_STEPS)
 
         far = xp.array(np.inf, float)
-        first = _Iterate(self.start, far, far, xp.zeros((), int))
+        first = _Iterate(self.start, xp.zeros_like(self.start), far, far, xp.zeros((), int))
         return while_loop(going, lambda state: self._step(model, state), first)
 
+    @np.errstate(all="ignore")
     def mode(self, model: Model) -> Mode:
         """The mode, for a model whose hyperparameters are all numbers."""
         end = stop_gradient(self)._search(stop_gradient(model))
-        converged = _has_converged(end)
+        f, converged = end.f, _has_converged(end)
         if in_trace():
             # At the mode a Newton step stays put, and each one doubles the order of the derivatives
             # that are exact. An optimum's own derivatives need the second.
-            end = self._step(model, self._step(model, end))
+            for _ in range(2):
+                f = f + self._newton(model, f)[0]
         elif converged:
-            self.start = end.f
-        working, slope = self.likelihood.weigh(self.rows, end.f)
+            self.start = f
+        working, slope = self.likelihood.weigh(self.rows, f)
         variance, errors = self._posterior(model, working)[1], working.error_variance
         assert errors is not None
-        counts = xp.where(xp.isnan(working.y), 0, working.counts)
-        gaussian = -0.5 * (xp.log(2 * math.pi * errors) + (working.y - end.f) ** 2 / errors)
-        exchange = self.likelihood.log_densities(self.rows, end.f) - gaussian
-        correction = counts @ xp.where(counts > 0, exchange, 0)
+        gaussian = -0.5 * (xp.log(2 * math.pi * errors) + (working.y - f) ** 2 / errors)
+        exchange = self.likelihood.log_densities(self.rows, f) - gaussian
+        correction = self._counts @ xp.where(self._counts > 0, exchange, 0)
         return Mode(working, correction, -0.5 * variance * slope, converged)
 
     def condition(self, model: Model) -> Latent:

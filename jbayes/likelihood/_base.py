@@ -15,8 +15,11 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import bucket, padded
 from jbayes._runtime.trees import Array, Module, in_trace
 
-# A row's curvature is kept above this, so that its working response stays finite.
+# A row's curvature is kept above this, so that its error variance stays finite.
 _LEAST_CURVATURE = 1e-100
+# It is also raised until the working response lies this near f, or its square would swamp the
+# evidence. That leaves the mode where it is.
+_FURTHEST = 1e6
 
 
 class Likelihood(Module):
@@ -56,7 +59,7 @@ class Likelihood(Module):
         Also gives the derivative by f of the logarithm of each row's curvature.
         """
         _, slope, second, third = _expansion(self, rows, f)
-        curvature = xp.maximum(-second, _LEAST_CURVATURE)
+        curvature = xp.maximum(-second, xp.abs(slope) / _FURTHEST + _LEAST_CURVATURE)
         working = xp.where(xp.isnan(rows.y), xp.nan, f + slope / curvature)
         return rows._replace(y=working, error_variance=1 / curvature), -third / curvature
 

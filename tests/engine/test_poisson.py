@@ -230,3 +230,11 @@ def test_a_level_of_zeros_needs_a_proper_prior():
     with pytest.raises(jb.SingularError, match=r"no finite mode.*Isotropic"):
         jb.fit(level, y, Categorical(), prior=Flat(), likelihood=POISSON)
     assert jb.fit(level, y, Categorical(), prior=Isotropic(1.0), likelihood=POISSON).converged
+
+
+def test_the_mode_is_found_beside_a_wild_count():
+    y, basis = np.r_[Y[:-1], 10**6], BSpline(0, 1, 20)
+    post = jb.fit(X, y, basis, likelihood=POISSON)
+    design, weights = basis(X), post.weights.mean
+    penalty = post.prior.precision * np.diff(np.eye(20), 2) @ np.diff(weights, 2)
+    assert_allclose(design.T @ (y - np.exp(design @ weights)), penalty, atol=1e-3)
