@@ -34,10 +34,8 @@ def _flat_fit(latent: DenseLatent) -> Array:
         replace(p, mean=0 * p.mean) if isinstance(p, Normal) else p for p in latent.model.priors
     )
     model = latent.model._replace(priors=priors)
-    problem, flat = (
-        evidence.pose(latent.summary, model),
-        np.flatnonzero(model.directions()[0]),
-    )
+    problem = evidence.pose(latent.summary, model)
+    flat = np.flatnonzero(model.directions()[0])
     volume = 0.5 * xp.linalg.slogdet(problem.full_gram()[flat][:, flat])[1]
     return xp.array(
         [len(flat), volume, energies(evidence.reduce(problem, by_root=True))[-1] + problem.floor]

@@ -228,10 +228,8 @@ class Posterior(Module):
     ) -> "Posterior":
         """The posterior after more rows, with the basis and the hyperparameters held."""
         self._require_gaussian("update")
-        data, add = (
-            self._rows(X, y, sample_weight, std_error),
-            functools.partial(_updated, columns=self._columns),
-        )
+        data = self._rows(X, y, sample_weight, std_error)
+        add = functools.partial(_updated, columns=self._columns)
         if self._batched:
             return replace(self, _latents=(outputs.over_batch(add, data, *self._latents),))
         latents = tuple(map(add, self._latents, outputs.outputs(data)))

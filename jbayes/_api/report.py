@@ -126,11 +126,8 @@ def report(
     latent: Latent, columns: Columns, likelihood: Likelihood | None, *, sized: bool
 ) -> Report:
     """The report on one output."""
-    model, (rows, missing, r_squared), edf = (
-        latent.model,
-        latent.tally(),
-        float(latent.effective_size),
-    )
+    model, edf = latent.model, float(latent.effective_size)
+    rows, missing, r_squared = latent.tally()
     mean, square = jax.device_get(latent.weights()[:2])
     r_squared = float("nan") if likelihood else r_squared
     priors = model.priors * len(model.basis.terms)
@@ -156,12 +153,8 @@ def report(
         *([] if latent.converged else ["  The search for hyperparameters did not converge."]),
     ]
     found = Report("\n".join(lines))
-    found.rows, found.missing, found.effective_degrees_of_freedom, found.r_squared = (
-        rows,
-        missing,
-        edf,
-        r_squared,
-    )
+    found.rows, found.missing = rows, missing
+    found.effective_degrees_of_freedom, found.r_squared = edf, r_squared
     found.lengthscales = _lengthscales(model, columns)
     return found
 

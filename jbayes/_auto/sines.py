@@ -155,7 +155,7 @@ class SineBox(NamedTuple):
         )
 
     def _scout(self, better: "SineBox", need: _Need, rows: int) -> "SineBox":
-        """`better`; or, if searching it is dear, a far smaller plan whose search can be trusted.
+        """`better`; or, if searching it is costly, a far smaller plan whose search can be trusted.
 
         A long lengthscale needs a wide box, and so many more functions than there are rows.
         """

@@ -13,8 +13,10 @@ from jbayes._runtime.numbers import as_count, as_positive
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import columns_of
 
-# With neither a shape nor a spacing: about this many cells, and at most this many along an axis.
-_CELLS, _LONGEST = 40_000, 500
+# Given neither a shape nor a spacing, a grid has about this many cells.
+_CELLS = 40_000
+# It then has at most this many along any axis.
+_LONGEST = 500
 
 
 def _for_each(given: Any, columns: Columns, name: str) -> list[Any]:

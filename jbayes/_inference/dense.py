@@ -70,10 +70,8 @@ def _implicitly(evidence: Evidence, spec: Model, space: Space, point: Array) -> 
 
 
 def _starts(solver: OnePass, spec: Model, restarts: int | None) -> tuple[Space, Array]:
-    profiles, extent = (
-        start.count_profiles(spec, solver.size),
-        solver.summary.high - solver.summary.low,
-    )
+    profiles = start.count_profiles(spec, solver.size)
+    extent = solver.summary.high - solver.summary.low
     keep = restarts or (profiles if solver.size <= _EVERY_START_SIZE else 1)
     values = start.starting_values(
         solver.problem, solver.reduced(), spec, extent, profiles=profiles, keep=keep
@@ -92,10 +90,8 @@ def _learn(
     if any(map(selection.prunes, spec.priors)):
         chosen = Space(plain, space.shapes)
         model, converged = maximise_with_pruning(frozen, chosen, points[: restarts or 1], tolerance)
-        point, spec = (
-            space.pack(values_of(selection.with_selection(plain, model), model)),
-            selection.with_selection(spec, model),
-        )
+        point = space.pack(values_of(selection.with_selection(plain, model), model))
+        spec = selection.with_selection(spec, model)
         fit = solver.condition(selection.without_selection(_implicitly(solver, spec, space, point)))
     else:
         rounding = _rounding(frozen.problem.freedom)

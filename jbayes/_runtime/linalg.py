@@ -121,10 +121,8 @@ def shifted_pivots(diagonal: Array, beside: Array, ratios: Array) -> tuple[Array
     pivots, off = 1 + np.outer(ratios, diagonal), np.outer(ratios, np.append(beside, 0))
     done = 0
     while done < len(ratios):
-        rest, links = (
-            pivots[done:].reshape(-1),
-            off[done:].reshape(-1)[: max(pivots[done:].size - 1, 1)],
-        )
+        rest = pivots[done:].reshape(-1)
+        links = off[done:].reshape(-1)[: max(rest.size - 1, 1)]
         rest[:], _, failed = scipy.linalg.lapack.dpttrf(rest, links)
         done += -(-failed // len(diagonal)) if failed else len(ratios)
     return np.log(pivots).sum(axis=1), pivots[:, -1]

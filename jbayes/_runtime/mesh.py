@@ -27,8 +27,10 @@ _CHOSEN: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("mesh", de
 _SET: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("set", default=None)
 # Whether a traced call is known to have no sharded argument. JAX's caches take this into account.
 _UNSHARDED = jax.make_user_context(default_value=False)
-# How many entries of each array the processes compare, and how closely.
-_COMPARED, _ALIKE = 4096, 1e-6
+# Processes compare this many entries of each array, to check that they hold the same data.
+_COMPARED = 4096
+# Entries that differ by less than this, relatively, count as the same.
+_ALIKE = 1e-6
 
 
 def _automatic(mesh: Mesh) -> Mesh:

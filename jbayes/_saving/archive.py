@@ -21,8 +21,10 @@ import numpy as np
 from jbayes._runtime.errors import InputError
 
 DOCUMENT, NUMBERS = "jbayes.json", "numbers.bin"
-# A ZIP starts with this signature, and the name of its first member comes at this byte.
-_SIGNATURE, _FIRST_NAME = b"PK\x03\x04", 30
+# The first bytes of a ZIP file.
+_SIGNATURE = b"PK\x03\x04"
+# The byte at which the name of its first member starts.
+_FIRST_NAME = 30
 _TYPES = {
     np.dtype(code).name: np.dtype(f"<{code}")
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f8", "c8", "c16")

@@ -38,10 +38,8 @@ def write_fit(fit: LatticeLatent, *, stacked: bool) -> Record:
 
 
 def read_fit(record: Record, reader: Reader) -> LatticeLatent:
-    model, sums = (
-        dense.read_model(record, dense.read_basis(record, reader), reader),
-        record["statistics"],
-    )
+    model = dense.read_model(record, dense.read_basis(record, reader), reader)
+    sums = record["statistics"]
     if reader.stack or sum(isinstance(prior, Markov) for prior in model.priors) != 1:
         raise DamagedError("a lattice fit must have one output and one Markov prior")
     _, lattice, prior, others = Terms.of(model)

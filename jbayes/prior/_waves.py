@@ -16,7 +16,10 @@ from jbayes._runtime.trees import Array
 from jbayes._runtime.trigonometry import sin_pi
 from jbayes.basis._sites import Sites
 
-_FINE, _BROAD = 256, 768
+# Nodes of the quadrature over frequencies beyond a box.
+_FINE = 256
+# Nodes of the one over frequencies within it.
+_BROAD = 768
 
 
 class Waves(NamedTuple):

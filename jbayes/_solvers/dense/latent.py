@@ -89,10 +89,8 @@ class DenseLatent(DensePosterior):
         return RowMoments(mean.ravel(), variance.ravel(), total_noise(self.model))
 
     def update(self, rows: Rows, columns: Columns) -> Self:
-        old, spec = (
-            self.summary,
-            self.model._replace(noise=None) if self.df is not None else self.model,
-        )
+        old = self.summary
+        spec = self.model if self.df is None else self.model._replace(noise=None)
         check_noise(spec, rows.error_variance)
         noise = None if rows.error_variance is None else total_noise(spec)
 

@@ -23,12 +23,8 @@ def term_of(field: Field, index: int) -> Field:
     field = field.formed()
     assert field.covariance is not None
     term, place = list(spans(field.basis.terms))[index]
-    mean, root, covariance = (
-        field.mean[place],
-        as_matrix(field.root)[:, place],
-        field.covariance[place, place],
-    )
-    return Field(term, mean, root, covariance, field.unresolved)
+    root, covariance = as_matrix(field.root)[:, place], field.covariance[place, place]
+    return Field(term, field.mean[place], root, covariance, field.unresolved)
 
 
 @kernel("index", mode="numpy")
