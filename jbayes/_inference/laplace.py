@@ -86,6 +86,7 @@ class Laplace:
     def _newton(self, model: Model, f: Array) -> tuple[Array, Array]:
         """Newton's step from f, and the prior's pull at its end."""
         working, _ = self.likelihood.weigh(self.rows, f)
+        assert working.error_variance is not None
         end, seen = self._posterior(model, working)[0], self._counts > 0
         pull = self._counts * (working.y - end) / working.error_variance
         return xp.where(seen, end - f, 0), xp.where(seen, pull, 0)
