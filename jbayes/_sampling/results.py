@@ -114,8 +114,8 @@ class Draws(draws.Draws):
     """Draws of "weights", "noise_variance" and each learned hyperparameter.
 
     `where` is points or a `jb.Grid`, as for a posterior. After the first, means and variances
-    cost what those of a single fit do. Quantiles and probabilities are the mixture's, and cost a fit
-    for each component.
+    cost what those of a single fit do. Quantiles and probabilities are the mixture's, and cost a
+    fit for each component.
     """
 
     _predictor: Predictor = eqx.field(static=True)

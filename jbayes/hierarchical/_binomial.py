@@ -11,6 +11,7 @@ from jbayes._distributions.gamma import log_beta_binomial
 from jbayes._model import defaults
 from jbayes._parameters.learn import as_hyperparameter, is_learned
 from jbayes._runtime.errors import InputError, SingularError
+from jbayes._runtime.kernel import Mode
 from jbayes._runtime.numbers import require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
@@ -24,7 +25,10 @@ from jbayes.hierarchical._unknowns import is_left_to_data, positive
 
 # Many groups with small counts have at most this many distinct outcomes.
 _FEW = 1024
+# How many concentrations the search for a start tries.
 _SCAN = 24
+# Each outcome takes a dozen log-gammas, so beyond this many a search is worth optimising.
+_FEW_TERMS = 64
 
 
 class _Outcomes(Evidence):
@@ -33,6 +37,10 @@ class _Outcomes(Evidence):
     successes: Array
     trials: Array
     count: Array
+
+    @property
+    def mode(self) -> Mode:
+        return "quick" if len(self.count) <= _FEW_TERMS else "optimised"
 
     def log_terms(self, mean: Array, concentration: Array) -> Array:
         a, b = mean * concentration, (1 - mean) * concentration
