@@ -114,7 +114,29 @@ def test_drawn_functions_have_the_mixtures_covariance(mixed):
     assert_allclose(draws.draw(1, 2)(at)[:, :1], draws.draw(1, 2)(at[:1]))
 
 
-def test_few_rows_under_many_weights_match_quadrature(rng):
+@pytest.fixture(params=["independence", pytest.param("NUTS", marks=pytest.mark.slow)])
+def either_sampler(request, monkeypatch):
+    """A costly model takes the independence sampler, unless that gives up."""
+    if request.param == "NUTS":
+        monkeypatch.setattr("jbayes._sampling.front.run_independence", lambda *_: None)
+    else:
+        monkeypatch.setattr("jbayes._sampling.front.run_nuts", None)
+
+
+def test_known_errors_beside_a_learned_noise_match_quadrature(rng, either_sampler):
+    errors = rng.uniform(0.1, 2, 20)
+    y, noise = rng.normal(0, np.hypot(errors, 1)), np.geomspace(1e-3, 30, 400)
+    options = {"std_error": errors, "noise_variance": dist.LogNormal(), "chains": 2}
+    draws = jb.sample(0, errors, y, jb.basis.Constant(), **options)
+    precision = 1 / np.add.outer(noise, errors**2)
+    total = precision.sum(axis=1)
+    misfit = precision @ y**2 - (precision @ y) ** 2 / total + np.log(noise) ** 2
+    weight = np.exp(0.5 * (np.log(precision).sum(axis=1) - np.log(total) - misfit))
+    spread = np.cov(noise, aweights=weight, ddof=0) ** 0.5
+    assert_moments(draws["noise_variance"], np.average(noise, 0, weight), spread)
+
+
+def test_few_rows_under_many_weights_match_quadrature(rng, either_sampler):
     x, basis = rng.uniform(3, 4, 15), LINE + jb.basis.Gaussian(np.linspace(3, 4, 260), 0.1)
     y, design = np.sin(6 * x) + rng.normal(0, 0.3, 15), basis(x)
     prior = [jb.prior.Flat(), jb.prior.Flat(), jb.prior.Isotropic(dist.LogNormal(4.0, 1.0))]
@@ -165,7 +187,7 @@ def test_the_default_model_over_many_columns_keeps_its_trend(rng):
 
 
 @pytest.mark.slow
-def test_a_kernel_basis_and_known_errors_match_the_exact_process(rng):
+def test_a_kernel_basis_and_known_errors_match_the_exact_process(rng, either_sampler):
     x, errors, at = np.linspace(0, 1, 12), rng.uniform(0.05, 0.3, 12), np.array([0.33, 1.2])
     y, prior = np.sin(5 * x) + rng.normal(0, errors), dist.LogNormal(-1.5, 0.5)
     options = {"prior": jb.prior.SquaredExponential(prior, 1), "noise_variance": 0}
