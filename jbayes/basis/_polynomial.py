@@ -145,11 +145,6 @@ class Polynomial(OneColumn):
         return matrix[0, 1:], matrix[1:, 1:]
 
 
-def is_linear(basis: Basis) -> bool:
-    """Whether the features are only constants and columns of X."""
-    return {Constant, Linear}.issuperset(map(type, basis.terms))
-
-
 def _shift(old: Array | None, new: Array | None) -> Array | None:
     """s such that x - new = (x - old) + s, where None stands for zero."""
     if old is None:
