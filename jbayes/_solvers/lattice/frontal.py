@@ -128,14 +128,14 @@ def _substitute(
     by_page = itertools.groupby(in_order(plan.schedule.root), operator.attrgetter("page"))
     tables = [(page, np.concatenate([one.substitute for one in own])) for page, own in by_page]
     vectors = at_hand(vectors)
-    found = [vectors[:, :0]]
+    found = [vectors[:, :0]]  # in case there are no columns
     for start in range(0, vectors.shape[1], BLOCK):
         some = vectors[:, start : start + BLOCK]
         block = joined([some], plan.padded_size, BLOCK)
         for page, steps in tables[::order]:
             block = operation(block, factor[page], steps=steps[::order])
         found.append(at_hand(block)[: len(some), : some.shape[1]])
-    return namespace(*found).concatenate(found, axis=1)
+    return found[1] if len(found) == 2 else namespace(*found).concatenate(found, axis=1)
 
 
 def whiten(plan: Plan, factor: Factor, vectors: Array) -> Array:

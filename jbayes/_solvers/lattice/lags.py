@@ -26,13 +26,19 @@ _USABLE = 2 / 3
 
 def _by_lag(stencils: np.ndarray, axes: int) -> np.ndarray:
     """The covariance under the first stencil, then its change with each other: (lags, stencils)."""
-    symbols, side = stencils.reshape(-1, *(5,) * axes), _SIDE[axes]
-    for count in [side] * (axes - 1) + [side // 2 + 1]:
-        waves = np.exp(2j * np.pi / side * np.outer(np.arange(-2, 3), np.arange(count)))
-        symbols = np.tensordot(symbols, waves, (1, 0))
-    spectrum = 1 / symbols[:1].real
-    spectra = np.concatenate([spectrum, -symbols[1:].real * spectrum**2])
+    side = _SIDE[axes]
+    waves = np.exp(2j * np.pi / side * np.outer(np.arange(-2, 3), np.arange(side)))
+    last = waves[:, : side // 2 + 1]
+    rows = stencils if axes == 1 else waves.T @ stencils.reshape(-1, 5, 5)
+    # Products this small keep BLAS to one thread. Its others would spin on, and slow XLA down.
+    symbols = rows.real @ last.real.copy() - rows.imag @ last.imag.copy()
+    spectrum = 1 / symbols[:1]
+    spectra = np.concatenate([spectrum, -symbols[1:] * spectrum**2])
     return np.fft.irfftn(spectra, (side,) * axes, range(1, 1 + axes)).reshape(len(stencils), -1).T
+
+
+def _rows(array: Array, which: Array) -> Array:
+    return jnp.asarray(array).at[which].get(**IN_BOUNDS)
 
 
 def _between(tables: Array, one: Array, other: Array) -> Array:
@@ -53,7 +59,7 @@ def _between(tables: Array, one: Array, other: Array) -> Array:
         lags = [(lag[k] + step) & (side - 1) for k, step in enumerate(steps)]
         places = number([jnp.asarray(mesh), *lags], (meshes, *(side,) * axes))
         weight = jnp.where(together, math.prod(shares[step][k] for k, step in enumerate(steps)), 0)
-        total += jnp.reshape(tables, (-1, layers)).at[places].get(**IN_BOUNDS) * weight[..., None]
+        total += _rows(tables.reshape(-1, layers), places) * weight[..., None]
     return total
 
 
@@ -85,10 +91,10 @@ class Tables(NamedTuple):
 
         `position` is in each mesh's cells, from a node just below the patch: (row, axis, mesh).
         """
-        first, second = np.triu_indices(size := len(position))
+        first, second = np.array(np.triu_indices(size := len(position)), np.int32)
         pairs = np.zeros((size, size), np.int32)
         pairs[first, second] = pairs[second, first] = np.arange(len(first))
-        ends = (position[which].swapaxes(0, 1) for which in (first, second))
+        ends = (_rows(position, which).swapaxes(0, 1) for which in (first, second))
         # The barrier keeps XLA from working out each pair twice.
         found = jax.lax.optimization_barrier(_between(self.layers, *ends))
-        return found.reshape(len(first), -1)[pairs]
+        return _rows(found.reshape(len(first), -1), pairs)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # which loads `scipy.linalg` on first use
 
+from jbayes._runtime import linalg
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array
 from jbayes._solvers.lattice import stencils
@@ -49,37 +49,44 @@ def patches_of(design: Design | Features, X: Array, y: Array, error_variance: Ar
 
 
 class _Terms(NamedTuple):
-    """What a patch adds, where C is its covariance, P its precision and R its columns."""
+    """What a patch adds, where C = LLᵀ is its covariance, P its precision and R its columns."""
 
-    log_determinant: Array
+    diagonal: Array  # of L
     precision: Array
     pulls: Array  # PR
-    traces: Array  # tr(P ∂C), for each change
-    pushes: Array  # ∂C·PR: (column, row, change)
+    traces: Array  # tr(P ∂C), for each layer of the tables or for each change
+    pushes: Array  # ∂C·PR, likewise: (column, row, change)
 
 
-def _terms(tables: Tables, noise: Array, noise_changes: Array, patch: Patches) -> _Terms:
-    (size, width), joint = patch.columns.shape, tables.within(patch.position)
-    covariance = joint @ tables.values + jnp.diag(patch.noise_shapes @ noise + patch.error_variance)
+def _by_layer(tables: Tables, patch: tuple[Array, Array, Array]) -> _Terms:
+    position, columns, noise = patch
+    (size, width), joint = columns.shape, tables.within(position)
+    covariance = joint @ tables.values + np.eye(size) * noise[None, :]
     # Differences between rows are free of the patch's level.
-    lower = jnp.linalg.cholesky(jnp.diff(jnp.diff(covariance).T), symmetrize_input=False)
+    lower = jax.lax.linalg.cholesky(jnp.diff(jnp.diff(covariance).T), symmetrize_input=False)
     root = jax.scipy.linalg.solve_triangular(lower, np.diff(np.eye(size)).T, lower=True)
-    precision, own = root.T @ root, patch.noise_shapes @ noise_changes.T
-    pulls = precision @ patch.columns
-    traces = precision.ravel() @ joint.reshape(size**2, -1) @ tables.changes
-    pushes = (pulls.T @ joint.reshape(size, -1)).reshape(width, size, -1) @ tables.changes
-    return _Terms(
-        2 * jnp.log(jnp.diag(lower)).sum(),
-        precision,
-        pulls,
-        traces + jnp.diag(precision) @ own,
-        pushes + pulls.T[:, :, None] * own[None],
-    )
+    precision = root.T @ root
+    pulls = precision @ columns
+    traces = precision.ravel() @ joint.reshape(size**2, -1)
+    pushes = (pulls.T @ joint.reshape(size, -1)).reshape(width, size, -1)
+    return _Terms(lower.ravel()[::size], precision, pulls, traces, pushes)
 
 
 @kernel(shuffles=True)
-def _all_terms(tables: Tables, noise: Array, noise_changes: Array, patches: Patches) -> _Terms:
-    return jax.lax.map(functools.partial(_terms, tables, noise, noise_changes), patches)
+def _all_by_layer(tables: Tables, position: Array, columns: Array, noise: Array) -> _Terms:
+    return jax.lax.map(functools.partial(_by_layer, tables), (position, columns, noise))
+
+
+def _terms(patches: Patches, tables: Tables, noise: Array, noise_changes: Array) -> _Terms:
+    """The terms of every patch for each change, in NumPy."""
+    variances, own = (patches.noise_shapes @ one for one in (noise, noise_changes.T))
+    found = _all_by_layer(tables, *patches[:2], variances + patches.error_variance)
+    terms = jax.device_get(found)
+    traces = np.einsum("bl,lp->bp", terms.traces, tables.changes)
+    return terms._replace(
+        traces=traces + np.einsum("bii,bip->bp", terms.precision, own),
+        pushes=terms.pushes @ tables.changes + terms.pulls.mT[..., None] * own[:, None],
+    )
 
 
 def _dense_precision(given: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -88,44 +95,35 @@ def _dense_precision(given: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.where(given > 0, given, np.where(least > 0, least, 1))
 
 
-def _inverse(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """The inverse of a matrix and its log determinant: NaN unless it is positive definite."""
-    try:
-        lower = np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan), np.nan
-    root = scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
-    return root.T @ root, 2 * np.log(np.diag(lower)).sum()
-
-
 @np.errstate(all="ignore")  # as in JAX: a search steps back from a point that gives NaN
 def evidence(
     patches: Patches, share: np.ndarray, given: Coefficients, changes: Coefficients
 ) -> tuple[Array, Array, Array]:
     """The log evidence, up to a constant; its gradient; and its average information.
 
-    Each patch counts for its `share`. Only the patches' own terms are worth compiling.
+    Each patch counts for its `share`. Products are taken patch by patch, which keeps BLAS to one
+    thread.
     """
+    patches, given, changes = jax.device_get((patches, given, changes))
     (axes, scales), columns = patches.position.shape[2:], np.asarray(patches.columns)
     (fields, own), (shifts, moves) = (
         stencils.parts(np.asarray(one.precision), axes, scales) for one in (given, changes)
     )
-    tables = Tables.of(fields, shifts, axes)
-    terms = jax.device_get(_all_terms(tables, given.noise, changes.noise, patches))
+    terms = _terms(patches, Tables.of(fields, shifts, axes), given.noise, changes.noise)
     own, weighted = _dense_precision(own, columns), terms.pulls * share[:, None, None]
 
-    gram = np.tensordot(weighted, columns, ((0, 1), (0, 1)))
-    spread, log_determinant = _inverse(gram[1:, 1:] + np.diag(own))
+    gram = (weighted.mT @ columns).sum(axis=0)
+    lower = linalg.cholesky(gram[1:, 1:] + np.diag(own))
+    spread = linalg.squared(linalg.invert(lower, exact=False))
     mean = spread @ gram[1:, 0]
     left = np.append(1.0, -mean)  # the columns times this are the residuals
-    value = share @ terms.log_determinant + left @ gram[0] + log_determinant - np.log(own).sum()
+    value = 2 * share @ np.log(terms.diagonal).sum(axis=1) + left @ gram[0]
+    value += np.log(np.diag(lower) ** 2 / own).sum()
 
     second = np.outer(left, left) + np.pad(spread, (1, 0))
-    slope = share @ terms.traces - np.tensordot((weighted @ second).mT, terms.pushes, 3)
+    slope = share @ terms.traces - np.einsum("bim,bmip->p", weighted @ second, terms.pushes)
     slope += moves @ (np.diag(second)[1:] - 1 / own)
     pushes, pulls = np.einsum("m,bmip->bip", left, terms.pushes), moves * mean[None, :]
-    curvature = np.tensordot(
-        pushes * share[:, None, None], terms.precision @ pushes, ((0, 1), (0, 1))
-    )
+    curvature = np.einsum("b,bpq->pq", share, pushes.mT @ (terms.precision @ pushes))
     curvature += pulls @ (np.diag(1 / own) - spread) @ pulls.T
     return -value / 2, -slope / 2, curvature / 2

@@ -23,8 +23,8 @@ _BATCH = {True: 1 << 20, False: 1 << 25}
 _BATCHES_IN_A_PAGE = 5
 # The work that a small lattice needs jumps with its size, but stays below this for each unknown.
 _TILES_FOR_AN_UNKNOWN = 0.2
-# Beyond this many batches, the work grows smoothly with the size.
-_BATCHES_IN_THE_WORK = 8
+# By the side of a tile: beyond this many batches, the work grows smoothly with the size.
+_BATCHES_IN_THE_WORK = {16: 4, 64: 8}
 
 
 class Column(NamedTuple):
@@ -215,7 +215,7 @@ def schedule(levels: list[Level], side: int, padded_size: int) -> Schedule:
     """The schedule for the levels of a dissection. Lattices of one padded size get like arrays."""
     planner = _Planner(levels, side, padded_size)
     root = planner.batch(0, slice(0, 1), np.array([ABOVE_ROOT]), ABOVE_ROOT + 1)
-    usual = min(planner.usual, _BATCHES_IN_THE_WORK * planner.most)
+    usual = min(planner.usual, _BATCHES_IN_THE_WORK[side] * planner.most)
     work = capacity(("work", side), planner.work, usual)
     return Schedule(root, side, work, planner.page_length, planner.page + 1)
 

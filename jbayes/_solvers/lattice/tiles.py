@@ -7,7 +7,6 @@ the factor.
 """
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -16,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._runtime.device import on_cpu
+from jbayes._runtime.linalg import batched
 from jbayes._runtime.trees import Array, in_trace
 
 T = TypeVar("T")
@@ -81,26 +81,6 @@ class Operation(Generic[T]):
         return state
 
 
-class _Lapack(Operation[T]):
-    """An operation that calls LAPACK on a CPU, where it runs in one thread at a time.
-
-    JAX 0.10 shares a batch of such calls among XLA's threads, and waits on one of those threads.
-    Several batches at once can leave no thread to do the work.
-    """
-
-    _lock = threading.Lock()
-
-    def __init__(self, function: Callable[..., T]) -> None:
-        super().__init__(function, _SCALAR_CODE)
-
-    def __call__(self, state: T, *given: Array, steps: np.ndarray) -> T:
-        if not on_cpu():
-            return super().__call__(state, *given, steps=steps)
-        jax.block_until_ready((state, given))
-        with self._lock:
-            return jax.block_until_ready(super().__call__(state, *given, steps=steps))
-
-
 def _by_tile(function: Callable[..., T]) -> Operation[T]:
     """An operation on whole tiles."""
     return Operation(function, _WIDE_VECTORS)
@@ -164,23 +144,26 @@ def transfer(work: jax.Array, items: jax.Array) -> jax.Array:
     return _add(work, items[:, 0], jax.lax.optimization_barrier(values))
 
 
-@_Lapack
+@_by_element
 def cholesky(state: tuple[jax.Array, jax.Array], items: jax.Array) -> tuple[jax.Array, jax.Array]:
     """For (tile,): replace LLᵀ by Lᵀ, and add the logarithms of L's diagonal to a total."""
     (work, total), tile = state, items[:, 0]
-    lower = jax.lax.linalg.cholesky(_get(work, tile), symmetrize_input=False)
+    factorise = functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+    lower = batched(factorise, _get(work, tile))
     diagonal = lower.mT.reshape(len(tile), -1)[:, :: work.shape[1] + 1]
     logs = jnp.log(jnp.where(tile[:, None] == NOWHERE, 1, diagonal))
     return _set(work, tile, lower.mT), total + logs
 
 
-@_Lapack
+@_by_element
 def divide(page: jax.Array, work: jax.Array, items: jax.Array) -> jax.Array:
     """For (slot, tile, pivot): the tile times L⁻ᵀ, where the pivot holds Lᵀ."""
-    slot, tile, pivot = items.T
-    # Multiplying by the inverse of L would lose the digits that noiseless data needs.
-    solve = functools.partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
-    return _set(page, slot, solve(_get(work, pivot).mT, _get(work, tile).mT).mT)
+
+    def solve(pair: Array) -> jax.Array:
+        # Multiplying by the inverse of L would lose the digits that noiseless data needs.
+        return jax.lax.linalg.triangular_solve(pair[1].T, pair[0].T, left_side=True, lower=True).T
+
+    return _set(page, items[:, 0], batched(solve, _get(work, items[:, 1:])))
 
 
 @_by_tile
