@@ -8,12 +8,13 @@ for residuals r and f flat weights. Q is factorised in the same way as A.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
+from jbayes._runtime.device import on_cpu
 from jbayes._runtime.threads import run_together
 from jbayes._runtime.trees import Array
 from jbayes._solvers.lattice import frontal, rows, stencils
@@ -22,6 +23,8 @@ from jbayes._solvers.lattice.local import Design
 from jbayes._solvers.lattice.pattern import Pattern, layout
 from jbayes._solvers.lattice.rows import Residuals, Rows, Sums
 from jbayes._solvers.lattice.stencils import Coefficients
+
+T = TypeVar("T")
 
 
 class Solution(NamedTuple):
@@ -94,16 +97,21 @@ def _prior(pattern: Pattern, precision: Array, *, inverts: bool) -> _Prior:
     return _Prior(log_determinant + flat * np.log(2 * np.pi), inverse, factor)
 
 
+def _side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """On a CPU each job gets a core of its own. One job fills an accelerator."""
+    return run_together(jobs) if on_cpu() else [job() for job in jobs]
+
+
 def _evaluate(
     design: Design, data: Rows, given: Coefficients, *, inverts: bool
 ) -> tuple[Evidence, frontal.Factor, _Prior]:
-    """The evidence, the factor of A, and the prior. Each matrix gets a core of its own."""
+    """The evidence, the factor of A, and the prior."""
     layout(pattern := design.pattern)  # once, and not by both
     jobs: list[Callable[[], Any]] = [
         functools.partial(_posterior, design, data, given),
         functools.partial(_prior, pattern, given.precision, inverts=inverts),
     ]
-    (sums, solution, left, factor), prior = run_together(jobs)
+    (sums, solution, left, factor), prior = _side_by_side(jobs)
     (penalty,) = stencils.times(given.precision[None], solution.mean, pattern) @ solution.mean
     terms = solution.log_determinant, -prior.log_determinant, sums.log_noise, left.misfit, penalty
     return Evidence(-sum(jax.device_get(terms)) / 2, sums, solution, left), factor, prior
@@ -145,6 +153,6 @@ def with_information(
     gradient, pulls = _gradient(design.pattern, changes, at, prior)
     plan, noise, left = layout(design.pattern).plan, changes.noise, at.residuals
     pairs = (prior.factor, pulls), (factor, pulls + left.moments @ noise.T)
-    whole, explained = run_together([functools.partial(frontal.whiten, plan, *p) for p in pairs])
+    whole, explained = _side_by_side([functools.partial(frontal.whiten, plan, *p) for p in pairs])
     information = whole.T @ whole - explained.T @ explained + noise @ left.gram @ noise.T
     return at, gradient, information / 2

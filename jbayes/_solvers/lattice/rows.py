@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._data.rows import Rows
+from jbayes._runtime.device import on_cpu
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import weighted_rows
 from jbayes._runtime.trees import Array
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 # Any number of rows up to this is padded to one length.
 _FEW_ROWS = 1 << 14
+# On an accelerator, any number of rows up to this makes a chunk of one length.
+_SHORTEST_CHUNK = 1024
 
 
 def noise_shapes(local: Local) -> Array:
@@ -47,6 +50,8 @@ class _Chunks(NamedTuple):
 
     @classmethod
     def of(cls, data: Rows, chunk: int) -> "_Chunks":
+        if not on_cpu():  # where a chunk may be far longer than all the rows
+            chunk = min(chunk, capacity("rows", len(data.y), _SHORTEST_CHUNK))
         used = -(-len(data.y) // chunk)
         count = capacity(("chunks", chunk), used, _FEW_ROWS // chunk)
         arrays = weighted_rows(jax.tree.map(at_hand, list(data)), 0, count * chunk)

@@ -32,7 +32,7 @@ _SCALAR_CODE = {"xla_backend_optimization_level": 1}
 
 def tiles_at_once(side: int) -> int:
     """The tiles of one step: enough to fill a core's cache, or an accelerator."""
-    return (1 << 15 if on_cpu() else 1 << 20) // side**2
+    return (1 << 15 if on_cpu() else 1 << 19) // side**2
 
 
 def in_steps(table: np.ndarray, items: int) -> np.ndarray:
