@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jbayes._model.protocols import Derivatives, Evidence
-from jbayes._parameters.space import Space
+from jbayes._parameters.space import Space, unknowns
 from jbayes._runtime.backend import xp
 from jbayes._runtime.host import on_host
 from jbayes._runtime.kernel import kernel
@@ -31,7 +31,9 @@ class Objective(Module):
         found = self.evidence.differentiate(self.space, point)
         if not self.space.has_hyperpriors:
             return found
-        value, gradient, curvature = on_host(_hyperprior, self.space, point)
+        # Without the rest of the model, one compilation serves every basis.
+        alone = Space(unknowns(self.space.tree), self.space.shapes)
+        value, gradient, curvature = on_host(_hyperprior, alone, point)
         own, slope, information = map(xp.asarray, found[:3])
         curvature = curvature if information.ndim == 1 else xp.diag(curvature)
         return Derivatives(own + value, slope + gradient, information + curvature, found.condition)

@@ -18,7 +18,7 @@ from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.local import Design
 from jbayes._solvers.lattice.patch_choice import choose_patches
 from jbayes._solvers.lattice.specify import on_device
-from jbayes._solvers.lattice.stencils import coefficients, coefficients_of
+from jbayes._solvers.lattice.stencils import coefficients_of, linearise
 
 # A scale's patches overlap, so together they count for at most this many coverings of the region.
 _COVERINGS = 2
@@ -33,7 +33,7 @@ class Patches(NamedTuple):
 
     def differentiate(self, space: Space, point: Array) -> Derivatives:
         self.report("learning")
-        given, changes = space.linearise(coefficients, point)
+        given, changes = linearise(space, point)
         with host():
             return Derivatives(*patches.evidence(self.patches, self.shares, given, changes))
 
@@ -58,12 +58,12 @@ class LatticeSolver(NamedTuple):
         """Patches weighted so that all scales count alike; and weighted as the evidence would."""
         chosen, many = choose_patches(self.rows, self.design.lattice)
         parts = (np.asarray(part)[chosen] for part in self.rows[1:])
-        found = on_host(patches.patches_of, self.design, *parts)
+        found = on_host(patches.patches_of, self.design.features, *parts)
         alike = np.minimum(_COVERINGS * many, 1)
         return Patches(found, alike, self.report), Patches(found, many, self.report)
 
     def differentiate(self, space: Space, point: Array) -> Derivatives:
-        given, changes = space.linearise(coefficients, point)
+        given, changes = linearise(space, point)
         arguments = self.design, on_device(self.rows), given, changes
         if self.informant is None:
             self.report("refining")
