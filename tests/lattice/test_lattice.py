@@ -141,10 +141,10 @@ def informed_solver(*arguments):
 
 @pytest.mark.parametrize("solver", [exact_solver, patch_solver, informed_solver])
 def test_the_gradient_matches_finite_differences(solver, post, x64):
-    belief = post._latents[0]
-    solver = solver(belief.design, *rows(0, 200), np.linspace(0, 0.2, 200))
-    spec = specify_lattice(belief.model.basis, [Flat(), Markov(), Isotropic()], None)
-    space, point = first_point(spec, belief.model)
+    latent = post._latents[0]
+    solver = solver(latent.design, *rows(0, 200), np.linspace(0, 0.2, 200))
+    spec = specify_lattice(latent.model.basis, [Flat(), Markov(), Isotropic()], None)
+    space, point = first_point(spec, latent.model)
     at = functools.partial(solver.differentiate, space)
     (_, gradient, information, _), steps = at(point), 1e-5 * np.eye(len(point))
     wanted = [(at(point + step)[0] - at(point - step)[0]) / 2e-5 for step in steps]
@@ -154,11 +154,11 @@ def test_the_gradient_matches_finite_differences(solver, post, x64):
 
 
 def test_patches_have_the_density_of_an_endless_lattice(post, x64):
-    belief, (X, y), errors = post._latents[0], rows(0, 200), np.linspace(0, 0.2, 200)
-    given = coefficients_of(belief.model)
+    latent, (X, y), errors = post._latents[0], rows(0, 200), np.linspace(0, 0.2, 200)
+    given = coefficients_of(latent.model)
     changes = jax.tree.map(lambda part: np.zeros((16, *part.shape)), given)
     found = patches.evidence(
-        *patch_solver(belief.design, X, y, errors, np.ones(5))[:2], given, changes
+        *patch_solver(latent.design, X, y, errors, np.ones(5))[:2], given, changes
     )[0]
 
     blocks = []
@@ -166,7 +166,7 @@ def test_patches_have_the_density_of_an_endless_lattice(post, x64):
         nodes = np.indices(shape).reshape(2, -1)
         by_lag = np.fft.ifft2(spectrum(k)).real / spectrum(k).mean()
         blocks.append(MARKOV.variance[k] * by_lag[*(nodes[:, :, None] - nodes[:, None, :])])
-    between = np.asarray(noise_shapes(belief.design.at(X))).T[:, 1:] @ given.noise[1:]
+    between = np.asarray(noise_shapes(latent.design.at(X))).T[:, 1:] @ given.noise[1:]
     joint = LATTICE(X) @ linalg.block_diag(*blocks) @ LATTICE(X).T
     joint = joint * np.kron(np.eye(5), np.ones((40, 40))) + np.diag(NOISE + between + errors**2)
     joint += np.outer(X[:, 2], X[:, 2]) / SLOPE_PRECISION

@@ -19,10 +19,10 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, is_traced
 from jbayes._solvers.dense.routes import Route
 from jbayes._solvers.lattice import frontal
-from jbayes._solvers.lattice.belief import LatticeBelief
 from jbayes._solvers.lattice.evidence import factorise
 from jbayes._solvers.lattice.frontal import Plan
 from jbayes._solvers.lattice.pattern import Pattern, layout, number, window
+from jbayes._solvers.lattice.posterior import LatticePosterior
 from jbayes._solvers.lattice.predict import Process
 from jbayes._solvers.lattice.stencils import coefficients_of
 from jbayes.basis._sites import Sites
@@ -39,9 +39,9 @@ class Coefficients(NamedTuple):
     waves: Array  # (count, scales, waves)
 
 
-def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
-    pattern, gram = belief.design.pattern, belief.sums.gram
-    if is_traced(belief):
+def _factor(fit: LatticePosterior) -> tuple[Plan, frontal.Factor]:
+    pattern, gram = fit.design.pattern, fit.sums.gram
+    if is_traced(fit):
         raise InputError(
             "A Lattice's draws, averages and covariances need a posterior that is not itself an "
             "argument of jit, vmap or grad; close over it, or ask outside."
@@ -49,8 +49,8 @@ def _factor(belief: LatticeBelief) -> tuple[Plan, frontal.Factor]:
     if (factor := _LAST.get(id(gram))) is None:
         _LAST.clear()
         with jax.ensure_compile_time_eval():
-            given = coefficients_of(belief.model)
-            factor = _LAST[id(gram)] = factorise(pattern, given.precision, belief.sums)[0]
+            given = coefficients_of(fit.model)
+            factor = _LAST[id(gram)] = factorise(pattern, given.precision, fit.sums)[0]
         weakref.finalize(gram, _LAST.pop, id(gram), None)
     return layout(pattern).plan, factor
 
@@ -107,13 +107,13 @@ def _normals(process: Process, key: Array, *, pattern: Pattern, count: int) -> C
     return Coefficients(*(jax.random.normal(own, like.shape) for own, like in pairs))
 
 
-def draw(belief: LatticeBelief, key: Array, count: int) -> Drawn:
+def draw(fit: LatticePosterior, key: Array, count: int) -> Drawn:
     """`count` random functions."""
-    process = Process.of(belief)
-    subject = f"Drawing {count:,} functions of {len(belief.mean):,} weights"
-    require_memory(10 * count * len(belief.mean), subject, "draw fewer at a time")
-    found = _normals(process, key, pattern=belief.design.pattern, count=count)
-    weights = belief.mean[None, :] + frontal.colour(*_factor(belief), found.weights.T).T
+    process = Process.of(fit)
+    subject = f"Drawing {count:,} functions of {len(fit.mean):,} weights"
+    require_memory(10 * count * len(fit.mean), subject, "draw fewer at a time")
+    found = _normals(process, key, pattern=fit.design.pattern, count=count)
+    weights = fit.mean[None, :] + frontal.colour(*_factor(fit), found.weights.T).T
     return Drawn(process, found._replace(weights=weights))
 
 
@@ -129,26 +129,26 @@ def _transposed(
     return jax.grad(total, (0, 1))(_zeros(process, pattern, len(shares)), jnp.zeros(()))
 
 
-def weighted_sum(belief: LatticeBelief, sites: Sites, shares: Array) -> tuple[Array, Array]:
+def weighted_sum(fit: LatticePosterior, sites: Sites, shares: Array) -> tuple[Array, Array]:
     """The mean and variance of Σ shares · f over the sites, in time linear in their number."""
-    process, pattern = Process.of(belief), belief.design.pattern
+    process, pattern = Process.of(fit), fit.design.pattern
     route = process.route(sites)
     found, offset = _transposed(process, sites.arrays, shares[None], pattern=pattern, route=route)
-    pieces = frontal.whiten(*_factor(belief), found.weights.T), *found[1:]
+    pieces = frontal.whiten(*_factor(fit), found.weights.T), *found[1:]
     variance = sum((jnp.vdot(piece, piece) for piece in pieces), start=jnp.zeros(()))
-    return offset + found.weights[0] @ belief.mean, variance
+    return offset + found.weights[0] @ fit.mean, variance
 
 
-def covariance(belief: LatticeBelief, X: Array) -> Array:
+def covariance(fit: LatticePosterior, X: Array) -> Array:
     """The joint covariance at the rows of X. It takes a solve for each of them."""
-    process, rows = Process.of(belief), list[Array]()
+    process, rows = Process.of(fit), list[Array]()
     route = process.route(Sites((X,)), frontal.BLOCK)
     for start in range(0, len(X), frontal.BLOCK):
         some = X[np.minimum(start + np.arange(frontal.BLOCK), len(X) - 1)]
         found, _ = _transposed(
-            process, (some,), np.eye(frontal.BLOCK), pattern=belief.design.pattern, route=route
+            process, (some,), np.eye(frontal.BLOCK), pattern=fit.design.pattern, route=route
         )
-        found = found._replace(weights=frontal.solve(*_factor(belief), found.weights.T).T)
+        found = found._replace(weights=frontal.solve(*_factor(fit), found.weights.T).T)
         rows += _evaluate(process, found, np.zeros(()), (X,), route=route)
     joint = jnp.concatenate(rows)[: len(X)]
     return (joint + joint.T) / 2

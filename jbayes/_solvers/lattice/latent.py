@@ -16,9 +16,9 @@ from jbayes._solvers.dense.predict import Field, field_moments
 from jbayes._solvers.dense.unresolved import Unresolved
 from jbayes._solvers.dense.weights import written_term, written_weights
 from jbayes._solvers.lattice import functionals, predict
-from jbayes._solvers.lattice.belief import LatticeBelief
 from jbayes._solvers.lattice.evidence import condition, effective_size
 from jbayes._solvers.lattice.local import Design
+from jbayes._solvers.lattice.posterior import LatticePosterior
 from jbayes._solvers.lattice.rows import gather
 from jbayes._solvers.lattice.specify import observed, on_device, require_inside
 from jbayes._solvers.lattice.stencils import coefficients_of
@@ -38,7 +38,7 @@ def _dense_field(design: Design, mean: Array, inverse: Array) -> Field:
     return Field(design.basis, weights, root, root.T @ root, nothing)
 
 
-class LatticeLatent(LatticeBelief):
+class LatticeLatent(LatticePosterior):
     """The `Latent` of a lattice, with any dense terms beside it."""
 
     __slots__ = ()

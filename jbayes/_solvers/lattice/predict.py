@@ -20,9 +20,9 @@ from jbayes._runtime.padding import padded
 from jbayes._runtime.trees import Array, in_trace, is_traced, replace
 from jbayes._solvers.dense import routes, tiling
 from jbayes._solvers.dense.routes import Route
-from jbayes._solvers.lattice.belief import LatticeBelief
 from jbayes._solvers.lattice.capacity import repadded
 from jbayes._solvers.lattice.local import Features, Local, bubble_variances
+from jbayes._solvers.lattice.posterior import LatticePosterior
 from jbayes.basis._sites import Sites
 from jbayes.prior import Markov
 from jbayes.prior._waves import Waves
@@ -42,8 +42,8 @@ class Process(NamedTuple):
     bubble_variances: Array
 
     @classmethod
-    def of(cls, belief: LatticeBelief) -> "Process":
-        design, prior = belief.design, belief.terms.prior
+    def of(cls, fit: LatticePosterior) -> "Process":
+        design, prior = fit.design, fit.terms.prior
         given = (prior, design.lattice)
         bubbles = bubble_variances(*(given if is_traced(given) else jax.device_get(given)))
         return cls(design.features, prior, bubbles)
@@ -173,32 +173,32 @@ def _ask(
     return process.run(at, sites, outputs)
 
 
-def _posterior(belief: LatticeBelief) -> tuple[Array, Array]:
+def _posterior(fit: LatticePosterior) -> tuple[Array, Array]:
     """The mean and covariance, padded and on the device."""
-    pattern, (mean, inverse, _) = belief.design.pattern, belief.solution
+    pattern, (mean, inverse, _) = fit.design.pattern, fit.solution
     return repadded(mean, pattern.padded_size), repadded(inverse, pattern.padded_values)
 
 
 def moments_at(
-    belief: LatticeBelief, sites: Sites, noise: Array, *, lattice_alone: bool = False
+    fit: LatticePosterior, sites: Sites, noise: Array, *, lattice_alone: bool = False
 ) -> tuple[Array, ...]:
     """The mean of the function at every site, and its variance plus `noise`."""
-    process = Process.of(belief).lattice_alone() if lattice_alone else Process.of(belief)
-    return _ask(process, _values, 2, sites, *_posterior(belief), noise)
+    process = Process.of(fit).lattice_alone() if lattice_alone else Process.of(fit)
+    return _ask(process, _values, 2, sites, *_posterior(fit), noise)
 
 
-def parts_at(belief: LatticeBelief, sites: Sites) -> tuple[Array, ...]:
+def parts_at(fit: LatticePosterior, sites: Sites) -> tuple[Array, ...]:
     """The mean at every site, the variance of φᵀw, and the variance of the rest."""
-    return _ask(Process.of(belief), _parts, 3, sites, *_posterior(belief))
+    return _ask(Process.of(fit), _parts, 3, sites, *_posterior(fit))
 
 
-def slope_moments(belief: LatticeBelief, sites: Sites, index: int) -> tuple[Array, ...]:
+def slope_moments(fit: LatticePosterior, sites: Sites, index: int) -> tuple[Array, ...]:
     """The mean and variance of the derivative along a column."""
     step = np.eye(len(sites.layout) if sites.layout else sites.arrays[0].shape[1])[index]
-    return _ask(Process.of(belief), _slopes, 2, sites, *_posterior(belief), step)
+    return _ask(Process.of(fit), _slopes, 2, sites, *_posterior(fit), step)
 
 
-def mean_at(belief: LatticeBelief, sites: Sites) -> Array:
+def mean_at(fit: LatticePosterior, sites: Sites) -> Array:
     """The mean of the function at every site."""
-    mean = repadded(belief.mean, belief.design.pattern.padded_size)
-    return _ask(Process.of(belief), _mean, 1, sites, mean)[0]
+    mean = repadded(fit.mean, fit.design.pattern.padded_size)
+    return _ask(Process.of(fit), _mean, 1, sites, mean)[0]

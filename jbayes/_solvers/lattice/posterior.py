@@ -11,7 +11,7 @@ from jbayes._solvers.lattice.local import Design, Terms
 from jbayes._solvers.lattice.rows import Sums
 
 
-class LatticeBelief(NamedTuple):
+class LatticePosterior(NamedTuple):
     """Normal weights for `model.basis`, whose covariance is known only where predictions need it.
 
     The factor of the precision is several times larger than all of this, so the few questions that
