@@ -11,18 +11,20 @@ from jbayes._api.summarize import fit_stream, is_stream
 from jbayes._auto.loop import fit_best
 from jbayes._data.observations import Observations, read_for
 from jbayes._data.rows import Rows
-from jbayes._inference.dense import Effort, fit_dense
-from jbayes._inference.lattice import fit_lattice
+from jbayes._inference.dense import Effort, dense_predictor, fit_dense
+from jbayes._inference.lattice import fit_lattice, lattice_predictor
 from jbayes._model.checks import check_noise, check_ranges
 from jbayes._model.model import Model
 from jbayes._model.protocols import Latent
 from jbayes._model.specify import as_basis, specify
 from jbayes._model.warm import warm
+from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import is_traced
 from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.specify import has_lattice, specify_lattice
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
@@ -86,6 +88,22 @@ class _Request(NamedTuple):
         return is_plain and count >= _MANY_OUTPUTS and self.basis.size <= _SMALL_BASIS
 
 
+def _predictor(likelihood: Likelihood, fit: Latent, rows: Rows) -> Latent:
+    if isinstance(fit, LatticeLatent):
+        return lattice_predictor(fit, likelihood, rows)
+    assert isinstance(fit, DenseLatent)
+    return dense_predictor(fit, likelihood, rows)
+
+
+def _noise_of(likelihood: Any, noise_variance: Any) -> Any:
+    """The variance of the noise, which the likelihood of an earlier fit may hold."""
+    if not isinstance(likelihood, Gaussian) or likelihood.noise_variance is None:
+        return noise_variance
+    if noise_variance is not None:
+        raise InputError("likelihood already holds a noise_variance; leave one of the two out.")
+    return likelihood.noise_variance
+
+
 def _non_gaussian(likelihood: Any, basis: Basis, streams: bool, **noises: Any) -> Likelihood | None:
     """The likelihood, checked against the other arguments; or None if it is Gaussian."""
     if likelihood is None or isinstance(likelihood, Gaussian):
@@ -98,6 +116,8 @@ def _non_gaussian(likelihood: Any, basis: Basis, streams: bool, **noises: Any) -
     name = type(likelihood).__name__
     for given in (key for key, value in noises.items() if value is not None):
         raise InputError(f"{given} describes Gaussian noise, and {name} has none; leave it out.")
+    if unknowns(likelihood):
+        raise InputError(f"The parameters of {name} cannot be learned; give each as a number.")
     if has_auto(basis):
         raise InputError(
             f"Auto is only for Gaussian y. Under {name}, pass a BSpline, Sine or Lattice."
@@ -156,6 +176,7 @@ def fit(
     """
     basis = as_basis(Constant() + Auto() if basis is None else basis)
     restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
+    noise_variance = _noise_of(likelihood, noise_variance)
     streams = is_stream(X, y, std_error, sample_weight)
     family = _non_gaussian(
         likelihood, basis, streams, noise_variance=noise_variance, std_error=std_error
@@ -176,8 +197,16 @@ def fit(
     else:
         one = functools.partial(request.fit, data.columns)
         latents = tuple(map(one, outputs(data), starts_of(start, count)))
+    predictors = tuple(map(_predictor, [family] * count, latents, outputs(data))) if family else ()
     warn_unless_converged(latents)
     listed = isinstance(prior, list | tuple)
     return Posterior(
-        latents, data.columns, data.y.ndim == 2, listed, batched, has_auto(basis), family
+        latents,
+        data.columns,
+        data.y.ndim == 2,
+        listed,
+        batched,
+        has_auto(basis),
+        family,
+        predictors,
     )

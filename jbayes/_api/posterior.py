@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -35,6 +35,8 @@ from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
 from jbayes.likelihood import Gaussian, Likelihood
 
+T = TypeVar("T")
+
 _ZERO = np.zeros(())
 
 
@@ -51,6 +53,11 @@ def _require_known_noise(latent: Latent, std_error: object) -> None:
             "std_error needs a noise variance to add to, and this fit integrated that out; fit "
             "with noise_variance=jb.Learn(), or with std_error."
         )
+
+
+def _copied(tree: T) -> T:
+    """A part of a posterior that the caller may change in place, and do no harm."""
+    return jax.tree.map(lambda a: a.copy() if type(a) is np.ndarray else a, tree)
 
 
 def _updated(latent: Latent, rows: Rows, *, columns: Columns) -> Latent:
@@ -71,6 +78,7 @@ class Posterior(Module):
     _batched: bool = eqx.field(static=True, default=False)
     _sized: bool = eqx.field(static=True, default=False)  # whether Auto chose the basis
     _likelihood: Likelihood | None = None  # None if it is Gaussian
+    _predictors: tuple[Latent, ...] = ()  # under a likelihood, those that predict a new y
 
     @property
     def _count(self) -> int:
@@ -104,10 +112,10 @@ class Posterior(Module):
     def _read(self, field: Callable[[Latent], Any]) -> Any:
         """A field of each output, with outputs on a last axis, and with nothing compiled."""
         if not self._batched:
-            results = [field(latent) for latent in self._latents]
+            results = [_copied(field(latent)) for latent in self._latents]
             return for_caller(outputs.stacked(results) if self._has_outputs else results[0])
         return jax.tree.map(
-            lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(field(self._latents[0]))
+            lambda a: namespace(a).moveaxis(a, 0, -1), for_caller(_copied(field(self._latents[0])))
         )
 
     def _df(self) -> Array | None:
@@ -137,7 +145,8 @@ class Posterior(Module):
         at = self._places(where, sites)
         if std_error is not None:
             self._require_gaussian("std_error")
-        found = self._moments(lambda f: f.moments(sites, f.model.noise), at)
+        asked = replace(self, _latents=self._predictors or self._latents)
+        found = asked._moments(lambda f: f.moments(sites, f.model.noise), at)
         if self._likelihood is not None:
             return self._likelihood.predictive(found.mean, found._scale_squared)._at(at)
         if std_error is None:
@@ -285,7 +294,7 @@ class Posterior(Module):
         """The distribution of the weights, with their joint `.covariance`."""
         if len({latent.model.basis.size for latent in self._latents}) > 1:
             raise InputError("Auto chose bases of different sizes for the outputs; fit each alone.")
-        mean, square, joint = self._each(lambda f: f.weights())
+        mean, square, joint = _copied(self._each(lambda f: f.weights()))
         df = self._df()
         at = naming.feature_places(self._latents[0].model.basis, self._columns, self._has_outputs)
         if df is None:
@@ -318,7 +327,7 @@ class Posterior(Module):
     @property
     def basis(self) -> Any:
         """The basis, with what was learned or chosen filled in; a tuple if outputs differ in it."""
-        found = [centre(latent.model.basis, None) for latent in self._latents]
+        found = [_copied(centre(latent.model.basis, None)) for latent in self._latents]
         if self._batched:
             found = [outputs.member(found[0], k) for k in range(self._count)]
         return found[0] if outputs.alike(tuple(found)) else tuple(found)
@@ -331,7 +340,7 @@ class Posterior(Module):
         """
         found = tuple(as_given(latent.model, self._listed_priors) for latent in self._latents)
         if not outputs.can_stack(found):
-            return for_caller(found)
+            return for_caller(_copied(found))
         return self._read(lambda latent: as_given(latent.model, self._listed_priors))
 
     def __repr__(self) -> str:

@@ -6,7 +6,8 @@ import numpy as np
 
 from jbayes._model.protocols import Latent
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.trees import in_trace
+from jbayes._runtime.trees import Array, in_trace
+from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Kernel
 from jbayes.prior._spectral import Spectral, sines
@@ -15,14 +16,20 @@ from jbayes.prior._spectral import Spectral, sines
 _LEAST_ROOM = 0.75
 
 
+def _missed(fit: Latent, number: int) -> Array:
+    """The share of its process that a `Kernel` term misses at the rows, as they are weighted."""
+    summary = cast(DenseLatent, fit).summary
+    return cast(
+        Kernel, fit.model.observing(summary.gram, summary.totals.mass).basis.terms[number]
+    ).missed
+
+
 def require_in_reach(old: Latent, new: Latent, columns: Columns) -> None:
     """Refuse new rows that lie beyond what the basis that `Auto` chose can model."""
     for number, (prior, term, _) in enumerate(() if in_trace() else old.model.parts):
-        later = new.model.basis.terms[number]
-        if isinstance(term, Kernel) and isinstance(later, Kernel):
-            missed = np.asarray(cast(Spectral, prior).variance) * np.array(
-                [term.missed, later.missed]
-            )
+        if isinstance(term, Kernel):
+            shares = [_missed(fit, number) for fit in (old, new)]
+            missed = np.asarray(cast(Spectral, prior).variance) * np.array(shares)
             if missed[1] > 2 * missed[0] + 0.25 * np.asarray(old.model.noise):
                 raise InputError(
                     "The new rows lie too far from the old for the basis that Auto chose; fit "

@@ -58,7 +58,8 @@ class _Cells:
             lambda f: self._log_normal(f) + count[:, None] * f - np.exp(f), count
         )
         impossible = np.where(np.isnan(value), np.nan, -np.inf)
-        return np.where(possible, found - scipy.special.gammaln(count + 1), impossible)
+        found = np.where(possible, found - scipy.special.gammaln(count + 1), impossible)
+        return found + 0 * self.location  # which is NaN where a grid is masked
 
     def tail(self, value: np.ndarray, upper: bool) -> np.ndarray:
         """y ≤ k exactly when f < log G, where G is Gamma(k + 1): one variable against the other.
@@ -81,7 +82,7 @@ class _Cells:
             return np.where(by_f, self._log_normal(t) + np.log(gamma_tail), log_gamma + normal_tail)
 
         found = np.minimum(np.exp(self._integral(log_integrand, count)), 1)
-        return np.where(value < 0, float(upper), found)
+        return np.where(value < 0, float(upper), found) + 0 * self.location
 
     def quantile(self, p: np.ndarray) -> np.ndarray:
         """The least count whose cumulative probability reaches p, by bisection."""

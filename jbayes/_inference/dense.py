@@ -12,10 +12,11 @@ from jbayes._inference.laplace import Laplace, corrected, require_mode
 from jbayes._inference.objective import Objective
 from jbayes._inference.pruning import maximise_with_pruning
 from jbayes._inference.search import maximise
+from jbayes._inference.variational import variational
 from jbayes._model.centring import centred, middle
 from jbayes._model.checks import check_noise
 from jbayes._model.model import Model
-from jbayes._model.protocols import Evidence
+from jbayes._model.protocols import Evidence, Latent
 from jbayes._parameters.learn import Learn, current, needs_start
 from jbayes._parameters.space import Space, clip, fill, unknowns, values_of
 from jbayes._parameters.starts import starting_points
@@ -123,10 +124,11 @@ def _in_one_pass(
     rows: Rows, offset: Array, spec: Model, columns: Columns, effort: Effort
 ) -> DenseLatent:
     """The posterior of a model whose statistics depend on no unknown."""
-    spec, length, size = spec.shaped(), len(rows.y), spec.basis.size
+    spec = rereading.beside_errors(rows, spec.shaped(), offset)
+    length, size = len(rows.y), spec.basis.size
     # A pass has no use for the unknowns, but cannot compute with them in place.
     known = spec._replace(priors=fill(spec.priors, [np.ones(())] * len(unknowns(spec.priors))))
-    noise = rereading.noise_of(rows, known, offset)
+    noise = rereading.noise_of(rows, known)
     read = functools.partial(gather, rows, spec.basis, offset, noise=noise)
     if few_rows.suits(spec, length):
         summary = few_rows.gather(rows, spec.basis, offset, noise)
@@ -152,9 +154,10 @@ def _pilot(rows: Rows, offset: Array, spec: Model, columns: Columns) -> DenseLat
     held = pilot_model(spec, box.high - box.low)
     if (squares := rows.error_variance) is None:
         return _in_one_pass(rows, offset, held, columns, _ROUGH)
-    library, held = namespace(squares), held.shaped()._replace(noise=Learn())
+    library = namespace(squares)
     usual = library.median(squares)
     usual = library.where(usual > 0, usual, library.maximum(squares.mean(), 1e-100))
+    held = held.shaped()._replace(noise=Learn() if unknowns(spec) else usual)
     read = functools.partial(gather, rows, held.basis, offset, noise=usual)
     return from_statistics(read(root=False), held, columns, lambda: read(root=True), _ROUGH)
 
@@ -189,12 +192,17 @@ def _learn_by_rereading(
     return _implicitly(solver, spec, space, point), converged
 
 
+def _suits_qr(rows: int, size: int, like: DenseLatent | None) -> bool:
+    """Whether QR is cheap, or Cholesky lost digits in a like fit."""
+    is_cheap = size <= SMALL_QR and root_is_cheap(rows, size)
+    return is_cheap or bool(like and not in_trace() and like.error > TOLERANCE)
+
+
 def _with_enough_digits(
     attempt: Callable[[bool], DenseLatent], rows: int, size: int, pilot: DenseLatent | None = None
 ) -> DenseLatent:
-    """`attempt(exact)`: by QR if that is cheap, or if Cholesky loses digits here or in a pilot."""
-    is_cheap = size <= SMALL_QR and root_is_cheap(rows, size)
-    if is_cheap or (pilot and not in_trace() and pilot.error > TOLERANCE):
+    """`attempt(exact)`: by QR if that suits, or if Cholesky loses digits."""
+    if _suits_qr(rows, size, pilot):
         return attempt(True)
     fit = attempt(False)
     lost_digits = not is_traced(fit.error) and not fit.converged and fit.error > TOLERANCE
@@ -242,6 +250,12 @@ def _by_laplace(
         return fit._replace(converged=fit.converged & converged)
 
     return _with_enough_digits(attempt, len(rows.y), spec.basis.size, pilot)
+
+
+def dense_predictor(fit: DenseLatent, likelihood: Likelihood, rows: Rows) -> Latent:
+    """The normal from which to predict a new y, given Laplace's fit to the rows."""
+    solver = Rereading(rows, fit.summary.offset, _suits_qr(len(rows.y), len(fit.mean), fit))
+    return variational(solver, fit, likelihood, rows)
 
 
 def fit_dense(

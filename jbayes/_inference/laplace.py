@@ -61,6 +61,15 @@ def _has_converged(state: _Iterate) -> Array:
     return (state.moved < _TOLERANCE) | ((state.moved < _ROUNDING) & (state.moved >= state.before))
 
 
+def moments_at_rows(solver: Solver, model: Model, working: Rows) -> tuple[Array, Array]:
+    """The mean and variance of f at each row, given a working response."""
+    at = solver.gather(working).condition(model).at_rows(working)
+    mean, variance, missed = map(xp.asarray, at)
+    share = missed / (missed + working.error_variance)
+    residual = xp.where(xp.isnan(working.y), 0, working.y - mean)
+    return mean + share * residual, (1 - share) * ((1 - share) * variance + missed)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass
 class Laplace:
@@ -75,19 +84,11 @@ class Laplace:
     def _counts(self) -> Array:
         return xp.where(xp.isnan(self.rows.y), 0, self.rows.counts).astype(float)
 
-    def _posterior(self, model: Model, working: Rows) -> tuple[Array, Array]:
-        """The mean and variance of f at each row, given a working response."""
-        at = self.solver.gather(working).condition(model).at_rows(working)
-        mean, variance, missed = map(xp.asarray, at)
-        share = missed / (missed + working.error_variance)
-        residual = xp.where(xp.isnan(working.y), 0, working.y - mean)
-        return mean + share * residual, (1 - share) * ((1 - share) * variance + missed)
-
     def _newton(self, model: Model, f: Array) -> tuple[Array, Array]:
         """Newton's step from f, and the prior's pull at its end."""
         working, _ = self.likelihood.weigh(self.rows, f)
         assert working.error_variance is not None
-        end, seen = self._posterior(model, working)[0], self._counts > 0
+        end, seen = moments_at_rows(self.solver, model, working)[0], self._counts > 0
         pull = self._counts * (working.y - end) / working.error_variance
         return xp.where(seen, end - f, 0), xp.where(seen, pull, 0)
 
@@ -127,7 +128,7 @@ class Laplace:
         elif converged:
             self.start = f
         working, slope = self.likelihood.weigh(self.rows, f)
-        variance, errors = self._posterior(model, working)[1], working.error_variance
+        variance, errors = moments_at_rows(self.solver, model, working)[1], working.error_variance
         assert errors is not None
         gaussian = -0.5 * (xp.log(2 * math.pi * errors) + (working.y - f) ** 2 / errors)
         exchange = self.likelihood.log_densities(self.rows, f) - gaussian

@@ -17,9 +17,10 @@ from jbayes._inference.laplace import Laplace, corrected, require_mode
 from jbayes._inference.newton import first_step
 from jbayes._inference.objective import Objective, Optimum
 from jbayes._inference.search import maximise
+from jbayes._inference.variational import variational
 from jbayes._model.checks import require_observations
 from jbayes._model.model import Model
-from jbayes._model.protocols import Derivatives, Evidence
+from jbayes._model.protocols import Derivatives, Evidence, Latent
 from jbayes._parameters.learn import needs_start
 from jbayes._parameters.space import Space, unknowns
 from jbayes._runtime.errors import SingularError
@@ -169,6 +170,12 @@ def _by_laplace(
     require_mode(mode := laplace.mode(model))
     fit = solver.gather(mode.rows).condition(model)
     return corrected(fit._replace(converged=np.asarray(converged)), mode)
+
+
+def lattice_predictor(fit: LatticeLatent, likelihood: Likelihood, rows: Rows) -> Latent:
+    """The normal from which to predict a new y, given Laplace's fit to the rows."""
+    rows = observed(rows)
+    return variational(LatticeSolver(fit.design, rows, lambda _: None), fit, likelihood, rows)
 
 
 def fit_lattice(

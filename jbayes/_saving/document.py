@@ -39,6 +39,7 @@ class SavedPosterior(NamedTuple):
     batched: bool
     sized: bool
     likelihood: Likelihood | None
+    predictors: tuple[Latent, ...]
 
 
 class SavedStatistics(NamedTuple):
@@ -73,13 +74,14 @@ def _write_fit(fit: Any, *, stacked: bool) -> Record:
     raise InputError("This kind of posterior cannot be saved; pickle it.")
 
 
-def _write_kind(likelihood: Likelihood | None) -> Record:
+def _write_kind(likelihood: Likelihood | None, predictors: tuple[Latent, ...]) -> Record:
     """A likelihood makes another kind of document, lest an older release take it for Gaussian."""
     if likelihood is None:
         return {"kind": "posterior"}
     for name, kind in _LIKELIHOODS.items():
         if type(likelihood) is kind:
-            return {"kind": "laplace_posterior", "likelihood": {"kind": name}}
+            fits = [_write_fit(fit, stacked=False) for fit in predictors]
+            return {"kind": "laplace_posterior", "likelihood": {"kind": name}, "predictors": fits}
     raise InputError("A posterior under a likelihood of your own cannot be saved; pickle it.")
 
 
@@ -90,7 +92,7 @@ def _write_posterior(post: SavedPosterior) -> Record:
             "jax.tree.map(lambda a: a[0], posts).save(path)."
         )
     return {
-        **_write_kind(post.likelihood),
+        **_write_kind(post.likelihood, post.predictors),
         "auto": post.sized,
         "prior_is_list": post.listed_priors,
         "stacked": len(post.latents[0].log_evidence) if post.batched else None,
@@ -104,6 +106,9 @@ def _read_posterior(document: Record, reader: Reader) -> SavedPosterior:
         raise DamagedError(f"it has {len(fits)} fits, which does not suit its outputs")
     reader = reader._replace(stack=(document["stacked"],) if stacked else ())
     is_gaussian = document["kind"] == "posterior"
+    predictors = [] if is_gaussian else document["predictors"]
+    if not is_gaussian and len(predictors) != len(fits):
+        raise DamagedError(f"it has {len(fits)} fits, but {len(predictors)} predictors")
     return SavedPosterior(
         latents=tuple(find_kind(_FITS, fit).read(fit, reader) for fit in fits),
         columns=reader.columns,
@@ -112,6 +117,7 @@ def _read_posterior(document: Record, reader: Reader) -> SavedPosterior:
         batched=stacked,
         sized=bool(document["auto"]),
         likelihood=None if is_gaussian else find_kind(_LIKELIHOODS, document["likelihood"])(),
+        predictors=tuple(find_kind(_FITS, fit).read(fit, reader) for fit in predictors),
     )
 
 

@@ -1,9 +1,11 @@
 """What every likelihood is."""
 
 import abc
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jbayes._data.rows import Rows
 from jbayes._display.text import as_call
@@ -11,7 +13,7 @@ from jbayes._distributions.distribution import Distribution
 from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.host import on_host
-from jbayes._runtime.kernel import kernel
+from jbayes._runtime.kernel import Compiled, kernel
 from jbayes._runtime.padding import bucket, padded
 from jbayes._runtime.trees import Array, Module, in_trace
 
@@ -20,6 +22,10 @@ _LEAST_CURVATURE = 1e-100
 # It is also raised until the working response lies this near f, or its square would swamp the
 # evidence. That leaves the mode where it is.
 _FURTHEST = 1e6
+# The search for a start tries steps of these lengths in turn, each way.
+_STRIDES = 2.0 ** np.r_[-2:40, 40:-3:-1]
+# It takes one only to gain more than this in log density, so it never runs off to infinity.
+_WORTHWHILE = 1.0
 
 
 class Likelihood(Module):
@@ -28,6 +34,10 @@ class Likelihood(Module):
     A new likelihood defines `log_density` with `jax.numpy`, and it must be strictly concave in f.
     `jb.fit` then integrates f out by Laplace's method. To use `post.predict`, define `predictive`.
     """
+
+    # Under a log link, the log density's average over a normal has the slope that the log density
+    # has this many variances above the mean. Left at zero, predictions use Laplace's normal.
+    _shift_per_variance: ClassVar[float] = 0.0
 
     def __repr__(self) -> str:
         return as_call(self)
@@ -40,8 +50,8 @@ class Likelihood(Module):
         """Refuse responses that cannot occur. NaN is a missing one."""
 
     def start(self, y: Array) -> Array:
-        """A first guess at f for each y."""
-        return xp.zeros(y.shape)
+        """A first guess at f for each y. By default it is found by a rough search from zero."""
+        return _by_row(_rough_modes, self, y)[0]
 
     def predictive(self, mean: Array, variance: Array) -> Distribution:
         """The distribution of a new y, where f is normal with this mean and variance."""
@@ -51,14 +61,14 @@ class Likelihood(Module):
 
     def log_densities(self, rows: Rows, f: Array) -> Array:
         """`log_density` at some rows."""
-        return _expansion(self, rows, f)[0]
+        return _by_row(_derivatives, self, rows.y, f)[0]
 
     def weigh(self, rows: Rows, f: Array) -> tuple[Rows, Array]:
         """The Gaussian rows whose log density has the same slope and curvature at f.
 
         Also gives the derivative by f of the logarithm of each row's curvature.
         """
-        _, slope, second, third = _expansion(self, rows, f)
+        _, slope, second, third = _by_row(_derivatives, self, rows.y, f)
         curvature = xp.maximum(-second, xp.abs(slope) / _FURTHEST + _LEAST_CURVATURE)
         working = xp.where(xp.isnan(rows.y), xp.nan, f + slope / curvature)
         return rows._replace(y=working, error_variance=1 / curvature), -third / curvature
@@ -71,6 +81,8 @@ class Likelihood(Module):
 
 @kernel()
 def _derivatives(likelihood: Likelihood, y: Array, f: Array) -> list[Array]:
+    """The log density of each row, and its first three derivatives by f."""
+
     def derivative(order: int, f: Array) -> Array:
         if order == 0:
             return likelihood.log_density(jnp.nan_to_num(y.astype(float)), f)
@@ -79,9 +91,21 @@ def _derivatives(likelihood: Likelihood, y: Array, f: Array) -> list[Array]:
     return [derivative(order, f) for order in range(4)]
 
 
-def _expansion(likelihood: Likelihood, rows: Rows, f: Array) -> list[Array]:
-    """The log density of each row, and its first three derivatives by f."""
+@kernel()
+def _rough_modes(likelihood: Likelihood, y: Array) -> list[Array]:
+    def climb(f: Array, step: Array) -> tuple[jax.Array, None]:
+        gain = likelihood.log_density(y, f + step) - likelihood.log_density(y, f)
+        return jnp.where(gain > _WORTHWHILE, f + step, f), None
+
+    return [jax.lax.scan(climb, jnp.zeros(len(y)), np.outer(_STRIDES, [1, -1]).ravel())[0]]
+
+
+def _by_row(
+    function: Compiled[..., list[Array]], likelihood: Likelihood, *columns: Array
+) -> list[Array]:
+    """A kernel of values at each row, padded so that a new length seldom compiles."""
     if in_trace():
-        return _derivatives(likelihood, rows.y, f)
-    arrays = (padded(array, 0, bucket(len(f), 1 << 62)) for array in (rows.y, f))
-    return [part[: len(f)] for part in on_host(_derivatives, likelihood, *arrays)]
+        return function(likelihood, *columns)
+    rows = len(columns[0])
+    arrays = (padded(column, 0, bucket(rows, 1 << 62)) for column in columns)
+    return [part[:rows] for part in on_host(function, likelihood, *arrays)]

@@ -18,6 +18,8 @@ class Poisson(Likelihood):
         [3.0, 4.0]
     """
 
+    _shift_per_variance = 0.5
+
     def log_density(self, y: Array, f: Array) -> Array:
         return y * f - xp.exp(f) - special.gammaln(y + 1)
 

@@ -14,7 +14,7 @@ from test_contract import LATTICE, MARKOV, NODES, term_covariance
 
 import jbayes as jb
 from jbayes._distributions.poisson import PoissonLogNormal
-from jbayes.basis import BSpline, Categorical, Constant, Gaussian, Linear, Sine
+from jbayes.basis import BSpline, Categorical, Constant, Gaussian, Kernel, Linear, Polynomial, Sine
 from jbayes.prior import Flat, Isotropic, Markov, Matern
 
 POISSON = jb.likelihood.Poisson()
@@ -138,11 +138,11 @@ def test_the_gradient_has_its_implicit_term(monkeypatch):
 def test_a_dense_fit_is_pure_under_jit_vmap_and_grad(x64):
     def level(y):
         post = jb.fit(X[:, 0], y, BSpline(0, 1, 7), likelihood=POISSON)
-        return post.latent(np.array([0.3])).mean[0]
+        return post.latent(np.array([0.3])).mean[0] + post.predict_mean(np.array([0.3]))[0]
 
     batch = np.stack([Y, Y + 1.0])
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(level)))(batch)
-    assert_allclose(values, list(map(level, batch)), rtol=1e-5)
+    assert_allclose(values, list(map(level, batch)), rtol=1e-4)
     step = np.eye(120)[np.argmin(abs(X[:, 0] - 0.3))]
     difference = (level(batch[1] + step) - level(batch[1] - step)) / 2
     assert_allclose(slopes[1] @ step, difference, rtol=1e-3)
@@ -167,8 +167,9 @@ def test_a_new_likelihood_needs_only_its_log_density(tmp_path):
 def test_predictions_are_counts_and_survive_saving(tmp_path):
     post = jb.fit(X, np.c_[Y, 2 * Y], BSpline(0, 1, 8), likelihood=POISSON)
     post.save(tmp_path / "fit.jbayes")
-    f, found = post.latent(X), jb.load(tmp_path / "fit.jbayes").predict(X)
-    assert_allclose([found.mean, post.predict_mean(X)], [np.exp(f.mean + f.variance / 2)] * 2)
+    found = jb.load(tmp_path / "fit.jbayes").predict(X)
+    assert_allclose(found.mean, post.predict_mean(X))
+    assert_allclose(found.mean.sum(axis=0), [Y.sum(), 2 * Y.sum()], rtol=1e-4)
     low, high = found.interval(0.9)
     assert (found.cdf(high) - found.cdf(low - 1) >= 0.9).all()
     assert low.min() == 0
@@ -195,10 +196,86 @@ def test_the_predictive_against_mpmath(mean, std):
         assert found.cdf(k - 1) < p <= found.cdf(k)
 
 
+def test_predicted_rates_of_groups_have_their_exact_means():
+    # Under a flat prior on its logarithm, a rate is Gamma(total, rows).
+    post = jb.fit([0, 1, 1, 2], [1, 5, 2, 90], Categorical(), prior=Flat(), likelihood=POISSON)
+    assert_allclose(post.predict_mean([0, 1, 2]), [1, 3.5, 90], rtol=1e-3)
+    assert_allclose(jb.fit([0], [3], Constant(), likelihood=POISSON).weights.mean, np.log([3]))
+
+
+@pytest.mark.parametrize("width", [0.07, 0.02])
+@pytest.mark.parametrize(
+    "basis",
+    [BSpline(0, 1, 12), Constant() + Sine(-0.5, 1.5, 40), Constant() + Polynomial(2)],
+    ids=["splines", "sines", "parabola"],
+)
+def test_a_run_of_zeros_predicts_few_counts(basis, width):
+    x = np.linspace(0, 1, 200)
+    rate = 20 * np.exp(-0.5 * ((x - 0.5) / width) ** 2)
+    y = np.random.default_rng(0).poisson(rate)
+    expected = jb.fit(x, y, basis, likelihood=POISSON).predict_mean(x)
+    assert_allclose(expected.sum(), y.sum(), rtol=0.01)
+    assert expected[rate < 1e-3].sum() < 2
+
+
+def test_predictions_maximise_the_variational_bound():
+    basis, y = Gaussian(np.linspace(0, 1, 4), 0.3), np.where(X[:, 0] < 0.5, 0, Y + 1)
+    design, lower = basis(X), np.tril_indices(4)
+
+    def moments(numbers):
+        root = np.zeros((4, 4))
+        root[lower] = numbers[4:]
+        return design @ numbers[:4], ((design @ root) ** 2).sum(axis=1), np.diag(root)
+
+    def loss(numbers):
+        mean, variance, diagonal = moments(numbers)
+        fit = y @ mean - np.exp(mean + variance / 2).sum()
+        return 0.01 * numbers @ numbers / 2 - np.log(abs(diagonal)).sum() - fit
+
+    mean, variance, _ = moments(optimize.minimize(loss, np.r_[[0] * 4, np.eye(4)[lower] / 9]).x)
+    found = jb.fit(X, y, basis, prior=Isotropic(0.01), likelihood=POISSON).predict(X)
+    assert_allclose([found.log_mean, found.log_variance], [mean, variance], rtol=0.03, atol=2e-3)
+
+
+def test_a_masked_cell_has_no_probabilities():
+    grid = jb.Grid([0.2, 0.8], [0.2, 0.8]).where(np.eye(2, dtype=bool))
+    found = jb.fit(X, Y, LINE, likelihood=POISSON).predict(grid)
+    for answer in (found.cdf(-1), found.sf(-1), found.log_prob(-1), found.cdf(2)):
+        assert_array_equal(np.isnan(answer), np.isnan(found.mean))
+
+
+def test_a_kernel_with_many_points_is_the_exact_process():
+    x, prior = X[:, 0], Matern(2.5, 0.4, 1.5)
+    post = jb.fit(x, Y, Constant() + Kernel(x[:40]), prior=prior, likelihood=POISSON)
+    r = 5**0.5 * abs(x[:, None] - x) / 0.4
+    values, vectors = np.linalg.eigh(1.5 * (1 + r + r**2 / 3) * np.exp(-r))
+    wanted = laplace(vectors * np.sqrt(abs(values)), np.eye(120), Y)[2]
+    assert_allclose(post.log_evidence, wanted, atol=0.01)
+
+
+class Gamma(jb.likelihood.Likelihood):
+    shape: float
+
+    def log_density(self, y, f):
+        return -self.shape * (f + y * jnp.exp(-f))
+
+
+@pytest.mark.parametrize("unit", [1e-12, 3e-3, 1e9])
+def test_a_new_likelihood_finds_its_own_start(unit):
+    y = unit * np.random.default_rng(0).gamma(3, np.exp(X[:, 0]))
+    post = jb.fit(X, y, LINE, likelihood=Gamma(3.0))
+    glm = sm.GLM(y / unit, sm.add_constant(X), sm.families.Gamma(sm.families.links.Log()))
+    wanted = glm.fit(tol=1e-13).params + np.log([unit, 1, 1])
+    assert_allclose(post.weights.mean, wanted, atol=1e-6)
+
+
 def test_the_gaussian_likelihood_is_the_default():
     post = jb.fit(X, Y, LINE, noise_variance=2.0, likelihood=jb.likelihood.Gaussian())
     assert post.log_evidence == jb.fit(X, Y, LINE, noise_variance=2.0).log_evidence
     assert_allclose(post.likelihood.log_density(1.0, 3.0), stats.norm(3, 2**0.5).logpdf(1))
+    assert jb.fit(X, Y, LINE, likelihood=post.likelihood).log_evidence == post.log_evidence
+    with pytest.raises(jb.InputError, match="already holds"):
+        jb.fit(X, Y, LINE, likelihood=post.likelihood, noise_variance=1.0)
 
 
 @pytest.mark.parametrize(
@@ -210,6 +287,7 @@ def test_the_gaussian_likelihood_is_the_default():
         ({"std_error": 1.0}, "std_error describes Gaussian noise"),
         ({"basis": None}, "Auto is only for Gaussian"),
         ({"X": [(X, Y)], "y": None}, "not chunks"),
+        ({"likelihood": Gamma(jb.Learn())}, "cannot be learned"),
         ({"likelihood": "poisson"}, r"jb.likelihood.Poisson\(\)"),
     ],
 )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import jbayes as jb
 from jbayes._auto import sines
@@ -158,3 +159,29 @@ def test_every_summary_counts_what_is_missing():
     x, y = np.arange(6.0), [1, np.nan, 2, 5, np.nan, 4]
     for result in (jb.summarize(x, y, LINE), jb.maximum_likelihood(x, y, LINE)):
         assert "2 missing" in result.summary()
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+def test_a_kernel_beside_known_errors_is_the_exact_process(rng, noise):
+    x, errors = rng.uniform(size=100), rng.uniform(0.05, 0.8, 100)
+    y, prior = np.sin(6 * x) + rng.normal(0, errors), jb.prior.Matern(2.5, 0.4, 1.5)
+    given = {"basis": jb.basis.Kernel(x[:40]), "prior": prior, "noise_variance": noise}
+    first = jb.fit(x[:70], y[:70], std_error=errors[:70], **given)
+    fits = (
+        jb.fit(x, y, std_error=errors, **given),
+        first.update(x[70:], y[70:], std_error=errors[70:]),
+    )
+    r = 5**0.5 * abs(x[:, None] - x) / 0.4
+    covariance = 1.5 * (1 + r + r**2 / 3) * np.exp(-r) + np.diag(errors**2 + noise)
+    wanted = stats.multivariate_normal(cov=covariance).logpdf(y)
+    assert_allclose([fit.log_evidence for fit in fits], wanted, atol=0.01)
+
+
+def test_changing_a_result_in_place_leaves_the_posterior_alone(rng):
+    x = rng.uniform(size=50)
+    post = jb.fit(x, np.sin(6 * x) + rng.normal(0, 0.1, 50), jb.basis.BSpline(0, 1, 8))
+    before = post.predict(x)
+    for array in jax.tree.leaves([post.noise_variance, post.weights, post.prior, post.basis]):
+        if isinstance(array, np.ndarray) and array.flags.writeable:
+            array[...] = 7
+    assert_allclose([post.predict(x).mean, post.predict(x).std], [before.mean, before.std])

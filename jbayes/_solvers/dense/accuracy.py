@@ -12,7 +12,7 @@ from jbayes._runtime.trees import Array, in_trace, is_traced, unless
 from jbayes._solvers.dense import checks
 from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.posterior import DensePosterior
-from jbayes._solvers.dense.summary import Summary, with_gram
+from jbayes._solvers.dense.summary import Summary, observing, with_gram
 from jbayes._tables.columns import Columns
 
 # Up to this many weights, one QR costs too little to try the Gram matrix first.
@@ -46,7 +46,7 @@ def fit_accurately(
     """
     checks.check_data(summary, spec, columns)
     is_small, searches = spec.basis.size <= SMALL_QR, bool(unknowns(spec))
-    spec = spec.observing(summary.gram, summary.totals.mass)
+    spec = observing(spec, summary)
     if summary.gram is None:
         found = fit(OnePass.of(summary, spec), spec)
         if found.error <= min(tolerance, TOLERANCE):

@@ -29,7 +29,7 @@ from jbayes._solvers.dense.gather import gather
 from jbayes._solvers.dense.latent import DenseLatent, total_noise
 from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.posterior import DensePosterior
-from jbayes._solvers.dense.summary import Summary
+from jbayes._solvers.dense.summary import observing
 
 # The information about a basis's parameters is judged on about this many rows.
 _PROBED_ROWS = 256
@@ -58,19 +58,16 @@ def needs_autodiff(spec: Model) -> bool:
     return _shapes_basis(spec) or spec.has_kernel
 
 
-def noise_of(rows: Rows, model: Model, offset: Array) -> Array | None:
-    """The variance that the rows' known errors add to, under a shaped model; or None."""
-    if rows.error_variance is None:
-        return None
-    if model.has_kernel:
-        plain = gather(rows, model.basis, offset, root=False)
-        model = model.observing(plain.gram, plain.totals.mass)
-    return total_noise(model)
+def beside_errors(rows: Rows, model: Model, offset: Array) -> Model:
+    """A shaped model whose noise is known in full, as it must be before known errors add to it."""
+    if rows.error_variance is None or not model.has_kernel:
+        return model
+    return observing(model, gather(rows, model.basis, offset, root=False))
 
 
-def summarise(rows: Rows, model: Model, offset: Array, *, root: bool) -> Summary:
-    """The statistics under a shaped model. With errors, its noise and remainder must be known."""
-    return gather(rows, model.basis, offset, root=root, noise=noise_of(rows, model, offset))
+def noise_of(rows: Rows, model: Model) -> Array | None:
+    """The variance that the rows' known errors add to, under a model from `beside_errors`."""
+    return None if rows.error_variance is None else total_noise(model)
 
 
 def padded_length(rows: int) -> int:
@@ -114,9 +111,10 @@ class Rereading(Module):
 
     def _one_pass(self, model: Model, noise: object) -> tuple[OnePass, Model]:
         """The statistics under a model, and that model shaped and fitted to them."""
-        model = model.shaped()
-        summary = summarise(self.rows, model, self.offset, root=self.exact)
-        model = model.observing(summary.gram, summary.totals.mass)
+        rows, offset = self.rows, self.offset
+        model = beside_errors(rows, model.shaped(), offset)
+        summary = gather(rows, model.basis, offset, root=self.exact, noise=noise_of(rows, model))
+        model = observing(model, summary)
         return OnePass.of(summary, model._replace(noise=noise), exact=self.exact), model
 
     def condition(self, model: Model) -> DenseLatent:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jbayes._data.rows import Rows
+from jbayes._model.model import Model
 from jbayes._runtime.backend import (
     put,
     stop_gradient,
@@ -162,3 +163,11 @@ def with_root(summary: Summary) -> Summary:
     return summary._replace(
         root=xp.sqrt(xp.maximum(values, 0))[:, None] * vectors.T * lengths[None, :]
     )
+
+
+def observing(model: Model, summary: Summary) -> Model:
+    """The model with each `Kernel` told how much of its process it misses at the rows.
+
+    Rows with known errors were weighted for what it misses already, so that must then stand.
+    """
+    return model.observing(summary.gram, summary.totals.mass) if summary.noise is None else model

@@ -18,7 +18,7 @@ from jbayes._runtime.trees import Array, in_trace, replace
 from jbayes._solvers.dense import checks, evidence
 from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.profile import profile
-from jbayes._solvers.dense.summary import Summary
+from jbayes._solvers.dense.summary import Summary, observing
 from jbayes._tables.columns import Columns
 from jbayes.prior import Flat
 
@@ -86,7 +86,7 @@ def _surface(
     summary: Summary, spec: Model, values: tuple[Array, ...], *, names: tuple[str, ...], exact: bool
 ) -> Array:
     axes = {name: value.reshape(-1) for name, value in zip(names, values, strict=True)}
-    spec = spec.observing(summary.gram, summary.totals.mass)
+    spec = observing(spec, summary)
     proper = [prior for prior in spec.priors if not isinstance(prior, Flat)]
     if len(proper) == 1 and proper[0].amplitude and proper[0].amplitude[0] in names:
         last = (proper[0].amplitude[0], _NOISE)
