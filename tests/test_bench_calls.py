@@ -71,7 +71,6 @@ def test_every_public_call_has_a_case():
 
 @pytest.fixture
 def _hurried(monkeypatch):
-    pytest.importorskip("threadpoolctl")
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # which other tests rely on
     monkeypatch.setattr(brief, "_SECONDS_A_TURN", 1e-9)
     monkeypatch.setattr(brief, "_SETTLE", 0)

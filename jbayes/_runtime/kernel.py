@@ -1,5 +1,6 @@
 """The one place that decides how a function of arrays is run: on NumPy, or compiled by XLA."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from jbayes._runtime.blas import numpy_on_one_thread
 from jbayes._runtime.device import on_cpu
 from jbayes._runtime.trees import in_trace, to_numpy
 
@@ -33,6 +35,8 @@ _OPTIMISED: dict[str, Any] = {
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0}
 # JAX 0.10's older code generator is quicker, and its newer one can hang on shuffled indices.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# On arrays of up to this many elements, NumPy gains nothing from a second thread.
+_SMALL = 1 << 20
 
 
 class Compiled(Generic[P, T]):
@@ -65,8 +69,11 @@ class Compiled(Generic[P, T]):
         return self._quick if mode == "quick" else self._on_numpy
 
     def _on_numpy(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        with np.errstate(all="ignore"):  # as in JAX, where overflow and NaN are silent
-            return to_numpy(self._function(*to_numpy(args), **kwargs))
+        args = to_numpy(args)
+        is_small = all(np.size(leaf) <= _SMALL for leaf in jax.tree.leaves(args))
+        threads = numpy_on_one_thread() if is_small else contextlib.nullcontext()
+        with threads, np.errstate(all="ignore"):  # as in JAX, where overflow and NaN are silent
+            return to_numpy(self._function(*args, **kwargs))
 
     def compile(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Compile ahead of a call. Arrays may be mere shapes."""

@@ -1,10 +1,12 @@
 """`maximise`, from the host and under a trace, and what a first fit compiles."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -95,3 +97,13 @@ def test_a_value_that_a_poor_start_drove_onto_a_bound_comes_back(rng):
     grid = [jb.fit(x, y, basis, prior=Smooth(precision=value)) for value in (1e-3, 0.1, 10)]
     assert grid[0].log_evidence < grid[-1].log_evidence - 0.1
     assert far.log_evidence > max(post.log_evidence for post in grid) - 1e-4
+
+
+def test_a_fit_leaves_blas_threads_as_it_found_them(rng):
+    x = rng.uniform(size=50)
+    y, basis = np.sin(6 * x) + rng.normal(0, 0.1, 50), jb.basis.BSpline(0, 1, 8)
+    jb.fit(x, y, basis)
+    with threadpoolctl.threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        before = threadpoolctl.threadpool_info()
+        list(pool.map(lambda _: jb.fit(x, y, basis), range(9)))
+        assert threadpoolctl.threadpool_info() == before
