@@ -42,9 +42,7 @@ def _once(job: Job) -> Reported:
     return Reported(result, seconds, _status("VmHWM") - before)
 
 
-def first_run(job: Job) -> dict[str, Any]:
-    """One run's time, memory, answer and figures."""
-    first = _once(job)
+def _describe(job: Job, first: Reported) -> dict[str, Any]:
     return {
         "cold": first.seconds,
         "peak_bytes": first.peak_bytes,
@@ -53,13 +51,19 @@ def first_run(job: Job) -> dict[str, Any]:
     }
 
 
+def first_run(job: Job) -> dict[str, Any]:
+    """One run's time, memory, answer and figures."""
+    return _describe(job, _once(job))
+
+
 def measure(job: Job, *, compiles: bool) -> dict[str, Any]:
     """The first run, and the median time of later ones."""
-    found = first_run(job)
-    times = [found["cold"]] if found["cold"] > (_SLOW_TO_COMPILE if compiles else _SLOW) else []
+    first = _once(job)
+    times = [first.seconds] if first.seconds > (_SLOW_TO_COMPILE if compiles else _SLOW) else []
     while sum(times) < _BUDGET and len(times) < _MOST_RUNS:
         times.append(_once(job).seconds)
-    return {**found, "warm": statistics.median(times)}
+    # Scoring may import modules that make JAX compile again, so it comes last.
+    return {**_describe(job, first), "warm": statistics.median(times)}
 
 
 def main(name: str, contender: str, path: str) -> None:
