@@ -192,6 +192,7 @@ CASES = [
             {"scikit-learn": partial(ridge_single, steps)},
             1,
             1e-4,
+            enough=0.005,
         )
         for steps in ("fit", "predict")
     ),

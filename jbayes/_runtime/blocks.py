@@ -69,6 +69,15 @@ def aligned(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
     return spare[skip : skip + math.prod(shape)].reshape(shape)
 
 
+def ready_for_kernels(array: Array) -> Array:
+    """An array that compiled kernels will read many times, laid out so that none must copy it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def _on_host(
     compute: Callable[[Sequence[int]], tuple[Array, ...]],
     shape: tuple[int, ...],

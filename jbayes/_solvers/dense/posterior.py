@@ -7,6 +7,7 @@ import numpy as np
 from jbayes._model.model import Model
 from jbayes._runtime import linalg
 from jbayes._runtime.backend import put, stop_gradient, xp
+from jbayes._runtime.blocks import ready_for_kernels
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import Array
@@ -132,8 +133,10 @@ def condition(
         model=model._replace(noise=noise) if is_student else model,
         summary=summary,
         mean=mean,
-        root=root,
-        covariance=linalg.product(root.T, root) if model.is_rotated else linalg.squared(root),
+        root=ready_for_kernels(root),
+        covariance=ready_for_kernels(
+            linalg.product(root.T, root) if model.is_rotated else linalg.squared(root)
+        ),
         df=problem.freedom if is_student else None,
         log_evidence=log_evidence,
         effective_size=xp.where(flat, 1, 1 - spread).sum(),
