@@ -76,6 +76,7 @@ def test_close_repeats_between_nodes_leave_intervals_honest(series, rng):
     assert 0.92 < np.mean((low < y) & (y < high)) < 0.98
 
 
+@pytest.mark.slow
 def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
     smooth = np.sin(TIME / 1500) + 0.1 * rng.normal(size=LENGTH)
     both = jb.fit(TIME, np.where(HELD[:, None], np.nan, np.c_[walk(0), smooth]))
@@ -86,6 +87,7 @@ def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
     assert [type(prior).__name__ for prior in both.prior] == ["Markov", "Matern"]
 
 
+@pytest.mark.slow
 def test_a_field_smoother_than_the_prior_gets_honest_intervals_in_gaps(rng, monkeypatch):
     filtered = (1 + (20 * np.fft.rfftfreq(LENGTH)) ** 2) ** -1.5
     y = np.fft.irfft(np.fft.rfft(rng.normal(size=LENGTH)) * filtered)
@@ -123,6 +125,7 @@ def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):
         jb.fit(x, np.sin(6 * x) + 0.1 * rng.normal(size=200))
 
 
+@pytest.mark.slow
 def test_the_cloud_example_fills_its_gaps_honestly(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "clouds.py"), run_name="__main__")

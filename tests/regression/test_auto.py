@@ -73,6 +73,7 @@ def test_a_smooth_array_is_not_given_thousands_of_sines(rng):
     assert np.mean(errors < 2 * found.std) > 0.95
 
 
+@pytest.mark.slow
 def test_intervals_cover_data_simulated_from_the_prior(rng):
     hits = []
     for _ in range(200):

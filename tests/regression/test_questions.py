@@ -53,6 +53,7 @@ def test_covariance_average_and_draws_agree_with_latent(name):
 
 
 @pytest.mark.parametrize("name", ["sines", "splines"])
+@pytest.mark.slow
 def test_grids_give_the_draws_and_averages_of_their_points(name, rng):
     post, a, b = fitted(name), np.linspace(-0.5, 2.5, 23), np.linspace(0, 1.2, 17)
     functions, weights = post.draw(3, 2), rng.uniform(size=(23, 17))
@@ -180,6 +181,7 @@ def test_rasters_and_masks_give_the_results_of_their_points(covariate, rng):
         post.predict(grid)
 
 
+@pytest.mark.slow
 def test_meuse_zinc_on_its_masked_grid(data):
     sites, cells = (pd.read_csv(data / "meuse" / name) for name in ("meuse.csv", "meuse_grid.csv"))
     raster = cells.pivot(index="x", columns="y", values="dist")

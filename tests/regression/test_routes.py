@@ -107,6 +107,7 @@ def precise_splines(size, x):
     ],
     ids=["sines", "gaussians", "splines"],
 )
+@pytest.mark.slow
 def test_ill_conditioned_fits_match_mpmath(factor, precise, rng):
     """Data on half the domain and almost no prior: variances span twenty decades."""
     X = rng.uniform(size=(120, 2)) * [0.5, 1]

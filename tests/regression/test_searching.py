@@ -184,6 +184,7 @@ def scan(design, y, variances, remainder=0.0):
 
 
 @pytest.mark.parametrize("kind", ["polynomial", "bumps", "two terms", "process"])
+@pytest.mark.slow
 def test_the_optimum_is_never_below_a_brute_force_search(kind):
     first, second = Constant() + Polynomial(5), Gaussian(np.linspace(0, 1, 15), 0.05)
     for seed in range(50):
@@ -307,6 +308,7 @@ def exact_ard_score(X, y, X_new, y_new):
 
 
 @pytest.mark.parametrize("name", ["diabetes", "friedman"])
+@pytest.mark.slow
 def test_the_default_model_for_many_columns_scores_as_an_exact_process(name, rng):
     from sklearn import datasets
 

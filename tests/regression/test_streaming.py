@@ -139,6 +139,7 @@ def test_known_errors_in_the_default_model_and_a_fixed_process(rng):
     assert_allclose(again.log_evidence, post.log_evidence)
 
 
+@pytest.mark.slow
 def test_many_ragged_outputs_equal_separate_fits(rng):
     x = rng.uniform(size=50)
     y = np.sin(x[:, None] * np.arange(4.0, 24)) + 0.2 * rng.normal(size=(50, 20))

@@ -90,6 +90,7 @@ def test_gradients_match_finite_differences(model, curve, x64):
     assert_allclose(jax.jit(jax.jacrev(results))(point), expected, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_hessians_match_finite_differences(curve, x64):
     def evidence(u):
         return fixed_dependent(u, *curve).log_evidence
