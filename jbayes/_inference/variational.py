@@ -1,7 +1,7 @@
 """The normal from which a new y is predicted, under a likelihood that is not Gaussian.
 
-Laplace's normal is fitted at the mode, so it cannot see a wall that the data puts further up. Over
-a run of zero counts it is so wide that exp(f) would have an absurd mean. The variational normal
+Laplace's normal uses only the curvature at the mode. Over a run of zero counts it gives weight to
+values of f that those zeros rule out, and so overstates the mean of exp(f). The variational normal
 matches the slope and curvature of each row's log density on average, and not at one point (Opper
 and Archambeau, 2009). Under a flat level, its expected counts add up to the observed total.
 """
@@ -27,7 +27,7 @@ _FEWEST_STEPS = 2
 _TOLERANCE = 1e-3
 # The furthest that a step looks above the last point of expansion, where curvature soars.
 _REACH = 1.0
-# The least leverage that the rows keep in all, so that one whose mean count soars is soon felt.
+# The rows keep about this much leverage in all, so that a row's curvature can recover in few steps.
 _LEAST_LEVERAGE = 1e-3
 # A rise of this much in the logarithm of a curvature is as good as infinite.
 _FAR = 100.0
