@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbayes._model.contrasts import Effect, effects, reference_levels
 from jbayes._runtime import linalg
 from jbayes._runtime.backend import put, xp
 from jbayes._runtime.kernel import kernel
@@ -77,7 +78,8 @@ class Model(NamedTuple):
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rotated weights are flat, and which have a proper prior.
 
-        The rest are held at zero: they are unpenalised polynomials that another term supplies.
+        The rest are held at zero, since other terms supply them. They are unpenalised polynomials,
+        and the reference levels of factors.
         """
         flat = np.concatenate([prior.flat(term) for prior, term, _ in self.parts])
         proper = ~flat
@@ -88,11 +90,23 @@ class Model(NamedTuple):
             for term in whole.terms
             for monomial in term.monomials() or ()
         }
+        factors = self._flat_effects(flat)
         for prior, term, place in self.parts:
             for index, monomial in prior.null_space(term).items():
                 flat[place.start + index] = monomial not in present
                 present.add(monomial)
+        flat[reference_levels(factors, present)] = False
         return flat, proper
+
+    def _flat_effects(self, flat: np.ndarray) -> dict[int, Effect]:
+        """The flat features of the terms that hold a `Categorical`, by their places."""
+        return {
+            index: effect
+            for term, place in spans(self.basis.terms)
+            if term.categories() and flat[place].all()
+            for index, effect in enumerate(effects(term), place.start)
+            if effect is not None
+        }
 
     def absorbs_offset(self) -> bool:
         """Whether the constant function has a flat prior, so that centring changes nothing."""

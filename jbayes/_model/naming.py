@@ -1,5 +1,6 @@
 """Names for the inputs, the features and the hyperparameters of a model."""
 
+import itertools
 import re
 from typing import Any
 
@@ -32,6 +33,9 @@ def own_names(term: Basis, columns: Columns) -> list[str]:
     """The names of a term's features, if they mean something alone."""
     if isinstance(term, Constant):
         return ["intercept"]
+    if len(term.factors) > 1 and term.categories():
+        each = (own_names(factor, columns) for factor in term.factors)
+        return [" * ".join(names) for names in itertools.product(*each)]
     labels = names_read(term, columns)
     if isinstance(term, Polynomial):
         return [f"{labels[0]}^{power}" for power in range(1, term.size + 1)]

@@ -20,6 +20,9 @@ class Categorical(OneColumn):
 
     `Linear()` and `Auto()` leave this column out unless it is named to them.
 
+    Under `Flat` it is a fixed factor. Beside an intercept its first level is the reference, with a
+    weight of exactly 0, and each other weight is a difference from that level.
+
     Args:
         levels: The levels, in the order of the features. Left out, those in the data, sorted.
             Give them to predict at levels with no rows, to merge statistics, or under `jit`.

@@ -7,6 +7,7 @@ import numpy as np
 from jbayes._data.rows import Rows
 from jbayes._model.checks import check_ranges, require_observations, require_spread
 from jbayes._model.model import Model
+from jbayes._model.naming import own_names
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError, PrecisionError, SingularError
 from jbayes._runtime.numbers import all_finite
@@ -48,8 +49,10 @@ def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
         )
 
 
-def _feature_name(basis: Basis, index: int) -> str:
+def _feature_name(basis: Basis, index: int, columns: Columns) -> str:
     term, place = next(found for found in spans(basis.terms) if index < found[1].stop)
+    if term.categories() and (names := own_names(term, columns)):
+        return f"{index} ({names[index - place.start]})"
     return f"{index} ({type(term).__name__}{f' {index - place.start}' if term.size > 1 else ''})"
 
 
@@ -72,7 +75,7 @@ def check_determined(
         )
     terms = [t for t, place in spans(spec.basis.terms) if np.isin(involved, np.r_[place]).any()]
     require_spread(fit.low, fit.high, [index for t in terms for index in t.reads], columns)
-    names = ", ".join(_feature_name(spec.basis, index) for index in involved[:_MOST_NAMED])
+    names = ", ".join(_feature_name(spec.basis, index, columns) for index in involved[:_MOST_NAMED])
     more = f" and {len(involved) - _MOST_NAMED} more" if len(involved) > _MOST_NAMED else ""
     raise SingularError(
         f"On these rows, features {names}{more} are linearly dependent or vanish, so without a "
