@@ -2,10 +2,12 @@
 PYTHON ?= python3
 VERSION := $(shell $(PYTHON) -c "import sys; print('%d.%d' % sys.version_info[:2])")
 VENV ?= .venv-$(VERSION)
+OLDEST ?= .venv-oldest
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test test-all lint bench gpu-check package-check clean
+.PHONY: demo test test-all test-oldest lint bench gpu-check package-check clean
 .PRECIOUS: $(VENV)/%.installed
+.DELETE_ON_ERROR:
 
 demo: $(VENV)/plot.installed
 	$(RUN) examples/terrain.py
@@ -21,6 +23,10 @@ test: $(VENV)/test.installed
 # Every test, the slow ones too, with every kernel lowered for CUDA.
 test-all: $(VENV)/test.installed
 	JBAYES_LOWER_FOR_CUDA=1 $(RUN) -m $(PYTEST) -o faulthandler_timeout=900 $(ARGS)
+
+# `make test` on the oldest version of each package that pyproject.toml admits. It needs Python 3.11.
+test-oldest:
+	$(MAKE) test VENV=$(OLDEST) PINS=$(OLDEST)/minimums.txt
 
 lint: $(VENV)/lint.installed
 	$(RUN) -m ruff check .
@@ -54,7 +60,10 @@ clean:
 $(RUN):
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/%.installed: pyproject.toml | $(RUN)
+$(VENV)/minimums.txt: pyproject.toml .ci/minimums.py | $(RUN)
+	$(RUN) .ci/minimums.py > $@
+
+$(VENV)/%.installed: pyproject.toml $(PINS) | $(RUN)
 	@echo "Installing jbayes[$*] into $(VENV)"
-	$(RUN) -m pip install --quiet --no-compile --editable ".[$*]"
+	$(RUN) -m pip install --quiet --no-compile $(addprefix --constraint=,$(PINS)) --editable ".[$*]"
 	@touch $@
