@@ -11,6 +11,7 @@ import numpy as np
 
 from jbayes._runtime.blas import numpy_on_one_thread
 from jbayes._runtime.device import on_cpu
+from jbayes._runtime.options import JitWithOptions
 from jbayes._runtime.trees import in_trace, to_numpy
 
 P = ParamSpec("P")
@@ -45,10 +46,10 @@ class Compiled(Generic[P, T]):
     def __init__(
         self, function: Callable[P, T], static: tuple[str, ...], mode: Mode, shuffles: bool
     ) -> None:
-        jit = functools.partial(jax.jit, function, static_argnames=static)
-        self._function, self._nested = function, jit()
-        self._optimised = jit(compiler_options=_OPTIMISED | (_OLDER if shuffles else {}))
-        self._quick = jit(compiler_options=_QUICK | _OLDER)
+        jit = functools.partial(JitWithOptions, function, static_argnames=static)
+        self._function, self._nested = function, jit({})
+        self._optimised = jit(_OPTIMISED | (_OLDER if shuffles else {}))
+        self._quick = jit(_QUICK | _OLDER)
         self._mode = mode
         self.__doc__ = function.__doc__
 
@@ -77,7 +78,7 @@ class Compiled(Generic[P, T]):
 
     def compile(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Compile ahead of a call. Arrays may be mere shapes."""
-        self._optimised.lower(*args, **kwargs).compile()
+        self._optimised.compile(*args, **kwargs)
 
 
 @dataclasses.dataclass(frozen=True)
