@@ -1,17 +1,14 @@
 """What the default device is, and what it can hold."""
 
 import functools
-import os
 from typing import Any
 
 import jax
 
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.limits import host_bytes
 from jbayes._runtime.mesh import mesh_for
 from jbayes._runtime.precision import caller_has_x64
-
-# What an accelerator is taken to have if it does not say.
-_MODEST = 4e9
 
 
 def on_cpu() -> bool:
@@ -27,37 +24,37 @@ def results_stay() -> bool:
 
 @functools.cache
 def _allowance(chosen: Any) -> float:
+    """The allocator's limit, or else the accelerator's capacity, or else the host's memory."""
     device = chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
-    return (device.memory_stats() or {}).get("bytes_limit", _MODEST)
-
-
-def _host_bytes() -> float:
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return float("inf")
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    return limit or getattr(device, "device_memory_bytes_limit", None) or host_bytes()
 
 
 def memory_bytes() -> float:
     """The memory that JAX may use on the default device; infinite where a host does not say."""
-    return _host_bytes() if on_cpu() else _allowance(jax.default_device.value)
+    return host_bytes() if on_cpu() else _allowance(jax.default_device.value)
+
+
+def _gigabytes(count: float) -> str:
+    return f"{count / 1e9:{',.0f' if count >= 1e11 else '.3g'}} GB"
 
 
 def _require(floats: float, room: float, holder: str, subject: str, remedy: str) -> None:
     if 8 * floats > room:
         raise InputError(
-            f"{subject} needs {8 * floats / 1e9:,.0f} GB of memory, and the {holder} has "
-            f"{room / 1e9:,.0f} GB; {remedy}."
+            f"{subject} needs {_gigabytes(8 * floats)} of memory, and this process may use "
+            f"{_gigabytes(room)} on the {holder}; {remedy}."
         )
 
 
 def require_memory(floats: float, subject: str, remedy: str) -> None:
     """Refuse, before any work is done, a job whose float64 arrays cannot fit on the device."""
-    _require(floats, memory_bytes(), "device", subject, remedy)
+    _require(floats, memory_bytes(), "host" if on_cpu() else "device", subject, remedy)
 
 
 def require_host_memory(floats: float, subject: str, remedy: str) -> None:
     """The same for arrays on the host."""
-    _require(floats, _host_bytes(), "host", subject, remedy)
+    _require(floats, host_bytes(), "host", subject, remedy)
 
 
 def require_room_for_results(floats: float, subject: str, remedy: str) -> None:

@@ -2,7 +2,6 @@
 
 import collections
 import operator
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jbayes._runtime.limits import cores
 from jbayes._runtime.progress import progress_bar
 
 S = TypeVar("S")
@@ -49,14 +49,14 @@ def in_threads(
     if len(items) <= 1:  # a pool and a bar take longer to make than a small item does
         yield from map(run, items)
         return
-    threads = min(threads, os.cpu_count() or 1)
+    threads = min(threads, cores())
     with ThreadPoolExecutor(threads) as pool:
         yield from progress_bar(task, iterable=results(pool), total=len(items), unit="block")
 
 
 def run_together(jobs: Sequence[Callable[[], T]], stop: threading.Event | None = None) -> list[T]:
     """The results of a few long jobs. An error or an interrupt sets `stop`."""
-    with ThreadPoolExecutor(min(len(jobs), os.cpu_count() or 1) or 1) as pool:
+    with ThreadPoolExecutor(min(len(jobs), cores()) or 1) as pool:
         try:
             return list(pool.map(_for_any_thread(operator.call), jobs))
         except BaseException:
