@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jbayes._runtime.errors import InputError
+from jbayes._runtime.forks import require_threads
 from jbayes._runtime.trees import Array, in_trace, is_traced
 
 P = ParamSpec("P")
@@ -80,6 +81,7 @@ def fetch_part(array: Any, index: Any) -> Array:
     """`fetch(array[index])`, however the array is sharded."""
     if not isinstance(array, jax.Array):
         return np.asarray(array[index])
+    require_threads()
     with jax.enable_x64(True), jax.set_mesh(None):
         return fetch(admit(array)[index])
 

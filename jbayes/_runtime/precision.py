@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._runtime.errors import PrecisionError
+from jbayes._runtime.forks import require_threads
 from jbayes._runtime.mesh import callers_mesh, fetch, on_callers_devices
 from jbayes._runtime.trees import in_trace
 
@@ -67,6 +68,7 @@ def _to_device(leaf: Any) -> Any:
 
 def for_caller(tree: T) -> T:
     """JAX arrays if the caller has x64 on. Otherwise NumPy arrays, which JAX will not round."""
+    require_threads()
     return jax.tree.map(_to_device if jax.enable_x64.value else _to_host, tree)
 
 
@@ -76,6 +78,7 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        require_threads()
         if not (has_x64 := jax.enable_x64.value) and in_trace():
             raise PrecisionError(_NEEDS_X64)
         token = _CALLER_X64.set(has_x64)
