@@ -1,4 +1,4 @@
-"""Covariates as named numeric columns, with an indicator for each level of a column of text."""
+"""Covariates as named numeric columns, with an indicator for each level of a category."""
 
 import dataclasses
 from collections.abc import Hashable
@@ -7,87 +7,102 @@ from typing import Any
 import numpy as np
 
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.numbers import as_float
-from jbayes._tables.table import column_names, require_names
+from jbayes._tables.table import is_missing, require_names
+from jbayes.gwas._columns import Table, read_cells, read_numbers
+from jbayes.gwas._matching import Roster
+from jbayes.gwas._trait import PLINK_MISSING, reaches_missing_code
 
 
-def _split(table: Any) -> dict[Hashable, Any]:
-    names = column_names(table)
-    if names is not None:
-        return {name: table[name] for name in names}
-    array = table if isinstance(table, np.ndarray) else np.asarray(table, dtype=object)
-    if array.ndim not in (1, 2):
-        raise InputError(f"covariates has shape {array.shape}, but must be (n,) or (n, columns).")
-    return dict(enumerate([table] if array.ndim == 1 else array.T))
-
-
-def _levels(column: Any, name: Hashable) -> tuple[str, ...] | None:
-    """The sorted labels in a column of text, or None for numbers."""
-    if np.asarray(column).dtype.kind not in "OUT":
+def _levels(column: Any, rows: np.ndarray, name: str) -> tuple[Hashable, ...] | None:
+    """The levels that occur: in a category's own order, or sorted for text. None for numbers."""
+    dtype = getattr(column, "dtype", None)
+    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):  # pandas's and Polars's
+        seen = set(read_cells(column, rows, name).tolist())
+        return tuple(level for level in column.dtype.categories.to_list() if level in seen)
+    if dtype is not None and np.asarray(column).dtype.kind not in "OUT":
         return None
-    labels = {cell for cell in np.asarray(column, dtype=object) if isinstance(cell, str)}
+    labels = {cell for cell in read_cells(column, rows, name) if isinstance(cell, str)}
     numerals = [label for label in labels if label.lstrip("-").replace(".", "", 1).isdigit()]
-    if 2 * len(numerals) > len(labels) and 10 * len(labels) > len(column) > 100:
+    if 2 * len(numerals) > len(labels) and ("NA" in labels or 10 * len(labels) > len(rows) > 100):
         raise InputError(
-            f"covariates[{name!r}] holds numbers as text, such as {min(numerals)!r}; convert them, "
-            "with NaN for missing, or each would be a category."
+            f"{name} holds numbers as text, such as {min(numerals)!r}; convert them, with NaN for "
+            'missing. If each is a level, say so with .astype("category").'
         )
     return tuple(sorted(labels)) or None
 
 
-def _indicators(column: Any, levels: tuple[str, ...], name: Hashable) -> np.ndarray:
-    cells = np.asarray(column, dtype=object)
-    is_text = np.array([isinstance(cell, str) for cell in cells], dtype=bool)
-    strays = as_float(cells[~is_text], f"covariates[{name!r}]")
-    unknown = [*sorted(set(cells[is_text]) - set(levels)), *strays[~np.isnan(strays)].tolist()]
-    if unknown:
-        raise InputError(f"covariates[{name!r}] has {unknown[0]!r}, which is not among {levels}.")
-    found = np.full((len(cells), len(levels) - 1), np.nan)
-    found[is_text] = cells[is_text, None] == np.array(levels[1:], dtype=object)[None, :]
-    return found
+def _indicators(cells: np.ndarray, levels: tuple[Hashable, ...], name: str) -> np.ndarray:
+    number = {level: code for code, level in enumerate(levels)}
+    for cell in dict.fromkeys(cells.tolist()):
+        if not is_missing(cell) and cell not in number:
+            raise InputError(
+                f"{name} has {cell!r}, which is not among {levels}; make it one of them, or None "
+                "if it is missing."
+            )
+    codes = np.array([number.get(cell, -1) for cell in cells.tolist()])[:, None]
+    return np.where(codes < 0, np.nan, codes == np.arange(1, len(levels)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoding:
-    """The columns of the training covariates, and the levels of those that are text."""
+    """The columns of the training covariates, and the levels of those that are categories."""
 
-    levels: dict[Hashable, tuple[str, ...] | None]
+    levels: dict[Hashable, tuple[Hashable, ...] | None]
+    named: bool
+    signed: frozenset[Hashable]  # the numeric columns in which -9 is a value, not PLINK's missing
 
     @classmethod
-    def of(cls, table: Any) -> "Encoding":
-        columns = {} if table is None else _split(table)
-        return cls({name: _levels(column, name) for name, column in columns.items()})
+    def learn(cls, covariates: Any, people: Roster) -> tuple["Encoding", np.ndarray]:
+        """The encoding of the training covariates, and their values."""
+        table = Table.of({} if covariates is None else covariates, "covariates")
+        rows, levels, signed = table.rows(people, "covariates"), {}, set()
+        for key, column in table.columns.items():
+            name = f"covariates[{key!r}]"
+            levels[key] = _levels(column, rows[key], name)
+            if levels[key] is None and reaches_missing_code(read_numbers(column, rows[key], name)):
+                signed.add(key)
+        encoding = cls(levels, table.named, frozenset(signed))
+        return encoding, encoding._encode(table.columns, rows, people.count)
 
     @property
     def names(self) -> tuple[Hashable, ...]:
-        """A name for each encoded column. The first level of a column of text is its baseline."""
+        """A name for each encoded column. The first level of a category is its baseline."""
         return tuple(
             label
             for name, levels in self.levels.items()
             for label in ([name] if levels is None else [f"{name}={v}" for v in levels[1:]])
         )
 
-    def encode(self, table: Any) -> np.ndarray:
-        """`table` as an (n, columns) array with NaN for missing."""
-        columns = _split(table)
-        if column_names(table) is None or list(self.levels) == list(range(len(self.levels))):
-            if len(columns) != len(self.levels):
+    def read(self, covariates: Any, people: Roster) -> np.ndarray:
+        """New covariates as (people, columns), matched to the training ones by name if possible."""
+        if covariates is None and self.levels:
+            raise InputError(f"The model has covariates {list(self.levels)}; pass covariates=.")
+        table = Table.of({} if covariates is None else covariates, "covariates")
+        columns, keys = table.columns, list(self.levels)
+        # A frame that was given no column names has 0, 1, 2, …, which only other such frames share.
+        unnamed = keys == list(range(len(keys))) and not (keys and columns.keys() >= set(keys))
+        if unnamed or not (table.named and self.named):
+            if len(columns) != len(keys):
                 raise InputError(
                     f"covariates has {len(columns)} column(s), but the model was fitted to "
-                    f"{len(self.levels)}."
+                    f"{len(keys)}; pass the same columns."
                 )
-            columns = dict(zip(self.levels, columns.values(), strict=True))
-        require_names(list(columns), list(self.levels), "covariates")
-        parts = [
-            as_float(columns[name], f"covariates[{name!r}]")[:, None]
-            if levels is None
-            else _indicators(columns[name], levels, name)
-            for name, levels in self.levels.items()
-        ]
-        if len({len(part) for part in parts}) > 1:
-            raise InputError("covariates needs columns of one length.")
-        values = np.concatenate(parts, axis=1)
-        if np.isinf(values).any():
-            row = np.argwhere(np.isinf(values))[0, 0]
-            raise InputError(f"covariates is infinite in row {row}; make it NaN if it is missing.")
-        return values
+            columns = dict(zip(keys, columns.values(), strict=True))
+        require_names(list(columns), keys, "covariates")
+        table = table._replace(columns={key: columns[key] for key in keys})
+        return self._encode(table.columns, table.rows(people, "covariates"), people.count)
+
+    def _encode(
+        self, columns: dict[Hashable, Any], rows: dict[Hashable, np.ndarray], people: int
+    ) -> np.ndarray:
+        parts = [np.empty((people, 0))]
+        for key, levels in self.levels.items():
+            name = f"covariates[{key!r}]"
+            if levels is None:
+                values = read_numbers(columns[key], rows[key], name)
+                coded = (values == PLINK_MISSING) & (key not in self.signed)
+                parts.append(np.where(coded, np.nan, values)[:, None])
+            else:
+                cells = read_cells(columns[key], rows[key], name)
+                parts.append(_indicators(cells, levels, name))
+        return np.concatenate(parts, axis=1)

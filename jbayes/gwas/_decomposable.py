@@ -9,6 +9,7 @@ from scipy import special
 
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count, as_finite, as_positive
+from jbayes._tables.alignment import aligned, is_pandas
 
 
 def log_rising(weight: Any, count: Any) -> Any:
@@ -21,7 +22,9 @@ def _neighbours(cliques: Iterable[Iterable[int]], variables: int) -> list[set[in
     for clique in cliques:
         members = {as_count(member, "each member of a clique", least=0) for member in clique}
         if max(members, default=0) >= variables:
-            raise InputError(f"cliques names column {max(members)}, but data has {variables}.")
+            raise InputError(
+                f"cliques names column {max(members)}, but data has {variables}; count from 0."
+            )
         for a, b in itertools.permutations(members, 2):
             neighbours[a].add(b)
     return neighbours
@@ -53,7 +56,8 @@ def _read_levels(levels: Any, data: np.ndarray) -> list[np.ndarray]:
     entries = list(levels) if np.iterable(levels) else [levels] * data.shape[1]
     if len(entries) != data.shape[1]:
         raise InputError(
-            f"levels has {len(entries)} entries, but data has {data.shape[1]} columns."
+            f"levels has {len(entries)} entries, but data has {data.shape[1]} columns; give one "
+            "for each, or one number for all."
         )
     shares = [
         np.asarray(as_positive(entry, "levels", rank=1))
@@ -63,7 +67,10 @@ def _read_levels(levels: Any, data: np.ndarray) -> list[np.ndarray]:
     ]
     for column, (values, share) in enumerate(zip(data.T, shares, strict=True)):
         if ((values < 0) | (values >= len(share)) | (values != np.floor(values))).any():
-            raise InputError(f"Column {column} of data must hold only 0 to {len(share) - 1}.")
+            raise InputError(
+                f"Column {column} of data must hold only 0 to {len(share) - 1}; recode it, or "
+                "raise levels."
+            )
     return [share / share.sum() for share in shares]
 
 
@@ -95,6 +102,8 @@ def log_marginal_likelihood(
             number gives the shares of the weight at its levels, which are otherwise equal.
         prior_weight: the total of the pseudo-counts.
     """
+    if is_pandas(data) and data.ndim == 2:
+        levels = aligned(data=data.dtypes, levels=levels)[1]  # a series goes by column name
     values, weight = as_finite(data, "data"), as_positive(prior_weight, "prior_weight", rank=0)
     if values.ndim != 2:
         raise InputError(f"data has shape {values.shape}, but must be (n, variables).")

@@ -12,13 +12,18 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_numeric
 from jbayes._runtime.placement import stays
 from jbayes._runtime.trees import Array, namespace
+from jbayes._tables.table import as_frame, column_names
+from jbayes.gwas._labels import Labels, column_labels, id_columns, index_labels, labels_of, listed
+from jbayes.gwas._matching import Roster, require_no_reordering
 from jbayes.gwas._packing import CALLS, DOSAGES, Format, block_size, in_parallel, pieces, scan
-from jbayes.gwas._variants import Variants, as_text, require_length
+from jbayes.gwas._variants import Variants
 
 # What scikit-allel, PLINK and bed-reader write for a missing call where there is no NaN.
 _MISSING_CODES = np.array([-1, -9, -127], np.float32)
 # Imputation programs round their probabilities, so a dosage may stray this far outside [0, 2].
 _ROUNDING = 0.01
+# The columns that PLINK's --recode A writes between the IDs and the SNPs.
+_PEDIGREE = ("PAT", "MAT", "SEX", "PHENOTYPE")
 # The lower bit of each 2-bit call in a 64-bit word.
 _LOW_BITS = 0x5555555555555555
 
@@ -56,7 +61,8 @@ class Genotypes:
 
     Attributes:
         variants: the `name`, `chromosome`, `position`, `allele` and `other_allele` of each SNP.
-        samples: each person's ID, or None.
+        samples: each person's ID (PLINK's IID) as text, a frame's row numbers, or None.
+        families: each person's family ID (FID), or None.
         phenotype: the trait in the .fam file (0 for a control, 1 for a case, NaN if missing).
     """
 
@@ -66,6 +72,7 @@ class Genotypes:
     sums: np.ndarray  # (p, 5), from `_sum_copies`
     variants: Variants
     samples: np.ndarray | None = None
+    families: np.ndarray | None = None
     phenotype: np.ndarray | None = None
 
     @classmethod
@@ -82,22 +89,23 @@ class Genotypes:
     ) -> "Genotypes":
         """Pack an (n, p) array or frame of calls (0, 1, 2) or dosages, with NaN for missing.
 
-        A frame's column names and labelled index name the SNPs and the people. A large array on
-        an accelerator is packed there.
+        A frame's column names name the SNPs. Its index, or its columns FID and IID, name the
+        people; so does `samples`, as IDs or (FID, IID) pairs. A series in the map is matched to
+        the SNPs by its index. A large array on an accelerator is packed there.
         """
+        array = as_frame(array)
+        own = labels_of(array)
+        if ids := id_columns(array):
+            array = array[[k for k in column_names(array) or () if k not in (*ids, *_PEDIGREE)]]
         values = array if stays(array) else np.asarray(as_numeric(array, "genotypes"))
         if values.ndim != 2 or 0 in values.shape:
             raise InputError(f"genotypes has shape {values.shape}, but must be (people, SNPs).")
         people, snps = values.shape
-        if name is None and all(isinstance(c, str) for c in getattr(array, "columns", [None])):
-            name = list(array.columns)
-        labels = {"chromosome": chromosome, "allele": allele, "other_allele": other_allele}
-        variants = Variants.of(snps, name=name, position=position, **labels)
-        samples = row_labels(array) if samples is None else as_text(samples)
-        if samples is not None:
-            require_length(samples, "samples", people, "people")
-        form = _format_for(values)
-        return from_codes(lambda run: _encode(values, run, form), form, people, variants, samples)
+        given = {"chromosome": chromosome, "allele": allele, "other_allele": other_allele}
+        variants = Variants.of(snps, column_labels(array), name=name, position=position, **given)
+        labels = own if samples is None else _read_samples(samples, own, people)
+        known, form = labels.stored if labels else (), _format_for(values)
+        return from_codes(lambda run: _encode(values, run, form), form, people, variants, *known)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -110,11 +118,12 @@ class Genotypes:
 
     def codes(self, snps: Any) -> np.ndarray:
         """The stored codes of some SNPs, with shape (snps, people)."""
-        return np.asarray(self.form.unpack(self.words[snps]))[:, : self.people]
+        chosen = self.variants.roster().pick(snps, "snps")
+        return np.asarray(self.form.unpack(self.words[chosen]))[:, : self.people]
 
     def read(self, snps: Any) -> np.ndarray:
         """Copies of the counted allele at some SNPs, as (people, snps), with NaN for missing."""
-        chosen = _positions(snps, len(self.variants), "snps")
+        chosen = self.variants.roster().pick(snps, "snps")
         copies = np.empty((len(chosen), self.people))
         for run in pieces(len(chosen), 16 * self.people):  # which stay in the cache
             codes = self.codes(chosen[run])
@@ -123,18 +132,19 @@ class Genotypes:
         return copies.T
 
     def subset(self, *, people: Any = slice(None), snps: Any = slice(None)) -> "Genotypes":
-        """A copy with only some people and SNPs, each given by indices, a mask or a slice."""
-        rows = _positions(people, self.people, "people")
-        columns = _positions(snps, len(self.variants), "snps")
+        """A copy with only some people and SNPs, given by labels, positions, a mask or a slice."""
+        rows = people_of(self).pick(people, "people")
+        columns = self.variants.roster().pick(snps, "snps")
         if not (len(rows) and len(columns)):
             raise InputError("The subset is empty; keep at least one person and one SNP.")
+        known = self.samples, self.families, self.phenotype
         return from_rows(
             lambda run, words: self.form.pick(self.words, columns[run], rows, words),
             pieces(len(columns), max(self.people, len(rows)) // 8 + 1, self.form.fields),
             self.form,
             len(rows),
             self.variants[columns],
-            *(None if known is None else known[rows] for known in (self.samples, self.phenotype)),
+            *(None if column is None else column[rows] for column in known),
         )
 
 
@@ -144,10 +154,12 @@ def from_rows(
     form: Format,
     people: int,
     variants: Variants,
-    samples: np.ndarray | None = None,
-    phenotype: np.ndarray | None = None,
+    *known: np.ndarray | None,
 ) -> Genotypes:
-    """Genotypes from a function that fills in the rows of words of each run of SNPs."""
+    """Genotypes from a function that fills in the rows of words of each run of SNPs.
+
+    `known` is the samples, families and phenotype, as far as there are any.
+    """
     words, sums = form.allocate(len(variants), people), np.empty((len(variants), 5), order="F")
 
     def store(run: slice) -> None:
@@ -158,7 +170,7 @@ def from_rows(
     in_parallel(store, runs, "packing genotypes")
     if form != CALLS:
         sums[:] = scan(_sum_copies, (form,), (), (words,), block_size(*words.shape))
-    return Genotypes(words, form, people, sums, variants, samples, phenotype)
+    return Genotypes(words, form, people, sums, variants, *known)
 
 
 def from_codes(
@@ -178,22 +190,20 @@ def as_genotypes(genotypes: Any) -> Genotypes:
     return genotypes if isinstance(genotypes, Genotypes) else Genotypes.from_array(genotypes)
 
 
-def row_labels(table: Any) -> np.ndarray | None:
-    """The index of a pandas object, unless it only numbers the rows."""
-    index = getattr(table, "index", None)
-    if not hasattr(index, "get_level_values"):
-        return None
-    labels = table.index.get_level_values(-1)  # (family, person) pairs end with the person
-    return None if labels.name is None and labels.dtype.kind in "iu" else as_text(labels)
+def people_of(genotypes: Genotypes) -> Roster:
+    """The people whom a trait and covariates must follow."""
+    samples, families = genotypes.samples, genotypes.families
+    labels = None if samples is None else Labels.restore(samples, families)
+    return Roster(labels, genotypes.people, "people")
 
 
-def _positions(chosen: Any, count: int, name: str) -> np.ndarray:
-    if not isinstance(chosen, slice) and np.size(chosen) == 0:
-        return np.arange(0)
-    try:
-        return np.arange(count)[chosen if isinstance(chosen, slice) else np.ravel(chosen)]
-    except IndexError as error:
-        raise InputError(f"{name} must pick among {count} by index or mask: {error}.") from None
+def _read_samples(samples: Any, own: Labels | None, people: int) -> Labels:
+    """The IDs that `samples` gives to the rows of an array, whose own labels may be `own`."""
+    ids, families, _ = listed(samples, "samples")
+    rows = Roster(own, people, "people").match(index_labels(samples), len(ids), "samples")
+    labels = Labels(ids[rows], None if families is None else families[rows])
+    require_no_reordering(labels, own, "samples")
+    return labels
 
 
 def _format_for(values: Array) -> Format:

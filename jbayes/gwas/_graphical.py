@@ -128,7 +128,7 @@ def graphical(
     variants, trend_z = study.genotypes.variants, trend_test(study.genotypes, fit_null(study)[0])
     snps = map_order(variants, ~np.isnan(trend_z))
     if not snps.size:
-        raise InputError("No SNP varies among the people with a phenotype.")
+        raise InputError("No SNP varies among the people with a phenotype; add SNPs or people.")
     seed = int(random.integers(1 << 62))
     windows = score_windows(study.genotypes, snps, study.y, most, weight, seed)
     regions = cut(variants, snps, windows, distance)

@@ -74,9 +74,10 @@ def hyperlasso(
 
     Args:
         genotypes: `Genotypes`, or an (n, p) array of calls or dosages with NaN for missing.
-        y: the trait, with NaN for missing; by default that of the .fam file.
-        covariates: an array, frame or dict of columns, fitted without shrinkage. Text columns
-            are categories.
+        y: the trait, with NaN for missing; by default that of the .fam file. Rows that have an
+            index of IDs, or columns FID and IID, are matched to the people by them.
+        covariates: an array, frame or dict of columns, matched as y is and fitted without
+            shrinkage. Text and categorical columns are factors.
         prior: `NEG` or `Laplace`.
         type1_error: the chance that a SNP with no effect passes the entry rule, in any coding.
         codings: any of "additive", "dominant", "recessive" and "heterozygous". A SNP enters in

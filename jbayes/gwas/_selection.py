@@ -10,10 +10,9 @@ from jbayes._display.text import Text
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, Module
 from jbayes.gwas._covariates import Encoding
-from jbayes.gwas._genotypes import Genotypes, as_genotypes
+from jbayes.gwas._genotypes import Genotypes, as_genotypes, people_of
 from jbayes.gwas._modes import Coded, Mode
 from jbayes.gwas._report import format_table, manhattan, name_columns
-from jbayes.gwas._study import read_covariates
 from jbayes.gwas._variants import Variants
 
 
@@ -103,12 +102,13 @@ class Selection(Module):
     def predict(self, genotypes: Any, *, covariates: Any = None) -> Array:
         """The probability of being a case, or the expected trait, for each person.
 
-        Named SNPs are matched by name and allele, and others by column. A missing call counts as
-        the training mean, and a missing covariate gives NaN. A probability is relative to the
-        share of cases in the training data.
+        The result is in the order of the genotypes' people. SNPs are matched by name, or else by
+        position, or else by column; and then by allele. A missing call counts as the training
+        mean, and a missing covariate gives NaN. A probability is relative to the share of cases
+        in the training data.
         """
         genotypes, mode = as_genotypes(genotypes), self.modes[0]
-        columns = read_covariates(covariates, self.encoding, genotypes)
+        columns = self.encoding.read(covariates, people_of(genotypes))
         main, left, right = (self._values(coded, genotypes) for coded in (mode.main, *mode.factors))
         design = np.concatenate([columns, main, left * right], axis=1)
         effects = np.concatenate([mode.covariate_effects, mode.effects, mode.pair_effects])

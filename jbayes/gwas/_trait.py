@@ -4,17 +4,16 @@ import numpy as np
 
 from jbayes._runtime.errors import InputError
 
-_PLINK_MISSING = -9
+# PLINK's code for a missing phenotype or covariate.
+PLINK_MISSING = -9
 KINDS = (None, "binary", "quantitative")
 
 
-def _without_missing_code(y: np.ndarray) -> np.ndarray:
-    """-9 as NaN, unless the trait's other values run down to it or are signed whole numbers."""
-    coded = y == _PLINK_MISSING
-    others = y[~coded & ~np.isnan(y)]
+def reaches_missing_code(values: np.ndarray) -> bool:
+    """Whether -9 could be a value: the others run down to it, or are signed whole numbers."""
+    others = values[(values != PLINK_MISSING) & ~np.isnan(values)]
     negative = others[others < 0]
-    on_scale = negative.size and (negative.min() <= -8 or (others == np.rint(others)).all())
-    return y if on_scale else np.where(coded, np.nan, y)
+    return bool(negative.size and (negative.min() <= -8 or (others == np.rint(others)).all()))
 
 
 def _levels(y: np.ndarray) -> list[float]:
@@ -23,7 +22,7 @@ def _levels(y: np.ndarray) -> list[float]:
 
 def from_fam(y: np.ndarray) -> np.ndarray:
     """The sixth column of a .fam file, with cases as 1 and controls as 0."""
-    y = np.where(y == _PLINK_MISSING, np.nan, y)
+    y = np.where(y == PLINK_MISSING, np.nan, y)
     levels = set(_levels(y))
     if levels <= {0, 1, 2} and levels != {0, 1}:
         return np.where(y == 0, np.nan, y - 1)
@@ -34,10 +33,8 @@ def read_trait(y: np.ndarray, kind: str | None) -> tuple[np.ndarray, bool]:
     """The trait, and whether it is case-control, in which case it is coded 0 and 1."""
     if kind not in KINDS:
         raise InputError(f'trait must be "binary" or "quantitative", not {kind!r}.')
-    if np.isinf(y).any():
-        row = np.flatnonzero(np.isinf(y))[0]
-        raise InputError(f"y is infinite in row {row}; make it NaN to leave that person out.")
-    y = _without_missing_code(y)
+    if not reaches_missing_code(y):
+        y = np.where(y == PLINK_MISSING, np.nan, y)
     levels = _levels(y)
     if kind == "quantitative":
         return y, False

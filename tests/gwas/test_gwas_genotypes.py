@@ -79,8 +79,10 @@ def test_real_files_match_bed_reader(data, asthma, mice):
         lambda text: text.replace("\t", "  ").replace("\n", " \n\n"),
         lambda text: text.replace(" ", "\t").rstrip(),
         lambda text: text.replace("100000", "1e+05").replace("-9", "NA").replace("007", '"007"'),
+        lambda text: "# made by hand\n\n#FID IID\n" + text,
+        lambda text: text.replace("\t0.5\t", "\t").replace("\t0\t", "\t"),
     ],
-    ids=["plain", "windows", "spaces", "tabs", "r"],
+    ids=["plain", "windows", "spaces", "tabs", "r", "comments", "no centimorgans"],
 )
 def test_text_files_as_saved_give_the_same_result(fileset, save):
     genotypes = read_plink(fileset(bim=save(BIM), fam=save(FAM)))
@@ -98,6 +100,9 @@ def test_text_files_as_saved_give_the_same_result(fileset, save):
         ([0, 1, 1, -9, 0], [0, 1, 1, np.nan, 0]),
         ([0, 1.5, 2, -9, -3], [0, 1.5, 2, np.nan, -3]),
         ([-9] * 5, [np.nan] * 5),
+        (["unknown", 1, 2, ".", "nan"], [np.nan, 0, 1, np.nan, np.nan]),
+        (["x", 0, -0.5, "-9.0", "inf"], [np.nan, 0, -0.5, np.nan, np.nan]),
+        (["case", "control", "NONE", "case", "case"], [np.nan] * 5),
     ],
 )
 def test_fam_phenotypes(fileset, column, expected):
@@ -129,6 +134,8 @@ def test_files_in_either_order_are_read_in_pieces(fileset, rng, monkeypatch, maj
         (".bim", lambda raw: b"CHR SNP CM BP A1 A2\n" + raw, "Line 1 .* 'BP' as its position"),
         (".bim", lambda raw: raw.replace(b"100000", b"0.1"), "'0.1' as its position"),
         (".fam", lambda raw: raw.replace(b"-9", b"1,5"), "Line 4 .* '1,5' as its phenotype"),
+        (".fam", lambda raw: b"FID IID PAT MAT SEX PHENO\n" + raw, "Line 1 .* is a header"),
+        (".bim", lambda raw: raw.replace(b"\t0.5", b""), "Line 2 of .*bim has 5 field"),
         (".fam", lambda raw: raw[: raw.index(b"f #5")], "4 people"),
         (".fam", lambda raw: raw.decode().encode("utf-16"), "not UTF-8"),
         (".fam", lambda raw: b"", "is empty"),
@@ -146,6 +153,49 @@ def test_a_fam_that_lost_a_line_is_noticed_though_the_size_fits(fileset):
     fam = "".join(f"f p{row} 0 0 0 1\n" for row in range(7))
     with pytest.raises(jb.InputError, match="more people than the 7"):
         read_plink(fileset(fam=fam, calls=np.vstack([CALLS, CALLS[:3]])))
+
+
+@pytest.mark.parametrize("major", ["SNP", "individual"])
+def test_filesets_are_matched_by_person_and_lose_negative_positions(
+    tmp_path, rng, monkeypatch, major
+):
+    monkeypatch.setattr(_packing, "_BLOCK", 20)
+    calls, position = rng.choice([0, 1, 2, np.nan], (14, 45)), rng.integers(-5, 9, 45)
+    position[15:30] = -1
+    family, member = np.divmod(np.arange(14), 2)
+    paths = [tmp_path / f"{part}.bed" for part in "abc"]
+    orders = np.arange(14), rng.permutation(14), np.roll(np.arange(14), 2)
+    for path, rows, snps in zip(paths, orders, np.arange(45).reshape(3, 15), strict=True):
+        known = {"fid": family[rows], "iid": member[rows] + 1, "bp_position": position[snps]}
+        to_bed(path, calls[np.ix_(rows, snps)], properties=known, major=major)
+    for files in (paths, paths[::-1]):
+        genotypes, parts = read_plink(*files), [open_bed(path) for path in files]
+        rows = 2 * parts[0].fid.astype(int) + parts[0].iid.astype(int) - 1
+        snps = np.arange(45).reshape(3, 15)[:: 1 if files is paths else -1].ravel()
+        snps = snps[position[snps] >= 0]
+        assert_array_equal(genotypes.read(ALL), calls[np.ix_(rows, snps)])
+        assert_array_equal(genotypes.variants.position, position[snps])
+        assert genotypes.families.tolist() == parts[0].fid.tolist()
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("X 23 chrX x 0X", "X X X X X"),
+        ("24 Y 25 XY 26 MT chrM", "24 24 25 25 26 26 26"),
+        ("chr1 1 01 CHR1 10 0 chrUn_1", "chr1 chr1 chr1 chr1 10 0 chrUn_1"),
+        ("PAR1 X PAR2", "PAR1 X PAR2"),
+        ("23 29 X chrX", "23 29 X X"),  # cattle, whose chromosome 23 is an autosome
+    ],
+)
+def test_a_chromosome_has_one_name(fileset, written, read):
+    files = [
+        fileset(f"part{k}", f"{code} rs{k} 0 5 A G", calls=CALLS[:, :1].copy())
+        for k, code in enumerate(written.split())
+    ]
+    packed = Genotypes.from_array(np.ones((2, len(files))), chromosome=written.split())
+    for genotypes in (read_plink(*files), packed):
+        assert genotypes.variants.chromosome.tolist() == read.split()
 
 
 def test_filesets_of_different_people_are_refused(fileset):
