@@ -11,6 +11,7 @@ from jbayes._inference.implicit import stationary
 from jbayes._inference.laplace import Laplace, corrected, require_mode
 from jbayes._inference.objective import Objective
 from jbayes._inference.pruning import maximise_with_pruning
+from jbayes._inference.scarcity import maximise_warily, may_interpolate, wary
 from jbayes._inference.search import maximise
 from jbayes._inference.variational import variational
 from jbayes._model.centring import centred, middle
@@ -88,14 +89,20 @@ def _learn(
     """The posterior at the best values of the unknowns."""
     frozen, plain = stop_gradient((solver, spec)) if in_trace() else (solver, to_numpy(spec))
     space, points = _starts(frozen, plain, restarts)
+    rounding = _rounding(frozen.problem.freedom)
     if any(map(selection.prunes, spec.priors)):
         chosen = Space(plain, space.shapes)
-        model, converged = maximise_with_pruning(frozen, chosen, points[: restarts or 1], tolerance)
+        model, converged, is_scarce = maximise_with_pruning(
+            frozen, chosen, points[: restarts or 1], tolerance
+        )
         point = space.pack(values_of(selection.with_selection(plain, model), model))
         spec = selection.with_selection(spec, model)
-        fit = solver.condition(selection.without_selection(_implicitly(solver, spec, space, point)))
+        model = _implicitly(wary(solver, is_scarce), spec, space, point)
+        fit = solver.condition(selection.without_selection(model))
+    elif may_interpolate(frozen, spec):
+        point, converged, is_scarce = maximise_warily(frozen, space, points, tolerance, rounding)
+        fit = solver.condition(_implicitly(wary(solver, is_scarce), spec, space, point))
     else:
-        rounding = _rounding(frozen.problem.freedom)
         point, at, converged = maximise(
             Objective(frozen, space), points, tolerance, rounding=rounding
         )
@@ -167,9 +174,13 @@ def _learn_by_rereading(
     solver: Rereading | Laplace, spec: Model, pilot: DenseLatent, *, tolerance: float, restarts: int
 ) -> tuple[Model, Array]:
     """The best values of the unknowns, from those of a pilot fit; and whether that converged."""
+    spec = selection.keeping_pruned(
+        spec, pilot.model, pilot.summary.rows - float(spec.directions()[0].sum())
+    )
     frozen, plain, pilot = stop_gradient((solver, spec, pilot))
     plain = plain if in_trace() else to_numpy(plain)
-    first = selection.revived(pilot.model, pilot.summary.magnitude)._replace(
+    revived = selection.revived(pilot.model, pilot.summary.magnitude)
+    first = selection.with_selection(revived, plain)._replace(
         basis=current(plain.basis),
         noise=pilot.model.noise if needs_start(plain.noise) else current(plain.noise),
     )

@@ -51,11 +51,13 @@ def select(
     freedom: Array | None,
     floor: Array,
     tolerance: Array,
+    cost: Array,
 ) -> Choice:
     """Make the best single change to a precision until none gains `tolerance`.
 
     `limits` bound each precision, and are equal for one that is held. The noise follows its own
-    optimum if `freedom`, the number of rows less the flat weights, is given.
+    optimum if `freedom`, the number of rows less the flat weights, is given. Each feature in the
+    model is charged `cost`.
     """
     size, least = len(start.ridge), _COLLINEAR * jnp.diag(gram)[:-1]
     movable = limits[0] < limits[1]
@@ -69,8 +71,14 @@ def select(
         fit = (swept[-1, :-1] * undo) ** 2 / noise
         wanted = jnp.where(fit > length, length**2 / (fit - length), jnp.inf)
         wanted = jnp.clip(wanted, limits[0] * noise, limits[1] * noise)
-        old, new = (fit / (value + length) - jnp.log1p(length / value) for value in (ridge, wanted))
-        gain = jnp.where(movable & (length > least), 0.5 * (new - old), 0)
+        old, new = (
+            0.5 * (fit / (value + length) - jnp.log1p(length / value))
+            - jnp.where(jnp.isinf(value), 0, cost)
+            for value in (ridge, wanted)
+        )
+        pruned = (new < 0) & jnp.isinf(limits[1])
+        wanted, new = jnp.where(pruned, jnp.inf, wanted), jnp.where(pruned, 0, new)
+        gain = jnp.where(movable & (length > least), new - old, 0)
         j = jnp.argmax(gain)  # its row is taken now, so that the next step can work in place
         return j, gain[j], noise, jnp.stack([wanted, length])[:, j], swept[j] * undo[j]
 

@@ -16,6 +16,9 @@ from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.relevance import Choice, select
 from jbayes.prior import ARD, Flat, Prior
 
+# With fewer rows than this for each feature, irrelevant ones can take up much of the noise.
+_ROWS_PER_FEATURE = 3
+
 
 def prunes(prior: Prior) -> bool:
     """Whether a prior's precisions are learned with nothing to keep them from infinity."""
@@ -24,6 +27,22 @@ def prunes(prior: Prior) -> bool:
         and is_learned(prior.precision)
         and prior.precision.hyperprior is None
     )
+
+
+def count_candidates(spec: Model) -> int:
+    """The number of features that may be pruned."""
+    return sum(term.size for prior, term, _ in spec.parts if prunes(prior))
+
+
+def count_kept(spec: Model, model: Model) -> Array:
+    """How many of those `model` keeps."""
+    pairs = zip(spec.priors, model.priors, strict=True)
+    return sum((xp.sum(cast(ARD, b).kept) for a, b in pairs if prunes(a)), start=xp.zeros(()))
+
+
+def has_few_rows(spec: Model, freedom: Array) -> Array:
+    """Whether there are few rows, beyond those that flat weights take, for each such feature."""
+    return freedom < _ROWS_PER_FEATURE * count_candidates(spec)
 
 
 def first_selection(spec: Model, model: Model) -> Model:
@@ -43,7 +62,8 @@ def with_selection(spec: Model, model: Model) -> Model:
     pairs = zip(spec.priors, model.priors, strict=True)
     return spec._replace(
         priors=tuple(
-            replace(a, kept=b.kept) if prunes(a) and isinstance(b, ARD) else a for a, b in pairs
+            replace(a, kept=b.kept) if isinstance(a, ARD) and isinstance(b, ARD) else a
+            for a, b in pairs
         )
     )
 
@@ -74,7 +94,9 @@ def covers(spec: Model) -> bool:
 
 
 @np.errstate(all="ignore")
-def reselect(solver: OnePass, spec: Model, model: Model, tolerance: float) -> tuple[Model, Array]:
+def reselect(
+    solver: OnePass, spec: Model, model: Model, tolerance: float, cost: Array
+) -> tuple[Model, Array]:
     """The model after the coordinate search, and whether that came to rest."""
     problem = solver.problem
     gram = problem.full_gram()
@@ -97,6 +119,7 @@ def reselect(solver: OnePass, spec: Model, model: Model, tolerance: float) -> tu
         problem.freedom if follows else None,
         problem.floor,
         np.array(tolerance),
+        cost,
     )
     found = jax.tree.map(xp.asarray, found)
     priors = list(model.priors)
@@ -121,6 +144,20 @@ def revived(model: Model, lengths: Array) -> Model:
         return replace(prior, precision=precision)
 
     return model._replace(priors=tuple(revive(prior, place) for prior, _, place in model.parts))
+
+
+def keeping_pruned(spec: Model, pilot: Model, freedom: Array) -> Model:
+    """`spec`, without the features that a pilot fit pruned if they could take up the noise."""
+    if not (is_learned(spec.noise) and any(map(prunes, spec.priors))):
+        return spec
+    is_held = has_few_rows(spec, freedom)
+    priors = (
+        replace(given, kept=(xp.isfinite(found.precision) | ~is_held).astype(float))
+        if prunes(given) and isinstance(found, ARD)
+        else given
+        for given, found in zip(spec.priors, pilot.priors, strict=True)
+    )
+    return spec._replace(priors=tuple(priors))
 
 
 def reopened(spec: Model, model: Model) -> Model:
