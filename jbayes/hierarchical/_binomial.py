@@ -121,7 +121,9 @@ class Binomial(Hierarchical):
             *(pad(size, 0, x) for x in (pairs.real, pairs.imag, count))
         )
 
-    def _check_determined(self) -> None:
+    def _require_identified(self, *, sampling: bool) -> None:
+        if sampling:  # the default hyperpriors are proper
+            return
         successes, trials = self._counts
         free = {name for name, value in self._given.items() if is_left_to_data(value)}
         extreme = ((successes == 0) | (successes == trials)).all()
@@ -155,8 +157,6 @@ class Binomial(Hierarchical):
         return means[best], concentrations[best[1], 0]
 
     def _spec(self, *, sampling: bool) -> Values:
-        if not sampling:
-            self._check_determined()
         trials, given = self._counts[1], self._given
         if not any(map(is_learned, given.values())):  # so there is no start to look for
             return given | {"estimated": np.zeros(())}

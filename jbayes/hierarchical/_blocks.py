@@ -23,7 +23,7 @@ class Blocks(NamedTuple):
     upper: Array  # R: (q, q, groups)
     carried: Array  # C: (q, p + 1, groups)
 
-    def take(self, codes: Array) -> "Blocks":
+    def take(self, codes: Array | slice) -> "Blocks":
         return Blocks(self.upper[..., codes], self.carried[..., codes])
 
     def padded(self, size: int) -> "Blocks":
@@ -69,9 +69,3 @@ def pool_intercepts(blocks: Blocks) -> tuple[Blocks, np.ndarray]:
     kept = np.array([len(root) for root in roots])
     pooled = Blocks(np.repeat(lengths, kept)[None, None], np.concatenate(roots).T[None])
     return pooled, np.repeat(counts / kept, kept)
-
-
-def leaves_freedom(blocks: Blocks, within: Array, flat: np.ndarray) -> bool:
-    """Whether groups can differ in some way that the flat features, orthonormal, cannot mimic."""
-    absorbed = np.count_nonzero(np.linalg.svd(within[:, :-1][:, flat], compute_uv=False) < 1e-7)
-    return bool(np.count_nonzero(np.diagonal(blocks.upper)) > absorbed)

@@ -35,8 +35,16 @@ class Hierarchical(Model):
         With flat population weights, the evidence is the restricted likelihood (REML). A
         hyperparameter given as a NumPyro distribution goes to its posterior mode.
         """
-        fit = fit_under(self, self._spec(sampling=False))
-        if not fit.converged:
+        self._require_identified(sampling=False)
+        fit = fit_under(self, spec := self._spec(sampling=False))
+        if self._may_understate_noise(spec, fit._optimum):
+            warn(
+                "No group has more rows than varying features, and four times the estimated "
+                "noise_variance fits about as well, so intervals may be far too narrow. Use "
+                "sample, or give noise_variance a value.",
+                ConvergenceWarning,
+            )
+        elif not fit.converged:
             warn(
                 "The search for hyperparameters stopped before it reached an optimum, and "
                 "fit.converged is False. Fix some of them, give them hyperpriors, or use sample.",
@@ -57,6 +65,7 @@ class Hierarchical(Model):
         subject = f"{chains * draws:,} draws of {len(self._labels):,} groups' effects"
         floats = chains * draws * len(self._labels)
         require_room_for_results(floats, subject, "ask for fewer, or use fit")
+        self._require_identified(sampling=True)
         seed, *seeds = as_seed(key).spawn(1 + chains)
         problem = Problem(self._evidence, self._spec(sampling=True))
         spread = problem.information**-0.5

@@ -9,7 +9,7 @@ import numpy as np
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
-from jbayes._runtime.errors import InputError, SingularError
+from jbayes._runtime.errors import InputError
 from jbayes._runtime.padding import bucket, power_below
 from jbayes._runtime.trees import Array, namespace
 from jbayes.basis import Basis, Constant
@@ -60,24 +60,6 @@ class Grouped:
         self.mixed = _mixed.Mixed(
             spec.basis, *pooled, within, freedom, self.design.log_stretch, exact
         )
-
-    def check_determined(self, *, scale: bool, noise: bool, sampling: bool) -> None:
-        """Refuse to learn the scale, or the noise, from data that says nothing of it."""
-        within, flat = self.mixed.within, self.design.spec.directions()[0]
-        exact = self.start.freedom >= len(within) and within[-1, -1] ** 2 <= self.rounding
-        if noise and scale and self.start.groups == self.rows:
-            cause, name = "No group has two observations", "noise_variance"
-        elif noise and exact:
-            cause, name = "The features fit y exactly", "noise_variance"
-        elif sampling:
-            return
-        elif noise and self.mixed.freedom <= 0:
-            cause, name = "There are no more observations than flat weights", "noise_variance"
-        elif scale and not _blocks.leaves_freedom(self.blocks, within, flat):
-            cause, name = "The population's flat features already tell every group apart", "scale"
-        else:
-            return
-        raise SingularError(f"{cause}, so {name} cannot be learned. Give a value, or add data.")
 
     def moments(
         self, values: Values, codes: np.ndarray, features: Any, varying: Any, points: Any = None

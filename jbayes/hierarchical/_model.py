@@ -66,6 +66,10 @@ class Model(abc.ABC):
         """A hyperparameter as the user gave it, checked."""
 
     @abc.abstractmethod
+    def _require_identified(self, *, sampling: bool) -> None:
+        """Refuse to learn a hyperparameter of which the data says nothing."""
+
+    @abc.abstractmethod
     def _spec(self, *, sampling: bool) -> Values:
         """The hyperparameters in the form that the evidence takes, each fixed or an `Unknown`."""
 
@@ -108,6 +112,10 @@ class Model(abc.ABC):
 
     def _maximise(self, spec: Values) -> Optimum:
         return optimise(Problem(self._evidence, spec))
+
+    def _may_understate_noise(self, spec: Values, best: Optimum) -> bool:
+        """Whether the effects may have absorbed most of the noise."""
+        return False
 
     def _places(self, name: str) -> Places | None:
         legend, labels = Legend(quantity=name.removesuffix("s")), self._dimensions(name)

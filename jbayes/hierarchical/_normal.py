@@ -179,13 +179,13 @@ class Normal(Hierarchical):
         best = best_start(hyperprior, means, np.atleast_2d(shared.log_evidence(values)))
         return float(means[best]), float(scales[best[1]])
 
-    def _check_determined(self, *, sampling: bool) -> None:
+    def _require_identified(self, *, sampling: bool) -> None:
         seen, noise, scale = self._seen, self._given.get("noise_variance"), self._given["scale"]
         alone = len(seen.mean) == 1 and self._given["mean"] is None
         if is_left_to_data(noise) and seen.freedom.any() and not seen.squares.any():
             cause = "y is constant within every group, so the noise cannot be learned"
             raise SingularError(f"{cause}. Pass std_error= or noise_variance=.")
-        if is_left_to_data(noise) and is_learned(scale) and not seen.freedom.any():
+        if is_left_to_data(noise) and (is_learned(scale) or alone) and not seen.freedom.any():
             cause = "No group has two observations, so the noise cannot be learned"
             raise SingularError(f"{cause}. Pass groups=, std_error= or noise_variance=.")
         if is_left_to_data(scale) and alone and not sampling:
@@ -193,7 +193,6 @@ class Normal(Hierarchical):
             raise SingularError(f"{cause}. Add groups, or give scale or mean.")
 
     def _spec(self, *, sampling: bool) -> Values:
-        self._check_determined(sampling=sampling)
         given, start, count = self._given, self._start, len(self._seen.mean)
         reliable = self._reliability()
         scale = defaults.for_scale(start.unit) if sampling else None

@@ -30,6 +30,7 @@ from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
 from jbayes.hierarchical import _covariance, _mixed
 from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._grouped import Grouped
+from jbayes.hierarchical._identification import require_identified
 from jbayes.hierarchical._labels import UNSEEN, Labels, read_labels
 from jbayes.hierarchical._model import Query, require_concrete
 from jbayes.hierarchical._pilot import Pooled, plan
@@ -39,6 +40,8 @@ from jbayes.hierarchical._unknowns import Root, is_left_to_data, positive
 
 # A step is cheap while the pooled blocks need fewer multiplications than this.
 _CHEAP = 1 << 13
+# A 95% profile interval holds the values whose log evidence is within this of the best.
+_PLAUSIBLE = 1.92
 
 
 def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
@@ -131,6 +134,7 @@ class Regression(Hierarchical):
         rough = replace(self)
         rough._y = residuals
         rough._load(Pooled(specify(Constant(), None, 1.0), [], exact=False))
+        rough._require_identified(sampling=True)  # a rough fit needs no unique correlation
         fit, design = fit_under(rough, rough._spec(sampling=False)), rough._rows.design
         own = np.asarray(fit.effects.mean) - design.shared @ np.asarray(fit.population.mean)
         xp, features = namespace(self._X), design.at(self._X)[2]
@@ -150,13 +154,11 @@ class Regression(Hierarchical):
         self._evidence = mixed = self._rows.mixed
         self._stride = 2 if mixed.blocks.carried.size * len(mixed.within) <= _CHEAP else 1
 
+    def _require_identified(self, *, sampling: bool) -> None:
+        require_identified(self._rows, self._given, sampling=sampling)
+
     def _spec(self, *, sampling: bool) -> Values:
         rows, given, start = self._rows, self._given, self._rows.start
-        free = {
-            "scale": is_left_to_data(given["scale"]),
-            "noise": is_left_to_data(given["noise_variance"]),
-        }
-        rows.check_determined(**free, sampling=sampling)
         default = defaults.for_noise(start.mean_square) if sampling else None
         noise = positive(given["noise_variance"], start.noise, 1 + start.freedom / 2, default)
         spec = _covariance.covariance_spec(given, start, rows.design.frame, sampling=sampling)
@@ -178,6 +180,13 @@ class Regression(Hierarchical):
             found = super()._maximise(spec | {"root": replace(root, start=start)})
             best = max(best, found, key=lambda one: one.log_density + 1e-9 * one.converged)
         return best
+
+    def _may_understate_noise(self, spec: Values, best: Optimum) -> bool:
+        # A spare row in any group keeps the estimate away from zero.
+        if self._rows.start.freedom or not is_left_to_data(self._given["noise_variance"]):
+            return False
+        noisier = self._maximise(spec | {"noise_variance": 4 * best.held["noise_variance"]})
+        return bool(best.log_density - noisier.log_density < _PLAUSIBLE)
 
     def _holding(self, held: Values, old: Self) -> Values:
         held, frame = jax.device_get(old._evidence.describe(held)), old._rows.design.frame
