@@ -1,7 +1,8 @@
 """Posterior draws by name, with their diagnostics."""
 
+import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +17,21 @@ from jbayes._runtime.extras import import_extra
 from jbayes._runtime.precision import for_caller
 from jbayes._runtime.trees import Array, Module, is_traced
 
+T = TypeVar("T")
+
 _MOST_ROWS = 10
+# Training data of up to this many numbers is copied. Beyond that, draws refer to the caller's.
+_CHEAP_TO_COPY = 1 << 24
+
+
+def unshared(tree: T) -> T:
+    """Training data that a later edit of the caller's arrays cannot change."""
+
+    def copy(leaf: Any) -> Any:
+        is_small = isinstance(leaf, np.ndarray) and leaf.size <= _CHEAP_TO_COPY
+        return leaf.copy(order="K") if is_small else leaf
+
+    return jax.tree.map(copy, tree)
 
 
 def as_seed(key: Any) -> np.random.SeedSequence:
@@ -59,6 +74,7 @@ class Draws(Module):
 
     _draws: dict[str, Array]
     diverging: Array
+    _energy: Array
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._draws:
@@ -112,23 +128,41 @@ class Draws(Module):
         every = known | {f"{name}_dim_{k}": np.arange(size) for k, size in between} | outputs
         return {key: as_labels(labels) for key, labels in every.items()}
 
-    def to_arviz(self) -> Any:
-        """The draws and their divergences for ArviZ, with named and labelled dimensions.
+    @abc.abstractmethod
+    def _observed(self) -> np.ndarray:
+        """y as one axis, with NaN wherever it has no likelihood."""
 
-        That is an `xarray.DataTree` under ArviZ 1, and an `InferenceData` under ArviZ 0.
+    @abc.abstractmethod
+    def _log_likelihood(self, which: np.ndarray, cells: np.ndarray) -> Array:
+        """(draws, cells): the log density at positions in y, under draws at flat positions."""
+
+    def to_arviz(self) -> Any:
+        """The draws for ArviZ, with named and labelled dimensions.
+
+        That is an `xarray.DataTree` under ArviZ 1, and an `InferenceData` under ArviZ 0. Its groups
+        are posterior, sample_stats, observed_data and log_likelihood. The last is computed when it
+        is first read, and takes 8 bytes for each draw of each observation.
         """
         arviz, xarray = import_extra("arviz", "arviz"), import_extra("xarray", "arviz")
-        chains, draws = self.diverging.shape
-        sampled = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        from jbayes._inference.pointwise import on_demand
 
-        def dataset(draws: dict[str, tuple[Array, dict[str, np.ndarray]]]) -> Any:
-            data = {k: ([*sampled, *axes], np.asarray(x)) for k, (x, axes) in draws.items()}
-            labels = {name: axis for _, axes in draws.values() for name, axis in axes.items()}
-            return xarray.Dataset(data, sampled | labels, {"inference_library": "jbayes"})
+        shape, y = self.diverging.shape, self._observed()
+        sampled = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+        seen = {"observation": (cells := np.flatnonzero(y == y))}
 
+        def dataset(arrays: dict[str, tuple[Any, dict[str, np.ndarray]]]) -> Any:
+            data = {name: (list(axes), array) for name, (array, axes) in arrays.items()}
+            labels = {name: axis for _, axes in arrays.values() for name, axis in axes.items()}
+            return xarray.Dataset(data, labels, {"inference_library": "jbayes"})
+
+        drawn = {k: (np.asarray(self._draws[k]), sampled | self._coordinates(k)) for k in self}
+        stats = {"diverging": self.diverging, "energy": self._energy}
+        pointwise = on_demand(self._log_likelihood, shape, cells)
         groups = {
-            "posterior": dataset({k: (self._draws[k], self._coordinates(k)) for k in self}),
-            "sample_stats": dataset({"diverging": (self.diverging, {})}),
+            "posterior": dataset(drawn),
+            "sample_stats": dataset({k: (np.asarray(x), sampled) for k, x in stats.items()}),
+            "observed_data": dataset({"y": (y[cells], seen)}),
+            "log_likelihood": dataset({"y": (pointwise, sampled | seen)}),
         }
         is_old = arviz.__version__.startswith("0.")
         return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)

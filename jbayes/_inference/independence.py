@@ -180,8 +180,8 @@ def _walk(random: np.random.Generator, log_weight: np.ndarray) -> np.ndarray:
 
 def run_independence(
     random: np.random.Generator, evaluate: Evaluate, information: np.ndarray, shape: tuple[int, int]
-) -> tuple[np.ndarray, Any] | None:
-    """Points and their results, with leading axes (chain, draw); or None if they mix poorly.
+) -> tuple[np.ndarray, np.ndarray, Any] | None:
+    """Points, their log densities and their results, by (chain, draw); or None if they mix poorly.
 
     The posterior's mode is at zero, and `information` is a guess at its curvature there.
     """
@@ -199,4 +199,4 @@ def run_independence(
         again = evaluate(points[stayed])[1]
         for whole, part in zip(*map(jax.tree.leaves, (results, again)), strict=True):
             whole[stayed] = part
-    return points, results
+    return points, tried.log_density[places], results

@@ -61,12 +61,13 @@ class Chains(NamedTuple):
     point: Array
     gradient: Array
     diverging: Array
+    energy: Array  # the Hamiltonian: potential plus kinetic
     values: Any
 
 
 class _State(NamedTuple):
     point: Array
-    energy: Array
+    potential: Array
     gradient: Array
     averaging: tuple[Array, ...]  # NumPyro's dual averaging of the log step size
 
@@ -79,7 +80,8 @@ class _Settings(NamedTuple):
 
 
 def _blank(xp: Any, target: Target, point: Array, *lead: int) -> Chains:
-    row = Chains(point, point, np.array(False), jax.eval_shape(target.describe, point))
+    values = jax.eval_shape(target.describe, point)
+    row = Chains(point, point, np.array(False), np.zeros(()), values)
     return jax.tree.map(lambda leaf: xp.zeros((*lead, *leaf.shape), leaf.dtype), row)
 
 
@@ -96,7 +98,7 @@ def _transitions(
         tree = hmc_util.build_tree(
             leapfrog,
             kinetic,
-            hmc_util.IntegratorState(state.point, momenta[index], state.energy, state.gradient),
+            hmc_util.IntegratorState(state.point, momenta[index], state.potential, state.gradient),
             metric,
             jnp.exp(jnp.where(settings.adapting, state.averaging[0], state.averaging[1])),
             jax.random.wrap_key_data(jnp.asarray(keys)[index], impl="threefry2x32"),
@@ -106,7 +108,9 @@ def _transitions(
         tuned = hmc_util.dual_averaging()[1](shortfall, state.averaging)
         averaging = tuple(map(jnp.where, [settings.adapting] * len(tuned), tuned, state.averaging))
         point, gradient = tree.z_proposal, tree.z_proposal_grad
-        row = Chains(point, gradient, tree.diverging, target.describe(point))
+        row = Chains(
+            point, gradient, tree.diverging, tree.z_proposal_energy, target.describe(point)
+        )
         record = jax.tree.map(lambda rows, new: rows.at[index].set(new), record, row)
         return _State(point, tree.z_proposal_pe, gradient, averaging), record
 
@@ -153,7 +157,7 @@ class _Team:
         self.state = _State(point, np.full(len(seeds), _VAST), 0 * point, ())
         self.restart(-50.0)
         self.advance(1, 0.0, adapting=False, depth=1)
-        if (self.state.energy >= _VAST).any() or not np.isfinite(self.state.gradient).all():
+        if (self.state.potential >= _VAST).any() or not np.isfinite(self.state.gradient).all():
             raise InputError(
                 "The posterior density is zero or NaN where sampling starts. Check that each "
                 "hyperprior covers values of the size that the data suggests."
@@ -257,7 +261,8 @@ def run_nuts(
     guess at the posterior standard deviation of each coordinate.
     """
     if not len(spread):
-        only = Chains(spread, spread, np.array(False), jax.device_get(_describe(target, spread)))
+        values = jax.device_get(_describe(target, spread))
+        only = Chains(spread, spread, np.array(False), np.zeros(()), values)
         return jax.tree.map(lambda x: np.broadcast_to(x, (chains, draws, *x.shape)), only), None
     mesh, goals, may_lengthen = mesh_for(), list(_GOALS), draws >= ENOUGH_DRAWS
     places, apart = _placements(chains, mesh), bool(mesh and mesh.is_multi_process)

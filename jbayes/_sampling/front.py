@@ -14,7 +14,7 @@ from jbayes._auto.loop import fit_auto
 from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
 from jbayes._inference.diagnostics import faults
-from jbayes._inference.draws import as_seed, by_name
+from jbayes._inference.draws import as_seed, by_name, unshared
 from jbayes._inference.independence import MOST_DIMENSIONS, run_independence
 from jbayes._inference.nuts import run_nuts
 from jbayes._model.centring import centre
@@ -27,6 +27,7 @@ from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, in_trace
+from jbayes._sampling.likelihood import Fitted
 from jbayes._sampling.mixing import Output
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
@@ -42,36 +43,40 @@ _WIDEST_START = 0.25
 
 class _Sampled(NamedTuple):
     diverging: Array
+    energy: Array
     named: dict[str, Array]
     output: Output
+    fitted: Fitted
 
 
 def _run(
     seed: np.random.SeedSequence, shape: tuple[int, int], target: Regression, information: Array
-) -> tuple[Array, Array, Conditional]:
-    """The points, which of them diverged, and what was drawn at each, all by (chain, draw)."""
+) -> tuple[Array, Array, Array, Conditional]:
+    """The points, which diverged, their energy, and what was drawn at each, by (chain, draw)."""
     first, second = seed.spawn(2)
     random = np.random.default_rng(second)
     evaluate = functools.partial(draw_weights, jax.device_put(target), random)
     suits = target.is_costly and 0 < len(information) <= MOST_DIMENSIONS
     if suits and (found := run_independence(random, evaluate, np.asarray(information), shape)):
-        (points, drawn), diverging = found, np.zeros(shape, bool)
-        complaint = faults(points, diverging)
+        (points, log_density, drawn), diverging = found, np.zeros(shape, bool)
+        # This sampler has no momentum. An invented one would make a stuck chain's BFMI look good.
+        energy, complaint = -log_density, faults(points, diverging)
     else:
         spread = np.minimum(np.diag(information) ** -0.5, _WIDEST_START)
         run, complaint = run_nuts(first, target, spread, chains=shape[0], draws=shape[1])
-        points, diverging = np.asarray(run.point), np.asarray(run.diverging)
+        points, diverging, energy = map(np.asarray, (run.point, run.diverging, run.energy))
         drawn = evaluate(points.reshape(diverging.size, len(information)))[1]
         drawn = jax.tree.map(lambda rows: rows.reshape(*shape, *rows.shape[1:]), drawn)
     if complaint:
         warn(complaint, ConvergenceWarning)
-    return points, diverging, drawn
+    return points, diverging, energy, drawn
 
 
 def _as_written(basis: Basis, weights: np.ndarray) -> np.ndarray:
-    """Weights of a centred basis, turned in place into those of the user's."""
+    """Weights of a centred basis, as those of the user's."""
     if (change := transition(centre(basis, None), basis)) is not None:
         moved = np.flatnonzero((change != np.eye(len(change))).any(axis=1))
+        weights = weights.copy()
         weights[..., moved] = weights @ change[moved].T
     return weights
 
@@ -83,15 +88,17 @@ def _sample_output(
     subject = f"{count:,} draws of {spec.basis.size:,} weights"
     require_host_memory(2 * count * spec.basis.size, subject, "ask for fewer")
     target, information, mode = prepare(rows, spec, columns)
-    points, diverging, (values, weights) = _run(seed, shape, target, information)
-    drawn = fill(target.spec, values)
+    points, diverging, energy, drawn = _run(seed, shape, target, information)
+    model = fill(target.spec, drawn.values)
     named = {
-        "weights": _as_written(mode.model.basis, np.asarray(weights)),
-        "noise_variance": np.broadcast_to(drawn.noise, shape),
-        **by_name(target.spec.priors, drawn.priors),
-        **by_name(target.spec.basis.terms, drawn.basis.terms),
+        "weights": _as_written(mode.model.basis, np.asarray(drawn.weights)),
+        "noise_variance": np.broadcast_to(model.noise, shape),
+        **by_name(target.spec.priors, model.priors),
+        **by_name(target.spec.basis.terms, model.basis.terms),
     }
-    return _Sampled(diverging, named, Output(target, mode, points.reshape(count, len(information))))
+    points, drawn = jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), (points, drawn))
+    output, fitted = Output(target, mode, points), Fitted(rows, target.spec, drawn)
+    return _Sampled(diverging, energy, named, output, fitted)
 
 
 def _stack(named: list[dict[str, Array]]) -> dict[str, Array]:
@@ -143,6 +150,7 @@ def sample(
     seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
     data, found = read_for(basis, X, y, sample_weight, std_error), []
     basis, columns = basis.bind(data.columns), data.columns
+    data = data._replace(X=unshared(data.X), y=unshared(data.y), weight=unshared(data.weight))
     for rows in outputs(data):
         rows, sized = fetch_small(rows), (basis, prior)
         if has_auto(basis):
@@ -150,8 +158,8 @@ def sample(
             sized = as_sized(basis, prior, pilot.model)
         spec = specify(*sized, noise_variance, has_errors=rows.error_variance is not None)
         found.append(_sample_output(seed.spawn(1)[0], shape, rows, spec, columns))
-    (diverging, named, each), several = zip(*found, strict=True), data.y.ndim == 2
+    (diverging, energy, named, each, fitted), several = zip(*found, strict=True), data.y.ndim == 2
     at_mode = Posterior(tuple(one.mode for one in each), columns, several, isinstance(prior, list))
     named = _stack(list(named)) if several else named[0]
-    predictor = Predictor(each, at_mode, int((data.y != data.y).sum()))
-    return Draws(named, np.any(diverging, axis=0), predictor)
+    predictor = Predictor(each, fitted, at_mode, int((data.y != data.y).sum()))
+    return Draws(named, np.any(diverging, axis=0), np.sum(energy, axis=0), predictor)

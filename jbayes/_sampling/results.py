@@ -25,6 +25,7 @@ from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.trees import Array, replace, to_numpy
+from jbayes._sampling.likelihood import Fitted
 from jbayes._sampling.mixing import Output, mix
 from jbayes._sampling.target import Regression
 from jbayes._solvers.dense import functionals
@@ -42,9 +43,11 @@ _fit = kernel()(Regression.fit)
 class Predictor:
     """The draws of each output, and a posterior with their mixed moments, made when first used."""
 
-    def __init__(self, outputs: Sequence[Output], at_mode: Posterior, missing: int) -> None:
+    def __init__(
+        self, outputs: Sequence[Output], fitted: Sequence[Fitted], at_mode: Posterior, missing: int
+    ) -> None:
         self.outputs, self.at_mode, self.chosen = outputs, at_mode, spaced(len(outputs[0].points))
-        self.missing = missing
+        self.fitted, self.missing = fitted, missing
         self.shares_basis = not needs_rows(outputs[0].target.spec, False)
 
     @functools.cached_property
@@ -135,6 +138,17 @@ class Draws(draws.Draws):
     @property
     def _missing(self) -> int:
         return self._predictor.missing
+
+    def _observed(self) -> np.ndarray:
+        return np.stack([one.observed() for one in self._predictor.fitted], axis=1).ravel()
+
+    def _log_likelihood(self, which: np.ndarray, cells: np.ndarray) -> Array:
+        fitted, found = self._predictor.fitted, np.empty((len(which), len(cells)))
+        rows, outputs = np.divmod(cells, len(fitted))
+        for number in np.unique(outputs):
+            own = outputs == number
+            found[:, own] = fitted[number].log_likelihood(which, rows[own])
+        return found
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         post, shape = self._predictor.at_mode, self._draws[name].shape[2:]

@@ -27,6 +27,7 @@ class Conditional(NamedTuple):
 
     values: list[Array]
     weights: Array
+    noise: Array  # the variance, with any detail that is too fine for the basis
 
 
 class Regression(Module):
@@ -68,12 +69,14 @@ class Regression(Module):
         """The log density and a draw of the weights, from one factorisation."""
         values = self.describe(point)
         if self.projected and isinstance(self.solver, OnePass):
-            at = whitening(fill(self.spec, values))
+            at = whitening(model := fill(self.spec, values))
             log_evidence, weights = few_rows.draw(self.solver.problem, self.projected, at, normals)
         else:
             fit = self.fit(point)
             log_evidence, weights = fit.log_evidence, fit.mean + normals @ fit.root
-        return log_evidence + log_hyperprior(self.spec, values), Conditional(values, weights)
+            model = fit.model
+        drawn = Conditional(values, weights, model.total_noise())
+        return log_evidence + log_hyperprior(self.spec, values), drawn
 
 
 @kernel()

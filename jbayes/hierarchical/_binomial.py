@@ -15,6 +15,7 @@ from jbayes._runtime.kernel import Mode
 from jbayes._runtime.numbers import require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes.conjugate import Beta
 from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
@@ -213,6 +214,14 @@ class Binomial(Hierarchical):
         effects = random.beta(*self._condition(values, slice(-1))[:2])
         found = {name: values[name] for name in ("scale", "concentration")}
         return found | {"population": values["mean"], "effects": effects}
+
+    def _observed(self) -> np.ndarray:
+        successes, trials = np.asarray(self._rows)
+        return np.where(trials > 0, successes, np.nan)
+
+    def _log_likelihood(self, drawn: Values, which: np.ndarray, cells: np.ndarray) -> Array:
+        rates = drawn["effects"][np.ix_(which, np.asarray(self._labels.codes[cells]))]
+        return Beta.log_likelihood(rates, *np.asarray(self._rows[:, cells]))
 
     def _append(self, successes: Any, trials: Any, groups: Any = None) -> None:
         rows = _read_rows(successes, trials)

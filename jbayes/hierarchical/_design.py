@@ -17,6 +17,7 @@ from jbayes._runtime.device import memory_bytes, require_host_memory
 from jbayes._runtime.errors import SingularError
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.padding import bucket
+from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import Array, namespace
 from jbayes._solvers.dense.routes import require_finite_features
 from jbayes._solvers.dense.summary import transition
@@ -91,6 +92,17 @@ class Design(NamedTuple):
             self.mixing.T @ found.centred,
             self.frame.T @ found.varying,
         )
+
+    def curves(self, X: Array, centred: np.ndarray, deviations: np.ndarray) -> Array:
+        """The function at each row, from weights (draws, p) and deviations (draws, n, q)."""
+        found = _features(self.spec, self.varying, X, "X")
+        return centred @ found.centred + np.einsum("dnq,qn->dn", deviations, found.varying)
+
+    @property
+    def swamps_deviations(self) -> bool:
+        """Whether an effect is too large to keep its deviation's digits, as far from X = 0."""
+        shared, own = (abs(rows).max(axis=1) for rows in (self.shared @ self.mixing, self.frame))
+        return bool((TOLERANCE * shared > own).any())
 
 
 def _with_rows(array: Array, chosen: np.ndarray, rows: Array) -> Array:

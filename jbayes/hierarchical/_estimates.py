@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from scipy.special import gammaln
 
+from jbayes._inference.draws import unshared
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.placement import as_data
@@ -41,6 +42,13 @@ class Rows(NamedTuple):
         constant = (half * np.log(half * square) - np.log(square) - gammaln(half)).sum()
         return Groups(mean, np.where(count, 1, np.inf), squares, df, constant)
 
+    def observed(self) -> np.ndarray:
+        """y as one axis, with NaN where it says nothing, or is exact and so has no density."""
+        y, errors, df = jax.device_get(self)
+        if errors is not None:
+            y = np.where((errors < np.inf) & ((errors > 0) | (df is not None)), y, np.nan)
+        return y.ravel()
+
     def followed_by(self, more: "Rows") -> "Rows":
         width = max(self.y.shape[1], more.y.shape[1])
 
@@ -64,7 +72,7 @@ def _refuse(bad: Array, values: Array, name: str, remedy: str) -> None:
 def _beside(y: Array, value: Any, name: str) -> Array | None:
     if value is None:
         return None
-    array = as_data(value, name)
+    array = unshared(as_data(value, name))
     if array.ndim and array.shape not in (y.shape, y.shape[:1]):
         raise InputError(
             f"{name} has shape {array.shape} but y has {len(y)} rows; pass one number for all, or "
@@ -75,7 +83,7 @@ def _beside(y: Array, value: Any, name: str) -> Array | None:
 
 def read_rows(y: Any, std_error: Any, df: Any) -> Rows:
     """Check and convert the data. Beside a missing y, anything is allowed."""
-    y = as_data(y, "y")
+    y = unshared(as_data(y, "y"))
     if y.ndim not in (1, 2) or not y.size:
         raise InputError(f"y has shape {y.shape}, but must be (n,) or (n, k), and not empty.")
     y = y.reshape(len(y), -1)

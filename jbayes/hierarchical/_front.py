@@ -75,7 +75,9 @@ class Hierarchical(Model):
         if complaint:
             warn(complaint, ConvergenceWarning)
         named = self._complete(run.values, seeds, draws)
-        return Draws(_draws=named, diverging=run.diverging, _model=self, _values=run.values)
+        hidden = {name: named.pop(name) for name in list(named) if name.startswith("_")}
+        record: Values = {"diverging": run.diverging, "_energy": run.energy, "_values": run.values}
+        return Draws(_draws=named, _hidden=hidden, _model=self, **record)
 
     def _complete(self, values: Values, seeds: list[Any], draws: int) -> dict[str, Array]:
         step = self._draws_at_once

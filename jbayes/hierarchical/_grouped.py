@@ -84,13 +84,13 @@ class Grouped:
     def draws_at_once(self) -> int:
         return min(max(_ROOM // self.blocks.upper[0].size, 1), _MOST_DRAWS)
 
-    def draw(self, values: Values, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Centred weights, (draws, p), and the groups' deviations, (draws, groups, q)."""
+    def draw(self, values: Values, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Centred weights (draws, p), deviations (draws, groups, q), and the noise variances."""
         design, draws, step = self.design, len(values["root"]), self.draws_at_once
         own = random.standard_normal((step, len(design.frame), self.count))
         shared = random.standard_normal((step, len(design.anchor)))
         normals = shared, pad(self.blocks.upper.shape[-1], 0, own)
         found = _mixed.draw(self.mixed, _some(values, 0, step), self.blocks, normals)
-        weights, deviations = (np.asarray(array)[:draws] for array in found)
+        weights, deviations, noise = (np.asarray(array)[:draws] for array in found)
         deviations = deviations[..., : self.count].mT @ design.frame.T
-        return design.anchor + weights @ design.mixing.T, deviations
+        return design.anchor + weights @ design.mixing.T, deviations, noise

@@ -77,7 +77,7 @@ class _Sums(NamedTuple):
         upper, features = blocks
         each = np.einsum("kbig,jbg->kijg", np.tensordot(directions, upper, (1, 1)), upper)
         moved = np.einsum("kijg,jpg->kipg", each, features)
-        square, overlap = (np.tensordot(x, x, [(1, 2, 3)] * 2) for x in (each, moved[:, :, flat]))
+        square, overlap = (np.tensordot(x, x, ((1, 2, 3),) * 2) for x in (each, moved[:, :, flat]))
         between, gram = (np.tensordot(x, features, ((-3, -1), (0, 2))) for x in (moved, features))
         return cls(np.einsum("kiig->k", each), square, overlap, between, gram)
 
@@ -95,7 +95,7 @@ def _information(rows: Grouped, directions: np.ndarray) -> np.ndarray:
         sums = _Sums(*map(np.add, sums, _Sums.of(batch, directions, flat)))
     # The flat features are orthonormal, and have been projected out of the others.
     gram, absorbed = sums.gram + within.T @ within, sums.between[:, flat][:, :, flat]
-    effects = sums.square - 2 * sums.overlap + np.tensordot(absorbed, absorbed, [(1, 2)] * 2)
+    effects = sums.square - 2 * sums.overlap + np.tensordot(absorbed, absorbed, ((1, 2),) * 2)
     priors, mixed = terms @ gram**2 @ terms.T, np.einsum("tp,kpp->tk", terms, sums.between)
     noise = np.r_[rows.mixed.freedom, terms @ np.diag(gram), sums.trace]
     noise[1 + len(terms) :] -= np.einsum("kpp->k", absorbed)

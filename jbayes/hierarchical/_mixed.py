@@ -179,10 +179,13 @@ def moments(mixed: Mixed, values: Values, probes: Probes, box: Array) -> tuple[A
 @kernel()
 def draw(
     mixed: Mixed, values: Values, blocks: Blocks, normals: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    """For each draw of the hyperparameters, weights (p,) and deviations (q, groups)."""
+) -> tuple[Array, ...]:
+    """For each draw of the hyperparameters: weights (p,), deviations (q, groups), and the noise.
 
-    def one(inputs: tuple[Values, Array, Array]) -> tuple[Array, Array]:
+    That is a variance, and includes any detail that is too fine for the basis.
+    """
+
+    def one(inputs: tuple[Values, Array, Array]) -> tuple[Array, ...]:
         population = mixed.population(inputs[0])
         weights = population.mean + _product(inputs[1][None], population.root)[0]
         residual = _product(
@@ -190,7 +193,7 @@ def draw(
         )
         pull, root = _effects(blocks._replace(carried=residual[0, 0][:, None]), population.spread)
         whitened = pull + population.noise * inputs[2][:, None]
-        return weights, _product(root.swapaxes(0, 1), whitened)[:, 0]
+        return weights, _product(root.swapaxes(0, 1), whitened)[:, 0], population.noise**2
 
     return map_each(one, (values, *normals))
 

@@ -94,7 +94,18 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """Exact draws of everything, given some draws of the hyperparameters."""
+        """Exact draws of everything, given some draws of the hyperparameters.
+
+        Names that start with an underscore are only for `_log_likelihood`.
+        """
+
+    @abc.abstractmethod
+    def _observed(self) -> np.ndarray:
+        """y as one axis, with NaN wherever it has no likelihood."""
+
+    @abc.abstractmethod
+    def _log_likelihood(self, drawn: Values, which: np.ndarray, cells: np.ndarray) -> Array:
+        """(draws, cells): the log density at positions in y, under `which` of all the draws."""
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         """The labels along the dimensions of an estimate or a hyperparameter."""

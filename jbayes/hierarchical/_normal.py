@@ -304,6 +304,21 @@ class Normal(Hierarchical):
             found["group_variance"], square = given.noise * inflation, square * inflation
         return found | {"population": mean, "effects": Normals(given.mean, square).draw(random)}
 
+    def _observed(self) -> np.ndarray:
+        return self._rows.observed()
+
+    def _log_likelihood(self, drawn: Values, which: np.ndarray, cells: np.ndarray) -> Array:
+        place = np.unravel_index(cells, self._rows.y.shape)
+        y, errors, _ = jax.tree.map(lambda array: np.asarray(array[place]), self._rows)
+        own = np.ix_(which, np.asarray(self._labels.codes[place[0]]))
+        if self._known_errors:
+            noise = errors**2 + self._added
+        else:
+            noise = (
+                drawn["group_variance"][own] if self._separate else drawn["noise_variance"][own[0]]
+            )
+        return symmetric.Normal(*np.broadcast_arrays(drawn["effects"][own], noise)).log_prob(y)
+
     def _append(self, y: Any, groups: Any = None, *, std_error: Any = None, df: Any = None) -> None:
         rows = read_rows(y, std_error, df)
         self._load(self._rows.followed_by(rows), self._labels.followed_by(groups, len(rows.y)))

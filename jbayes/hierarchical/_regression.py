@@ -12,7 +12,7 @@ from jbayes._display.places import Legend, with_groups
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals
 from jbayes._distributions.weights import NormalWeights
-from jbayes._inference.draws import by_name
+from jbayes._inference.draws import by_name, unshared
 from jbayes._model import defaults, naming
 from jbayes._model.checks import check_ranges, require_spread
 from jbayes._model.specify import as_basis, specify
@@ -50,7 +50,7 @@ def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
         raise InputError(f"y has shape {data.y.shape}, but must be (n,); fit each output alone.")
     if isinstance(data.X, jax.Array) and stays(data.X):
         return data.X.astype(float), jax.device_put(data.y.astype(float)), data.columns
-    return as_float(data.X, "X"), as_float(data.y, "y"), data.columns
+    return unshared(as_float(data.X, "X")), unshared(as_float(data.y, "y")), data.columns
 
 
 class Regression(Hierarchical):
@@ -254,7 +254,7 @@ class Regression(Hierarchical):
         return self._rows.draws_at_once
 
     def _fill(self, values: Values, random: np.random.Generator) -> dict[str, np.ndarray]:
-        design, (weights, deviations) = self._rows.design, self._rows.draw(values, random)
+        design, (weights, deviations, noise) = self._rows.design, self._rows.draw(values, random)
         scale, correlation = _covariance.scale_and_correlation(design.frame @ values["root"])
         return {
             "population": weights @ design.to_user.T,
@@ -263,7 +263,25 @@ class Regression(Hierarchical):
             "noise_variance": values["noise_variance"],
             **({"correlation": correlation} if len(design.frame) > 1 else {}),
             **by_name(self._plan.spec.priors, values["priors"]),
+            "_centred": weights,
+            "_noise": noise,
+            **({"_deviations": deviations} if design.swamps_deviations else {}),
         }
+
+    def _observed(self) -> np.ndarray:
+        return np.asarray(self._y)
+
+    def _log_likelihood(self, drawn: Values, which: np.ndarray, cells: np.ndarray) -> Array:
+        X, y, codes = (np.asarray(x[cells]) for x in (self._X, self._y, self._labels.codes))
+        design, centred, own = self._rows.design, drawn["_centred"][which], np.ix_(which, codes)
+        if design.swamps_deviations:
+            deviations = drawn["_deviations"][own]
+        else:
+            deviations = drawn["effects"][own] - (centred @ design.shared.T)[:, None]
+        mean = design.curves(X, centred, deviations)
+        return symmetric.Normal(*np.broadcast_arrays(mean, drawn["_noise"][which, None])).log_prob(
+            y
+        )
 
     def _append(self, X: Any, y: Any, *, groups: Any) -> None:
         X, y, _ = _read_rows(X, y, like=self._columns)

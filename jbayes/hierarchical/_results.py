@@ -232,6 +232,7 @@ class Draws(draws.Draws, _Predicts):
 
     _model: Model = eqx.field(static=True)
     _values: Values
+    _hidden: Values
 
     @property
     def _missing(self) -> int:
@@ -239,6 +240,17 @@ class Draws(draws.Draws, _Predicts):
 
     def _dimensions(self, name: str) -> dict[str, Any]:
         return self._model._dimensions(name)
+
+    def _in_one_chain(self, values: Values) -> Values:
+        count = self.diverging.size
+        return jax.tree.map(lambda x: np.asarray(x).reshape(count, *x.shape[2:]), values)
+
+    def _observed(self) -> np.ndarray:
+        return self._model._observed()
+
+    def _log_likelihood(self, which: np.ndarray, cells: np.ndarray) -> Array:
+        drawn = self._in_one_chain(self._draws | self._hidden)
+        return self._model._log_likelihood(drawn, which, cells)
 
     def plot(self, ax: Any = None, *, mass: float = 0.95, at: Any = None, **style: Any) -> Any:
         """Draw each group's effect with its central interval, and return the matplotlib axes."""
@@ -250,7 +262,7 @@ class Draws(draws.Draws, _Predicts):
 
     def _distribution(self, query: Query) -> Mixture:
         count, cells = self.diverging.size, np.arange(len(query.codes))
-        values = jax.tree.map(lambda x: np.asarray(x).reshape(count, *x.shape[2:]), self._values)
+        values = self._in_one_chain(self._values)
         moments, step = np.empty((2, len(cells))), max(_BLOCK // count, 1)
         for part in (cells[start : start + step] for start in range(0, len(cells), step)):
             moments[:, part] = self._model._pooled(values, query, part)

@@ -20,7 +20,7 @@ def log_gammas(points):
 
 def test_a_skewed_density_from_a_wrong_guess_at_its_curvature(rng):
     information = (MATRIX.T * SHAPE * [4, 0.3, 1, 2]) @ MATRIX
-    points, logs = run_independence(rng, log_gammas, information, (4, 5000))
+    points, _, logs = run_independence(rng, log_gammas, information, (4, 5000))
     np.testing.assert_allclose(log_gammas(points[0])[1], logs[0])
     assert_moments(logs, special.digamma(SHAPE), special.polygamma(1, SHAPE) ** 0.5)
     assert bulk_ess(logs).min() > 8000
