@@ -36,6 +36,11 @@ def _as_numbers(values: Any, name: str, **options: Any) -> np.ndarray:
     return validation.check_array(values, ensure_2d=False, input_name=name, **options)
 
 
+def _by_position(values: Any) -> Any:
+    """Values without their labels, which scikit-learn never uses to match rows."""
+    return None if values is None else np.asarray(values)
+
+
 def _columns(X: Any) -> dict[Any, Any]:
     """The columns of an array, a frame or a dict, by position or name."""
     if isinstance(X, np.ndarray):
@@ -130,7 +135,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             sample_weight = _as_numbers(sample_weight, "sample_weight")
             if not sample_weight.any():
                 raise ValueError("Every sample_weight is zero; at least one must be non-zero.")
-        return {"y": _as_numbers(y, "y"), "sample_weight": sample_weight, "std_error": std_error}
+        given = {"y": _as_numbers(y, "y"), "sample_weight": sample_weight}
+        return given | {"std_error": _by_position(std_error)}
 
     def _basis_for(self, X: Any, constants: dict[Any, Any]) -> jb.basis.Basis | None:
         # jb.fit refuses a constant column, but a fold of one-hot columns may well have one.
@@ -177,24 +183,24 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.posterior_ = self.posterior_.update(X, **rows)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, std_error: Any = None) -> Any:
         """The mean at each row; with `return_std`, also the spread of a new observation there.
 
         That standard deviation includes the noise, as `BayesianRidge`'s does. For the function's
-        own, ask `posterior_.latent`.
+        own, ask `posterior_.latent`. After a fit with `std_error` it needs the new rows' too.
         """
         if not self.__sklearn_is_fitted__():
             validation.check_is_fitted(self)
         if self._takes_as_it_is(X, reset=False):
             # jbayes looks for NaN too. If it objects, scikit-learn's message comes first.
             with contextlib.suppress(jb.InputError):
-                return self._predict(X, return_std)
-        return self._predict(self._inputs(X, reset=False), return_std)
+                return self._predict(X, return_std, std_error)
+        return self._predict(self._inputs(X, reset=False), return_std, std_error)
 
-    def _predict(self, X: Any, return_std: bool) -> Any:
+    def _predict(self, X: Any, return_std: bool, std_error: Any) -> Any:
         if not return_std:
             return np.array(self.posterior_.predict_mean(X))
-        prediction = self.posterior_.predict(X)
+        prediction = self.posterior_.predict(X, std_error=_by_position(std_error))
         return np.array(prediction.mean), np.array(prediction.std)
 
     def __sklearn_is_fitted__(self) -> bool:

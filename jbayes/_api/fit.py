@@ -185,7 +185,7 @@ def fit(
         return fit_stream(
             X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
         )
-    data = read_for(basis, X, y, sample_weight, std_error)
+    data = read_for(basis, X, y, sample_weight, std_error, prior=prior)
     if family:
         family.check(data.y)
     noise, count = 0.0 if family else noise_variance, data.y.size // len(data.y)

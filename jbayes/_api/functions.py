@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 
 from jbayes._api.outputs import stacked
-from jbayes._data.grid import read_where
+from jbayes._data.where import read_where
 from jbayes._model.protocols import Drawn
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, Module

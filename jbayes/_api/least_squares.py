@@ -6,8 +6,9 @@ import numpy as np
 
 from jbayes._api.outputs import outputs
 from jbayes._api.posterior import Posterior
-from jbayes._data.grid import read_where
 from jbayes._data.observations import read_for
+from jbayes._data.where import read_where
+from jbayes._display.describe import per_second
 from jbayes._display.text import Text, left_out, numbers, table
 from jbayes._distributions.symmetric import Normal
 from jbayes._inference.dense import fit_dense
@@ -63,7 +64,9 @@ class MaximumLikelihood(Module):
         rows += [("…", "")] * (len(names) > _MOST_ROWS)
         lines = table(["estimate"], [*rows, ("noise_variance", numbers(self.noise_variance))])
         missing = (latent.tally().missing for latent in post._latents)
-        return Text("\n".join([repr(self), *lines, *left_out(*missing)]))
+        return Text(
+            "\n".join([repr(self), *lines, *per_second(post._columns), *left_out(*missing)])
+        )
 
     def __repr__(self) -> str:
         return repr(self._posterior).replace("Posterior", "MaximumLikelihood", 1)

@@ -5,56 +5,100 @@ import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._data.grid import Grid
+from jbayes._data.grid import Grid, axes_of, locations_of
+from jbayes._runtime.decoding import packing_of
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch, fetch_part
 from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.trees import replace
+from jbayes._tables.axes import Match, match, require_same_places
 
 # The values in one tile of one result: 128 MB. Two tiles are in memory at once.
 _TILE = 1 << 24
-_QUANTITIES = ("mean", "variance", "std")
 
 Place = tuple[slice, ...]
 
 
-def _require_targets(grid: Grid, targets: Mapping[str, Any]) -> None:
+class _Target(NamedTuple):
+    """An array to write into, and how it lies along the grid if it is labelled."""
+
+    array: Any
+    found: Match | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The array's shape, with the grid's axes first."""
+        if self.found is None:
+            return tuple(self.array.shape)
+        own = zip(self.found.dimensions, self.found.entries, strict=True)
+        along = (1 if k is None else len(np.arange(self.array.shape[k])[at]) for k, at in own)
+        return (*along, *(self.array.shape[k] for k in self.found.others))
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """The shape of the chunks in which the array is stored, if it is."""
+        stored = getattr(self.array, "shards", None) or getattr(self.array, "chunks", None)
+        return stored if stored and all(isinstance(size, int) for size in stored) else None
+
+    def write(self, place: Place, values: Any) -> None:
+        packing = packing_of(self.array)
+        if packing.keys() & {"scale_factor", "add_offset"}:
+            values = (values - packing.get("add_offset", 0)) / packing.get("scale_factor", 1)
+        if self.found is None:
+            self.array[place] = values
+        else:
+            self.found.write(self.array, place, values)
+
+
+def _as_target(grid: Grid, array: Any, name: str) -> _Target:
+    if not all(hasattr(array, needed) for needed in ("__setitem__", "shape", "dtype")):
+        raise InputError(
+            f"{name} must be an array to write into, such as numpy.lib.format.open_memmap or "
+            f"zarr.create_array makes, not a {type(array).__name__}."
+        )
+    target = _Target(array, match(array, axes_of(grid), name))
+    if target.found:
+        require_same_places(array, target.found, locations_of(grid), name)
+    if target.shape[: len(grid.shape)] != grid.shape:
+        raise InputError(
+            f"{name} has shape {array.shape} but the grid has {grid.shape}; give it that shape."
+        )
+    if np.dtype(array.dtype).kind != "f":
+        raise InputError(f"{name} holds {array.dtype}, which would round; use a float array.")
+    return target
+
+
+def _as_targets(grid: Grid, **arrays: Any) -> dict[str, _Target]:
     if not isinstance(grid, Grid):
-        raise InputError(f"grid must be a jb.Grid, not a {type(grid).__name__}.")
-    if not targets:
+        raise InputError(
+            f"grid must be a jb.Grid, not a {type(grid).__name__}; jb.Grid.like makes that of a "
+            "DataArray."
+        )
+    if all(array is None for array in arrays.values()):
         raise InputError("There is nowhere to write; pass an array as mean=, variance= or std=.")
-    for name, target in targets.items():
-        if not (hasattr(target, "__setitem__") and hasattr(target, "shape")):
-            raise InputError(
-                f"{name} must be an array to write into, such as numpy.lib.format.open_memmap or "
-                f"zarr.create_array makes, not a {type(target).__name__}."
-            )
-        if tuple(target.shape[: len(grid.shape)]) != grid.shape:
-            raise InputError(f"{name} has shape {target.shape} but the grid has {grid.shape}.")
-        if np.dtype(target.dtype).kind != "f":
-            raise InputError(f"{name} holds {target.dtype}, which would round; use a float array.")
+    return {k: _as_target(grid, array, k) for k, array in arrays.items() if array is not None}
 
 
-def _whole_chunks(shape: tuple[int, ...], targets: Sequence[Any], room: int) -> list[int]:
+def _whole_chunks(shape: tuple[int, ...], targets: Sequence[_Target], room: int) -> list[int]:
     """The least box that splits no stored chunk: of every target, as far as there is room."""
     box = [1] * len(shape)
     for target in targets:
-        if stored := getattr(target, "shards", None) or getattr(target, "chunks", None):
+        if stored := target.chunks:
             both = list(map(min, map(math.lcm, box, stored), shape))
             box = both if math.prod(box) == 1 or math.prod(both) <= room else box
     return box
 
 
-def _tile_shape(shape: tuple[int, ...], targets: Sequence[Any]) -> list[int]:
+def _tile_shape(shape: tuple[int, ...], targets: Sequence[_Target]) -> list[int]:
     """Whole chunks of arrays that are stored in chunks, and whole lines where they fit."""
     room = _TILE // math.prod(targets[0].shape[len(shape) :])
     tile, axes = _whole_chunks(shape, targets, room), range(len(shape))
     # A tile that cut across the lines of a file would touch all of its pages.
-    strides = getattr(targets[0], "strides", None) or [0] * len(shape)
+    strides = getattr(targets[0].array, "strides", None) or [0] * len(shape)
     for axis in sorted(axes, key=lambda axis: (abs(strides[axis]), -axis)):
         while tile[axis] < shape[axis] and 2 * math.prod(tile) <= room:
             tile[axis] *= 2
@@ -71,7 +115,7 @@ def _part(grid: Grid, place: Place) -> Grid:
     )
 
 
-def _ask(question: Callable[[Grid], Any], part: Grid, targets: Mapping[str, Any]) -> list[Any]:
+def _ask(question: Callable[[Grid], Any], part: Grid, targets: Mapping[str, _Target]) -> list[Any]:
     if part.mask is not None and not part.mask.any():
         return [np.nan] * len(targets)
     answer, tiles = question(part), []
@@ -97,10 +141,10 @@ def _release(array: Any) -> None:
         array.madvise(mmap.MADV_DONTNEED)
 
 
-def _write(targets: Mapping[str, Any], place: Place, tiles: list[Any], grid: Grid) -> None:
+def _write(targets: Mapping[str, _Target], place: Place, tiles: list[Any], grid: Grid) -> None:
     for target, values in zip(targets.values(), tiles, strict=True):
-        target[place] = values
-    for array in (*targets.values(), *grid.rasters):
+        target.write(place, values)
+    for array in (*(target.array for target in targets.values()), *grid.rasters):
         _release(array)
 
 
@@ -121,7 +165,8 @@ def write_map(
             to a distribution or a mean on it.
         grid: Where to ask. Its rasters may be memmaps.
         mean: An array of the grid's shape, with a last axis if there are several outputs: a
-            memmap, a Zarr array, an HDF5 data set or an ordinary array.
+            memmap, a Zarr array, an HDF5 data set or an ordinary array. An `xarray.DataArray` is
+            matched to the grid by its dimensions and coordinates.
         variance: The same, for the variance.
         std: The same, for the standard deviation.
 
@@ -132,9 +177,7 @@ def write_map(
         >>> mean.round(6).tolist()
         [0.0, 13.0, 26.0]
     """
-    given = zip(_QUANTITIES, (mean, variance, std), strict=True)
-    targets = {name: target for name, target in given if target is not None}
-    _require_targets(grid, targets)
+    targets = _as_targets(grid, mean=mean, variance=variance, std=std)
     tile = _tile_shape(grid.shape, list(targets.values()))
     corners = list(itertools.product(*map(range, itertools.repeat(0), grid.shape, tile)))
     writing: Future[None] | None = None
@@ -152,5 +195,5 @@ def write_map(
     if writing:
         writing.result()
     for target in targets.values():
-        if isinstance(target, np.memmap):
-            target.flush()
+        if isinstance(target.array, np.memmap):
+            target.array.flush()

@@ -11,9 +11,9 @@ import numpy as np
 from jbayes._api import outputs, queries, report
 from jbayes._api.functions import Functions
 from jbayes._auto.reach import require_in_reach
-from jbayes._data.grid import as_where, in_grid_order, places_of, read_where
 from jbayes._data.observations import Observations, read_observations
 from jbayes._data.rows import Cells, Rows
+from jbayes._data.where import at_places, places_of, read_where
 from jbayes._display.places import Legend, Places
 from jbayes._distributions.distribution import Distribution
 from jbayes._distributions.student import StudentT
@@ -24,6 +24,7 @@ from jbayes._model import naming
 from jbayes._model.centring import centre
 from jbayes._model.protocols import Latent
 from jbayes._model.specify import as_given
+from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import for_caller, in_float64
@@ -137,7 +138,8 @@ class Posterior(Module):
     def predict(self, where: Any, *, std_error: Any = None, dtype: Any = float) -> Distribution:
         """The distribution of a new observation at each place, on the scale of y.
 
-        `std_error` is a known measurement error to add: one number, or one for each place.
+        `std_error` is a known measurement error to add: one number, or one for each place. A
+        model that was fitted with errors needs it, and 0 says that there is none.
         `dtype=np.float32` halves the result and suits cards that are slow in float64. Variances
         are then right to 1e-4.
         """
@@ -145,6 +147,8 @@ class Posterior(Module):
         at = self._places(where, sites)
         if std_error is not None:
             self._require_gaussian("std_error")
+        elif self._likelihood is None:
+            queries.require_no_errors(self._latents)
         asked = replace(self, _latents=self._predictors or self._latents)
         found = asked._moments(lambda f: f.moments(sites, f.model.noise), at)
         if self._likelihood is not None:
@@ -152,7 +156,7 @@ class Posterior(Module):
         if std_error is None:
             return found
         _require_known_noise(self._latents[0], std_error)
-        errors = in_grid_order(as_where(where, self._columns), std_error, "std_error")
+        errors = at_places(where, self._columns, std_error, "std_error")
         return Normal(found.mean, queries.with_errors(found._scale_squared, errors, sites))._at(at)
 
     @in_float64
@@ -184,7 +188,8 @@ class Posterior(Module):
         """The distribution of the function's slope along a column, given by position or name."""
         index = queries.slope_column(column, self._columns, self._latents[0].model)
         sites = read_where(where, self._columns, 3 * self._count)
-        at = self._places(where, sites, f"slope along {self._columns.caption(index).name}")
+        along = self._columns.caption(index)
+        at = self._places(where, sites, f"slope along {along.name}{', per second' * along.is_time}")
         return self._moments(lambda f: f.slope_moments(sites, index), at)
 
     @in_float64
@@ -194,7 +199,7 @@ class Posterior(Module):
         `weights` has an entry for each place, such as its area. Masked cells are left out.
         """
         sites = read_where(where, self._columns, 4)
-        weights = in_grid_order(as_where(where, self._columns), weights, "weights")
+        weights = at_places(where, self._columns, weights, "weights")
         shares = queries.shares(weights, sites)
         return self._moments(lambda f: f.weighted_sum(sites, shares))
 
@@ -202,6 +207,8 @@ class Posterior(Module):
     def covariance(self, points: Any) -> Array:
         """The (n, n) joint covariance of the function at n points."""
         X = queries.few_points(points, self._columns, self._count)
+        if not len(X):
+            return np.zeros((0, 0, *[self._count] * self._has_outputs))
         joint = self._each(lambda f: f.joint_covariance(X))
         df = self._df()
         return joint if df is None else StudentT(joint, joint, df).variance
@@ -217,6 +224,8 @@ class Posterior(Module):
             (5, 30)
         """
         count, latents = as_count(count, "count", least=1), self._members()
+        weights = sum(latent.model.basis.size for latent in latents)
+        require_memory(4 * count * weights, f"Drawing {count:,} functions", "draw fewer at a time")
         keys = queries.split_key(key, len(latents))
         drawn = (f.draw(own, count) for f, own in zip(latents, keys, strict=True))
         return Functions(tuple(drawn), self._columns, self._has_outputs)

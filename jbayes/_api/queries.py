@@ -1,16 +1,17 @@
 """The arguments of questions put to a posterior, checked."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes._data.grid import read_where
 from jbayes._data.observations import require_sizes
+from jbayes._data.where import read_where
 from jbayes._model.model import Model
+from jbayes._model.protocols import Latent
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import kernel
@@ -26,6 +27,16 @@ def _per_place(value: Any, name: str, shapes: list[tuple[int, ...]]) -> Array:
     if array.shape not in shapes:
         raise InputError(f"{name} has shape {array.shape}, but must have shape {shapes[-1]}.")
     return array
+
+
+def require_no_errors(latents: Sequence[Latent]) -> None:
+    """Refuse to predict a row with no known error, if the fitted rows had errors of their own."""
+    for latent in latents:
+        require(
+            namespace(latent.has_errors).logical_not(latent.has_errors),
+            "The model was fitted with std_error, so a new row has an error too. Give it as "
+            "std_error=, where 0 says that there is none; or ask latent for the function itself.",
+        )
 
 
 def with_errors(variance: Array, std_error: Any, sites: Sites) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes._display.text import Text, duration, numbers
+from jbayes._display.text import Text, duration, numbers, time_unit
 from jbayes._model.model import Model
 from jbayes._model.naming import column_captions, names_read, own_names
 from jbayes._model.protocols import Latent
@@ -106,15 +106,24 @@ def _lengthscales(model: Model, columns: Columns) -> dict[str, float]:
     return found
 
 
+def _unit(term: Basis, feature: int, columns: Columns, ranges: np.ndarray) -> tuple[str, float]:
+    """Words for the unit of a slope along dates, and the factor that converts it from seconds."""
+    powers = (term.monomials() or [()] * term.size)[feature]
+    if not (powers and columns.caption(powers[0]).is_time):
+        return "", 1.0
+    unit, seconds = time_unit(ranges[powers[0]])
+    return f" per {unit[:-1]}{f'^{len(powers)}' * (len(powers) > 1)}", seconds ** len(powers)
+
+
 def _weight_lines(
-    model: Model, columns: Columns, mean: np.ndarray, square: np.ndarray
+    model: Model, columns: Columns, mean: np.ndarray, square: np.ndarray, ranges: np.ndarray
 ) -> Iterator[str]:
-    rows = [
-        (name, _number(mean[place][k]), _number(np.sqrt(square[place][k])))
-        for term, place in spans(model.basis.terms)
-        if term.size <= _MOST_LISTED
-        for k, name in enumerate(own_names(term, columns))
-    ]
+    rows = []
+    for term, place in spans(model.basis.terms):
+        for k, name in enumerate(own_names(term, columns) if term.size <= _MOST_LISTED else ()):
+            unit, factor = _unit(term, k, columns, ranges)
+            figures = factor * mean[place][k], factor * np.sqrt(square[place][k])
+            rows.append((name + "," * bool(unit) + unit, *map(_number, figures)))
     if rows:
         width = max(len(row[0]) for row in rows)
         yield ""
@@ -142,7 +151,7 @@ def report(
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
         *[_MOVED] * (sized and any(isinstance(p, Markov) for p in priors)),
-        *_weight_lines(model, columns, mean, square),
+        *_weight_lines(model, columns, mean, square, np.asarray(latent.high - latent.low)),
         "",
         f"  likelihood                     {likelihood!r}, by Laplace's method"
         if likelihood

@@ -29,6 +29,7 @@ from jbayes._solvers.dense.summary import Summary, merge, recentre
 from jbayes._solvers.dense.surface import evidence_surface
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
+from jbayes._tables.table import require_same_meaning
 from jbayes.basis import Basis, Kernel
 
 
@@ -97,6 +98,7 @@ class Statistics(Module):
         shapes = [(s._columns.bare(), s._has_outputs, len(s._summaries)) for s in (self, other)]
         if shapes[0] != shapes[1]:
             raise InputError("Statistics merge only if X and y had the same columns, in one order.")
+        require_same_meaning(other._columns.captions, self._columns, "the second statistics")
         noises = [s._summaries[0].noise for s in (self, other)]
         if all(noise is not None for noise in noises) and not _same(*noises):
             raise InputError("Statistics with std_error merge only under one noise_variance.")

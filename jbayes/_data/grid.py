@@ -1,29 +1,22 @@
 """Rectangular grids of points, held as their axes."""
 
-import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
-from jbayes._data.arrays import on_axes
+from jbayes._data.coordinates import locating, spanned
 from jbayes._data.covering import covering_axes
-from jbayes._display.places import Legend, Places, places
 from jbayes._display.text import show
-from jbayes._runtime.device import require_room_for_results
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.mesh import first_place, on_callers_devices
+from jbayes._runtime.mesh import on_callers_devices
 from jbayes._runtime.numbers import as_float, as_numeric
-from jbayes._runtime.trees import Array, Module, assemble, is_traced, namespace, replace
-from jbayes._tables.captions import Caption, caption_of, is_data_array
-from jbayes._tables.columns import Columns
-from jbayes._tables.table import encode, read_points, require_finite, require_names
-from jbayes.basis._sites import Sites
-
-_SURELY_FITS = 1 << 20
-# A prediction copies up to this many coordinates, and beyond that refers to the caller's.
-_CHEAP_TO_COPY = 1 << 16
+from jbayes._runtime.trees import Array, Module, assemble, is_traced, replace
+from jbayes._tables.axes import Axis, dimensions_of, match, on_axes, require_same_places
+from jbayes._tables.captions import Caption, is_data_array
+from jbayes._tables.categories import read_values
+from jbayes._tables.table import read_points, require_finite
 
 
 class Grid(Module):
@@ -44,47 +37,30 @@ class Grid(Module):
     raster_names: tuple[str, ...] = eqx.field(static=True)
     mask: Array | None
     captions: tuple[Caption, ...] = eqx.field(static=True)
+    raster_captions: tuple[Caption, ...] = eqx.field(static=True)
+    # The axes that only number the cells, since rasters say where those are.
+    unread: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(self, /, *axes: Any, **named_axes: Any) -> None:
-        given = () if axes and named_axes else axes or tuple(named_axes.values())
-        vars(self).update(vars(self._of(given, tuple(named_axes) or None, map(caption_of, given))))
-
-    @classmethod
-    def _of(cls, axes: Collection[Any], names: Any, captions: Iterable[Caption]) -> "Grid":
-        if not axes:
+        if not (axes or named_axes) or (axes and named_axes):
             raise InputError("Grid needs at least one axis, and all by position or all by name.")
-        labelled = zip(names or range(len(axes)), axes, strict=True)
-        return assemble(
-            cls,
-            axes=tuple(_read_axis(values, f"Grid axis {label!r}") for label, values in labelled),
-            names=names,
-            rasters=(),
-            raster_names=(),
-            mask=None,
-            captions=tuple(Caption("", *caption[1:]) for caption in captions),
-        )
+        given = named_axes.items() or enumerate(axes)
+        read = [_read_axis(values, f"Grid axis {label!r}") for label, values in given]
+        vars(self).update(vars(_grid_of(read, tuple(named_axes) or None)))
 
     @classmethod
     def like(cls, array: Any) -> "Grid":
-        """The grid of an `xarray.DataArray`, with the attributes of its coordinates.
+        """The grid of an `xarray.DataArray`, with the attributes of its coordinates and its CRS.
 
-        A dimension named "output" holds independent outputs, and is left out.
+        A dimension named "output" holds independent outputs, and is left out. Where dimensions
+        have no coordinates, latitudes and longitudes over them say where the cells are.
         """
         if not is_data_array(array):
             raise InputError(
                 f"Grid.like takes an xarray.DataArray, not a {type(array).__name__}; of a Dataset, "
                 "pass one variable."
             )
-        axes = {name: array[name] for name in array.dims if name != "output"}
-        for name, axis in axes.items():
-            if not isinstance(name, str):
-                raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
-            if axis.dtype.kind in "OUT" and axis.size and isinstance(axis.values[0], str):
-                raise InputError(
-                    f"The coordinate {name!r} holds text. Select one of its entries; or, to fit "
-                    'each on its own, rename it "output".'
-                )
-        return cls._of(axes.values(), tuple(axes), map(caption_of, axes.values()))
+        return grid_around(array, locating(array))
 
     @classmethod
     @on_callers_devices
@@ -107,7 +83,7 @@ class Grid(Module):
         names = tuple(map(columns.key, range(columns.width)))
         named = all(isinstance(name, str) for name in names)
         captions = map(columns.caption, range(columns.width))
-        return cls._of(axes, names if named else None, captions)
+        return _grid_of(list(map(Axis, captions, axes)), names if named else None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,17 +102,18 @@ class Grid(Module):
         """The grid with further input columns, given cell by cell.
 
         They follow the axes in the order given, unless all are matched to a frame by name. Linear
-        terms in them keep the fast route. They may be NaN where the grid is masked. An
-        `xarray.DataArray` is matched to named axes by its dimensions and coordinates.
+        terms in them keep the fast route. They may hold labels, and may be missing where the grid
+        is masked. An `xarray.DataArray` is matched to the axes by its dimensions and coordinates.
         """
-        added = {k: as_numeric(in_grid_order(self, array, k), k) for k, array in rasters.items()}
-        for name, raster in added.items():
+        added = {name: _read_raster(self, values, name) for name, values in rasters.items()}
+        for name, (raster, _) in added.items():
             self._require_shape(raster, name)
             if name in (*(self.names or ()), *self.raster_names):
                 raise InputError(f"The grid already has a column {name!r}; choose another name.")
         return replace(
             self,
-            rasters=(*self.rasters, *added.values()),
+            rasters=(*self.rasters, *(raster for raster, _ in added.values())),
+            raster_captions=(*self.raster_captions, *(caption for _, caption in added.values())),
             raster_names=(*self.raster_names, *added),
         )
 
@@ -160,123 +137,63 @@ class Grid(Module):
 def _extent(axis: Array, caption: Caption) -> str:
     if is_traced(axis) or not hasattr(axis, "__array__") or axis.ndim != 1 or not len(axis):
         return str(getattr(axis, "shape", axis))
-    first, last = map(show, caption.restore(np.asarray(axis)[[0, -1]]))
+    first, last = (show(end, caption) for end in caption.restore(np.asarray(axis)[[0, -1]]))
     return f"{len(axis):,} from {first} to {last}" if len(axis) > 1 else f"1 at {first}"
 
 
-def in_grid_order(where: Any, values: Any, name: str) -> Any:
-    """`values`, in the order of a grid's cells if both have named dimensions."""
-    if isinstance(where, Grid) and where.names and is_data_array(values):
-        return on_axes(values, where.names, where.axes, name)
-    return values
+def _read_axis(values: Any, name: str) -> Axis:
+    numbers, caption = read_values(values, name)
+    if numbers.ndim > 1:
+        raise InputError(f"{name} has shape {numbers.shape}; pass its 1-D coordinates, not a mesh.")
+    axis = as_float(numbers, name).reshape(-1)
+    require_finite(axis, name)
+    return Axis(caption, axis)
 
 
-def as_where(where: Any, columns: Columns) -> Any:
-    """The grid of an `xarray.DataArray` that spans a model's columns. Anything else is kept."""
-    if not is_data_array(where):
-        return where
-    # A lone series or coordinate gives its name to a model that has no names of columns.
-    names = columns.names or [caption.name for caption in columns.captions[:1] if caption.name]
-    # Selecting one entry of a dimension leaves a coordinate that has none.
-    single = [name for name in names if name in where.coords and where[name].ndim == 0]
-    spans = names and set(where.dims) - {"output"} | set(single) == set(names)
-    if not spans or where.name in names or (len(names) == 1 and names[0] not in where.coords):
-        return where
-    return Grid.like(where.expand_dims(single))
+def _grid_of(axes: Collection[Axis], names: Any) -> Grid:
+    each = zip(axes, names or [""] * len(axes), strict=True)
+    return assemble(
+        Grid,
+        axes=tuple(axis.numbers for axis in axes),
+        names=names,
+        captions=tuple(axis.caption._replace(name=name) for axis, name in each),
+        mask=None,
+        **dict.fromkeys(("rasters", "raster_names", "raster_captions", "unread"), ()),
+    )
 
 
-def _read_axis(values: Any, name: str) -> Array:
-    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
-        raise InputError(f"{name} holds text; give each level as its place in the basis's levels.")
-    axis = as_float(values, name)
-    if axis.ndim > 1:
-        raise InputError(f"{name} has shape {axis.shape}; pass its 1-D coordinates, not a mesh.")
-    require_finite(axis.reshape(-1), name)
-    return axis.reshape(-1)
+def grid_around(array: Any, coordinates: Sequence[Any]) -> Grid:
+    """The grid of a `DataArray`, with some of its further coordinates as columns."""
+    axes: dict[str, Any] = {}
+    for name, coordinate in dimensions_of(array):
+        if not isinstance(name, str):
+            raise InputError(f"The array has a dimension named {name!r}; rename it with text.")
+        if name != "output":
+            axes[name] = np.arange(array.sizes[name]) if coordinate is None else coordinate
+    grid = Grid(**axes).with_columns(**{name: array[name] for name in coordinates})
+    grid = replace(grid, unread=tuple(k for k in axes if k in spanned(array, coordinates)))
+    for raster in grid.rasters:  # a swath has no coordinates off the edge of the Earth
+        grid = grid.where(~np.isnan(raster)) if np.isnan(raster).any() else grid
+    return grid
 
 
-def _layout(grid: Grid, columns: Columns) -> tuple[int, ...]:
-    names = (*grid.names, *grid.raster_names) if grid.names else None
-    by_name = names and columns.names and all(isinstance(n, str) for n in columns.names)
-    if by_name:
-        require_names(names or (), columns.names or (), "The grid")
-    if len(grid.axes) + len(grid.rasters) != columns.width:
-        raise InputError(
-            f"The grid has {len(grid.axes)} axes and {len(grid.rasters)} further columns, but the "
-            f"model was fitted to {columns.width} column(s); give one for each."
-        )
-    if by_name:
-        return columns.select(names)
-    if set(grid.raster_names) <= set(columns.names or ()):
-        # Rasters go where their names say, and the unnamed axes fill the other places in order.
-        placed = tuple(map(columns.find, grid.raster_names))
-        return (*(index for index in range(columns.width) if index not in placed), *placed)
-    return tuple(range(columns.width))
+def axes_of(grid: Grid) -> list[Axis]:
+    """The axes of a grid, each with its caption."""
+    return list(map(Axis, grid.captions, grid.axes))
 
 
-def _filled(raster: Array, mask: Array | None, name: str) -> Array:
-    """A raster that is finite in every cell. Masked cells copy one that is not masked."""
-    xp = namespace(raster, mask)
-    if mask is not None and raster.size:
-        raster = xp.where(mask, raster, raster.ravel()[xp.argmax(mask)])
-    if not is_traced(raster) and (mask is None or mask.any()) and not xp.isfinite(raster).all():
-        cell = first_place(~xp.isfinite(raster) & (True if mask is None else mask))
-        raise InputError(
-            f"{name} is {raster[cell]} in cell {cell}; fill it in, or leave such cells out with "
-            "grid.where(mask)."
-        )
-    return raster
+def locations_of(grid: Grid) -> dict[str, Array]:
+    """The rasters that say where the cells are, if the axes do not."""
+    return dict(zip(grid.raster_names, grid.rasters, strict=True)) if grid.unread else {}
 
 
-def grid_sites(grid: Grid, columns: Columns) -> Sites:
-    """A grid as the sites of a model with the given columns."""
-    rasters = [
-        _filled(r, grid.mask, n) for r, n in zip(grid.rasters, grid.raster_names, strict=True)
-    ]
-    arrays, layout = [*grid.axes, *rasters], _layout(grid, columns)
-    for index, levels in columns.levels:
-        # A grid holds numbers, so levels that are not are given by their places.
-        codes = tuple(Columns.codes(levels))
-        encode(arrays[layout.index(index)], codes, f"The grid's column {columns.key(index)!r}")
-    if len(grid.axes) > 1:
-        return Sites(arrays, layout, grid.mask)
-    points = namespace(*arrays).stack([arrays[k].astype(float) for k in np.argsort(layout)], axis=1)
-    return Sites((points,), mask=grid.mask)
+def in_grid_order(grid: Grid, values: Any, name: str) -> Any:
+    """`values` in the order of a grid's cells, if they are labelled."""
+    return on_axes(values, axes_of(grid), name, locations_of(grid))
 
 
-def _precision(dtype: Any) -> str:
-    try:
-        name = np.dtype(dtype).name
-    except TypeError:
-        name = repr(dtype)
-    if name not in ("float64", "float32"):
-        raise InputError(f"dtype must be float64 or float32, not {name}.")
-    return name
-
-
-def read_where(where: Any, columns: Columns, results: int, dtype: Any = float) -> Sites:
-    """Points or a grid as sites, if `results` arrays of a dtype over them fit in memory."""
-    if isinstance(where := as_where(where, columns), Grid):
-        sites = grid_sites(where, columns)
-    else:
-        sites = Sites((read_points(where, "where", columns)[0],))
-    if dtype is not float:
-        sites.dtype = _precision(dtype)
-    if (floats := results * math.prod(sites.shape)) > _SURELY_FITS:
-        subject = f"A prediction of shape {' × '.join(f'{length:,}' for length in sites.shape)}"
-        remedy = "write a grid to a file with jb.write_map, or predict one part at a time"
-        require_room_for_results(floats * np.dtype(sites.dtype).itemsize / 8, subject, remedy)
-    return sites
-
-
-def places_of(where: Any, sites: Sites, legend: Legend) -> Places:
-    """What a result at `where` needs to label itself."""
-    if isinstance(where := as_where(where, legend.columns), Grid):
-        names = where.names or [""] * len(where.axes)
-        captions = tuple(Caption(k, *c[1:]) for k, c in zip(names, where.captions, strict=True))
-        layout = sites.layout or _layout(where, legend.columns)
-        return places(None, where.axes, Legend(legend.columns, layout, captions, *legend[3:]))
-    points = sites.arrays[0]
-    if isinstance(points, np.ndarray) and points.size <= _CHEAP_TO_COPY:
-        points = points.astype(float)
-    return places(points, (), legend)
+def _read_raster(grid: Grid, values: Any, name: str) -> tuple[Array, Caption]:
+    if found := match(values, axes_of(grid), name):
+        require_same_places(values, found, locations_of(grid), name)
+    numbers, caption = read_values(found.select(values) if found else values, name)
+    return found.arrange(numbers) if found else numbers, caption._replace(name=name)

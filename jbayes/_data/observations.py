@@ -4,23 +4,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._data.grid import Grid, as_where, grid_sites, in_grid_order
+from jbayes._data.grid import Grid, in_grid_order
 from jbayes._data.rows import Cells, as_cells
+from jbayes._data.settings import check_settings
+from jbayes._data.sites import grid_columns, grid_sites
+from jbayes._data.where import as_where
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.numbers import all_finite, as_numeric, ones
 from jbayes._runtime.trees import Array, is_traced, namespace
-from jbayes._tables.captions import BLANK, caption_of, is_data_array
+from jbayes._tables.alignment import aligned, in_output_order, is_pandas, output_names
+from jbayes._tables.captions import caption_of, is_data_array
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import (
-    Categories,
     as_frame,
     only,
     read_points,
     require_finite,
-    require_names,
 )
 from jbayes.basis import Basis
+from jbayes.basis._auto import has_auto
 
 
 class Observations(NamedTuple):
@@ -95,32 +98,32 @@ def _gridded(array: Any, like: Columns | None) -> tuple[Grid, Any]:
 
 
 def _grid_rows(
-    grid: Grid, like: Columns | None, categories: Categories, grids: bool
+    grid: Grid, like: Columns | None, basis: Basis | None, grids: bool
 ) -> tuple[Array | Cells, Columns]:
-    names = (*grid.names, *grid.raster_names) if grid.names else None
-    columns = like or Columns(len(grid.axes) + len(grid.rasters), names)
+    categories = basis.categories() if basis else ()
+    columns = like or grid_columns(grid, categories, _unread(grid, basis))
     sites = grid_sites(grid, columns)
-    separable = grids and sites.layout and not grid.rasters and not categories
-    X: Array | Cells = Cells(sites.axes, sites.layout or ()) if separable else sites.points()
-    if categories and not like:
-        table = dict(zip(names, sites.points().T, strict=True)) if names else X
-        X, columns = read_points(table, "X", None, categories)
-    return X, like or columns.captioned([*grid.captions, *[BLANK] * len(grid.rasters)])
+    if not (grids and sites.layout) or grid.rasters or categories:
+        return sites.points(), columns
+    read = [(axis, k) for axis, k in zip(sites.axes, sites.layout, strict=True) if k >= 0]
+    axes, order = zip(*read, strict=True)
+    return Cells(axes, order) if len(axes) > 1 else axes[0][:, None], columns
 
 
-def _named_outputs(y: Any, columns: Columns, like: Columns | None) -> tuple[Any, Columns]:
-    """y with its outputs in the order of training, and the columns with what y calls itself."""
-    by_frame, names = not is_data_array(y), None
-    if by_frame and hasattr(y, "columns"):
-        names = tuple(y.columns)
-    elif not by_frame and y.dims[-1:] == ("output",) and "output" in y.coords:
-        names = tuple(y["output"].values.tolist())
-    if not like:
-        return y, columns._replace(outputs=names, response=caption_of(y)._replace(dtype=""))
-    if names and like.outputs and like.outputs != names:
-        require_names(names, like.outputs, "y")
-        y = y[list(like.outputs)] if by_frame else y.sel(output=list(like.outputs))
-    return y, like
+def _unread(grid: Grid, basis: Basis | None) -> list[str]:
+    """The axes that are not inputs: those that number cells, and lone bands, times or levels."""
+    named = basis.named_columns() if basis else []
+    lone = [name for name, size in zip(grid.names or (), grid.shape, strict=False) if size == 1]
+    if not basis or len(lone) == len(grid.axes) or any(isinstance(key, int) for key in named):
+        return list(grid.unread)
+    # An explicit basis may count on a lone time, as when a cube is summarised slice by slice.
+    return [*grid.unread, *(k for k in lone if k not in named and (k == "band" or has_auto(basis)))]
+
+
+def _with_outputs(y: Any, columns: Columns) -> Columns:
+    """The columns, with what y calls itself and its outputs."""
+    response = caption_of(y)._replace(dtype="", clock=None, crs="")
+    return columns._replace(outputs=output_names(y), response=response)
 
 
 def _read_y(y: Any, shape: tuple[int, ...], mask: Array | None) -> Array:
@@ -138,6 +141,16 @@ def _read_weight(sample_weight: Any, shape: tuple[int, ...], mask: Array | None)
     return weight
 
 
+def _in_one_order(grid: Grid | None, X: Any, given: dict[str, Any]) -> tuple[Any, ...]:
+    """X and the values of its rows, with all that are labelled in one order."""
+    if grid is None:
+        return aligned(X=X, **given)
+    # Series with row numbers for labels say nothing of the grid, but they do of each other.
+    series = {k: v for k, v in given.items() if len(grid.shape) == 1 and is_pandas(v)}
+    given |= zip(series, aligned(**series), strict=True)
+    return X, *(in_grid_order(grid, values, name) for name, values in given.items())
+
+
 def read_observations(
     X: Any,
     y: Any,
@@ -145,7 +158,7 @@ def read_observations(
     like: Columns | None = None,
     *,
     std_error: Any = None,
-    categories: Categories = (),
+    basis: Basis | None = None,
     grids: bool = False,
 ) -> Observations:
     """Check and convert training data. With `grids`, rows that form one are kept as `Cells`."""
@@ -154,13 +167,11 @@ def read_observations(
     # With one dimension and no coordinate, an array is only a list of numbers.
     if y is None and is_data_array(X) and (X.ndim > 1 or X.coords):
         X, y = _gridded(X, like)
-    grid, mask = (X, X.mask) if isinstance(X, Grid) else (None, None)
+    grid, mask, table = (X, X.mask, None) if isinstance(X, Grid) else (None, None, X)
     if grid:
-        given = {"y": y, "sample_weight": sample_weight, "std_error": std_error}
-        y, sample_weight, std_error = (in_grid_order(grid, v, k) for k, v in given.items())
-        shape, (X, columns) = grid.shape, _grid_rows(grid, like, categories, grids)
+        shape, (X, columns) = grid.shape, _grid_rows(grid, like, basis, grids)
     else:
-        X, columns = read_points(X, "X", like, categories)
+        X, columns = read_points(X, "X", like, basis.categories() if basis else ())
         shape, X = (len(X),), as_cells(X) if grids else X
     if 0 in shape:
         raise InputError("X has no rows; pass at least one observation.")
@@ -171,7 +182,12 @@ def read_observations(
         )
     # A frame on a grid is a raster, whose columns are not outputs.
     if not isinstance(y, np.ndarray) and (len(shape) == 1 or is_data_array(y)):
-        y, columns = _named_outputs(as_frame(y), columns, like)
+        y = y if is_data_array(y) else as_frame(y)
+        columns = like or _with_outputs(y, columns)
+        y = in_output_order(y, columns.outputs, "y")
+    std_error = in_output_order(std_error, columns.outputs, "std_error")
+    given = {"y": y, "sample_weight": sample_weight, "std_error": std_error}
+    _, y, sample_weight, std_error = _in_one_order(grid, table, given)
     y = _read_y(y, shape, mask)
     weight = _ones(y) if sample_weight is None else _read_weight(sample_weight, shape, mask)
     errors = None if std_error is None else _read_errors(std_error, y, shape)
@@ -185,9 +201,13 @@ def read_for(
     sample_weight: Any,
     std_error: Any = None,
     like: Columns | None = None,
+    prior: Any = None,
 ) -> Observations:
     """Training data for a basis. One that names all its columns ignores a frame's others."""
-    X = X if isinstance(X, np.ndarray) else only(X, basis.named_columns())
-    return read_observations(
-        X, y, sample_weight, like, std_error=std_error, categories=basis.categories(), grids=True
+    if y is not None and not isinstance(X, np.ndarray):
+        X = only(X, basis.named_columns())
+    data = read_observations(
+        X, y, sample_weight, like, std_error=std_error, basis=basis, grids=True
     )
+    check_settings(basis, prior, data.X, data.columns)
+    return data

@@ -35,6 +35,11 @@ def unwrapped(axes: np.ndarray) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
+def _in_years(date: Any) -> float:
+    start = date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+    return date.year + (date - start) / (start.replace(year=date.year + 1) - start)
+
+
 def along(axis: Any, caption: Caption, values: np.ndarray) -> np.ndarray:
     """Label one axis of a plot for some values, and return them as matplotlib can draw them."""
     title = caption.title
@@ -42,11 +47,16 @@ def along(axis: Any, caption: Caption, values: np.ndarray) -> np.ndarray:
         seconds = values / np.timedelta64(1, "s")
         unit, length = time_unit(abs(seconds).max())
         values, title = seconds / length, f"{title} [{unit}]"
+    elif caption.clock and caption.clock.calendar:  # nor any calendar but ours
+        values, title = np.array(list(map(_in_years, values))), f"{title} [year]"
     elif values.dtype.kind == "M":
-        dates = import_extra("matplotlib.dates", "plot")
-        axis.axis_date()
-        axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
-        axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        dates, zone = (
+            import_extra("matplotlib.dates", "plot"),
+            caption.clock and caption.clock.tzinfo,
+        )
+        axis.axis_date(zone)
+        axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=8))
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     axis.set_label_text(literal(title))
     return values
 

@@ -12,6 +12,7 @@ from jbayes._display.text import MOST_INLINE, Text, numbers, show, table
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import spans_processes
 from jbayes._runtime.trees import is_traced
+from jbayes._tables.columns import Columns
 
 _MOST_ROWS = 20
 
@@ -61,7 +62,8 @@ def _rows(distribution: Any, chosen: Selection) -> list[str]:
         labels = [str(cell) for cell in cells]
     else:
         labels = [
-            ", ".join(show(c.values[index[c.dimension][k]]) for c in coordinates) for k in cells
+            ", ".join(show(c.values[index[c.dimension][k]], c.caption) for c in coordinates)
+            for k in cells
         ]
     figures = np.reshape([part.mean, part.std, *interval(part, 0.95)], (4, -1))
     lines = table(("mean", "std", "95% from", "to"), list(zip(labels, *figures, strict=True)))
@@ -80,6 +82,12 @@ def _ranges(distribution: Any) -> list[str]:
     return table(("least", "median", "greatest"), rows) + masked
 
 
+def per_second(columns: Columns) -> list[str]:
+    """A line on the unit of slopes, if any column holds dates or durations."""
+    timed = [c.name for c in map(columns.caption, range(len(columns.captions))) if c.is_time]
+    return [f"Slopes along {', '.join(timed)} are per second."] if timed else []
+
+
 def summarise(distribution: Any) -> Text:
     """A row for each of a few or of labelled elements; or else the range of a field's."""
     if 0 in distribution.shape:
@@ -87,4 +95,6 @@ def summarise(distribution: Any) -> Text:
     chosen = Selection.of(_layout(distribution), distribution.shape, {})
     is_field = math.prod(distribution.shape) > _MOST_ROWS and chosen.varying(categorical=False)
     lines = _ranges(distribution) if is_field else _rows(distribution, chosen)
-    return Text("\n".join([one_line(distribution), *lines]))
+    legend = distribution._places and distribution._places.legend
+    notes = per_second(legend.columns) if legend and legend.quantity == "weight" else []
+    return Text("\n".join([one_line(distribution), *lines, *notes]))

@@ -36,7 +36,7 @@ def as_image(values: Any, across: Coordinate, up: Coordinate) -> np.ndarray:
 
 def _proportions(chosen: Selection, across: Coordinate, up: Coordinate) -> tuple[Any, float]:
     """The aspect that keeps a map of the ground true to shape, and its height over its width."""
-    if (direction(across), direction(up)) != (EAST, NORTH):
+    if (direction(across.caption), direction(up.caption)) != (EAST, NORTH):
         return None, 0.85
     x, y = (chosen.values(one).astype(float) for one in (across, up))
     in_degrees = words(up.caption) & {"lat", "latitude", "degrees"} and abs(y).max() <= 90
@@ -52,7 +52,13 @@ def _layers(distribution: Any, chosen: Selection, show: Any) -> list[tuple[str, 
         if isinstance(item, Mapping):
             for title, values in item.items():
                 layers.append(
-                    (title, one_each(values, distribution.shape, title)[chosen.cells], False)
+                    (
+                        title,
+                        one_each(distribution._given(values, title), distribution.shape, title)[
+                            chosen.cells
+                        ],
+                        False,
+                    )
                 )
         elif isinstance(item, str) and item in _STATISTICS:
             layers.append((_STATISTICS[item], getattr(part, item), item != "mean"))

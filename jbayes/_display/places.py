@@ -10,7 +10,8 @@ import numpy as np
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import OnHost
 from jbayes._runtime.trees import Array, Module
-from jbayes._tables.captions import BLANK, Caption
+from jbayes._tables.alignment import RowLabels
+from jbayes._tables.captions import BLANK, Caption, codes
 from jbayes._tables.columns import Columns
 
 
@@ -24,14 +25,17 @@ class Legend(NamedTuple):
     has_outputs: bool = False
     quantity: str = ""  # what is predicted, unless that is y
     grouped: bool = False  # whether the last axis only gives a group to each entry of the first
+    rasters: tuple[Caption, ...] = ()
+    rows: RowLabels | None = None  # of the points
 
 
 class Places(Module):
-    """A grid's axes, or (n, d) points."""
+    """A grid's axes, with any rasters that say where its cells are; or (n, d) points."""
 
     points: Array | None
     axes: tuple[Array, ...]
     legend: Legend = eqx.field(static=True)
+    rasters: tuple[Array, ...] = ()
 
 
 class Coordinate(NamedTuple):
@@ -39,8 +43,14 @@ class Coordinate(NamedTuple):
 
     caption: Caption
     dimension: int
-    values: np.ndarray
+    numbers: np.ndarray
+    values: np.ndarray  # what the numbers stand for
     column: int = -1  # of the model, if it is one
+
+    @classmethod
+    def of(cls, caption: Caption, dimension: int, numbers: Array, column: int = -1) -> "Coordinate":
+        numbers = np.asarray(numbers)
+        return cls(caption, dimension, numbers, caption.restore(numbers), column)
 
 
 class Layout(NamedTuple):
@@ -49,16 +59,21 @@ class Layout(NamedTuple):
     dimensions: tuple[str, ...]
     coordinates: list[Coordinate]
     quantity: Caption
+    # Coordinates of cells, such as 2-D latitudes, each with the dimensions that it varies along.
+    rasters: Sequence[tuple[Caption, list[int], np.ndarray]] = ()
+    rows: Any = None  # the pandas index of the points
 
 
 def _on_host(array: Array) -> Array:
     return array.view(OnHost) if isinstance(array, np.ndarray) else array
 
 
-def places(points: Array | None, axes: Sequence[Array], legend: Legend) -> Places:
+def places(
+    points: Array | None, axes: Sequence[Array], legend: Legend, rasters: Sequence[Array] = ()
+) -> Places:
     """`Places`, whose coordinates are not copied to a device on their way to the caller."""
     points = None if points is None else _on_host(points)
-    return Places(points, tuple(map(_on_host, axes)), legend)
+    return Places(points, tuple(map(_on_host, axes)), legend, tuple(map(_on_host, rasters)))
 
 
 def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
@@ -67,7 +82,7 @@ def categories(name: str, labels: Any) -> tuple[np.ndarray, Caption]:
         return labels, Caption(name, levels=())
     cells = labels.tolist() if isinstance(labels, np.ndarray) else labels
     levels = tuple(dict.fromkeys(cells))
-    code = dict(zip(levels, Columns.codes(levels), strict=True))
+    code = dict(zip(levels, codes(levels), strict=True))
     return np.array([code[cell] for cell in cells], float), Caption(name, levels=levels)
 
 
@@ -87,7 +102,7 @@ def with_groups(at: Places, labels: np.ndarray) -> Places:
     """Places that also have the group of each point, or of each entry of a single axis."""
     numbers, caption = categories("group", labels)
     legend = at.legend._replace(captions=(*at.legend.captions, caption), grouped=True)
-    return places(at.points, (*at.axes, numbers), legend)
+    return places(at.points, (*at.axes, numbers), legend, at.rasters)
 
 
 def _shared(array: Array, batch: int) -> np.ndarray:
@@ -106,19 +121,31 @@ def _coordinates(at: Places, batch: int) -> list[Coordinate]:
     columns, found = at.legend.columns, []
     if at.points is not None:
         for index, numbers in enumerate(_shared(at.points, batch).T):
-            found.append(Coordinate(columns.caption(index), batch, numbers, index))
+            found.append(Coordinate.of(columns.caption(index), batch, numbers, index))
     for k, (axis, caption) in enumerate(zip(at.axes, at.legend.captions, strict=True)):
         is_groups = at.legend.grouped and k == len(at.axes) - 1
         index = at.legend.layout[k] if at.legend.layout and not is_groups else -1
         caption = caption.over(columns.caption(index) if index >= 0 else BLANK)
         dimension = batch + (0 if is_groups else k)
-        found.append(Coordinate(caption, dimension, _shared(axis, batch), index))
-    return [one._replace(values=one.caption.restore(one.values)) for one in found]
+        found.append(Coordinate.of(caption, dimension, _shared(axis, batch), index))
+    return found
 
 
 def _outputs(columns: Columns, dimension: int, count: int) -> Coordinate:
-    labels = as_labels(columns.outputs or np.arange(count))
-    return Coordinate(Caption("output", levels=()), dimension, labels)
+    numbers, caption = categories("output", columns.outputs or np.arange(count))
+    return Coordinate.of(caption, dimension, numbers)
+
+
+def _raster(caption: Caption, raster: Array, batch: int) -> tuple[Caption, list[int], np.ndarray]:
+    numbers = _shared(raster, batch)
+    varies = [k for k, stride in enumerate(numbers.strides) if stride or not numbers.size]
+    numbers = numbers[tuple(slice(None) if k in varies else 0 for k in range(numbers.ndim))]
+    return caption, [batch + k for k in varies], caption.restore(np.array(numbers))
+
+
+def batch_rank(at: Places) -> int:
+    """The number of axes that `vmap` has added."""
+    return at.points.ndim - 2 if at.points is not None else at.axes[0].ndim - 1
 
 
 def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
@@ -126,8 +153,7 @@ def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
     bare = Layout(tuple(f"dim_{k}" for k in range(len(shape))), [], BLANK)
     if at is None:
         return bare
-    scattered, legend = at.points is not None, at.legend
-    batch = at.points.ndim - 2 if at.points is not None else at.axes[0].ndim - 1
+    scattered, legend, batch = at.points is not None, at.legend, batch_rank(at)
     rank = batch + (1 if scattered or legend.grouped else len(at.axes)) + legend.has_outputs
     if batch < 0 or rank != len(shape):
         return bare
@@ -139,4 +165,6 @@ def lay_out(at: Places | None, shape: tuple[int, ...]) -> Layout:
     along = [[one.caption.name for one in found if one.dimension == k] for k in range(rank)]
     names = [one[0] if len(one) == 1 else "point" for one in along[batch:]]
     quantity = Caption(legend.quantity) if legend.quantity else legend.columns.response
-    return Layout((*bare.dimensions[:batch], *names), found, quantity)
+    rasters = [_raster(*each, batch) for each in zip(legend.rasters, at.rasters, strict=True)]
+    rows = legend.rows and legend.rows.index
+    return Layout((*bare.dimensions[:batch], *names), found, quantity, rasters, rows)

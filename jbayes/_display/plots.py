@@ -32,7 +32,7 @@ def _series(chosen: Selection, splits: list[Coordinate]) -> Iterator[Selection]:
         yield chosen
         return
     for value in chosen.split(splits[0]):
-        yield from _series(chosen.at(splits[0], value), splits[1:])
+        yield from _series(chosen.on(splits[0], value), splits[1:])
 
 
 def _first(chosen: Selection, splits: list[Coordinate], most: int) -> tuple[list[Selection], str]:

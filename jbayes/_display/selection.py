@@ -11,12 +11,13 @@ from jbayes._display.places import Coordinate, Layout
 from jbayes._display.text import show
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_finite, as_float
-from jbayes._tables.captions import Caption
+from jbayes._tables.captions import Caption, caption_of, require_alike
+from jbayes._tables.dates import Clock
 
 TIME, EAST, UNKNOWN, NORTH, HEIGHT = range(5)
 _WORDS = {
-    EAST: {"x", "lon", "long", "lng", "longitude", "rlon", "east", "easting"},
-    NORTH: {"y", "lat", "latitude", "rlat", "north", "northing"},
+    EAST: {"x", "xc", "lon", "long", "lng", "longitude", "rlon", "east", "easting"},
+    NORTH: {"y", "yc", "lat", "latitude", "rlat", "north", "northing"},
     HEIGHT: {"z", "depth", "height", "altitude", "elevation", "level"},
 }
 
@@ -27,11 +28,11 @@ def words(caption: Caption) -> set[str]:
     return set(re.split(r"[\W_]+", " ".join(map(str, (caption.name, *said))).lower()))
 
 
-def direction(coordinate: Coordinate) -> int:
+def direction(caption: Caption) -> int:
     """Which way a coordinate runs. Of two on a map, the lesser goes across."""
-    if coordinate.caption.is_time:
+    if caption.is_time:
         return TIME
-    said = words(coordinate.caption)
+    said = words(caption)
     return next((way for way, names in _WORDS.items() if names & said), UNKNOWN)
 
 
@@ -49,7 +50,7 @@ class Selection(NamedTuple):
             raise InputError(f"There is nothing to plot: the result has shape {shape}.")
         known = {one.dimension for one in layout.coordinates}
         numbered = [
-            Coordinate(Caption(name, levels=()), k, np.arange(shape[k]))
+            Coordinate.of(Caption(name, levels=()), k, np.arange(shape[k]))
             for k, name in enumerate(layout.dimensions)
             if k not in known
         ]
@@ -85,24 +86,35 @@ class Selection(NamedTuple):
     def at(self, coordinate: Coordinate, value: Any) -> "Selection":
         """The elements at one level of a category, or at the nearest value of anything else."""
         values, name = self.values(coordinate), coordinate.caption.name
-        if values.dtype.kind == "M" and isinstance(value, str):
+        caption, clock = coordinate.caption, coordinate.caption.clock or Clock()
+        if isinstance(value, str) and (values.dtype.kind == "M" or clock.calendar):
             with contextlib.suppress(ValueError):
-                value = np.datetime64(value)
+                value = clock.parse(value)
         if values.dtype.kind == "U":
             value = str(value)
         elif coordinate.caption.levels is None or values.dtype.kind == "M":
+            require_alike(caption_of(value), caption, f"at[{name!r}]", "the result")
             gaps = as_float(values, name) - as_finite(value, f"at[{name!r}]", rank=0)
             value = values[np.abs(gaps).argmin()]
-        if not (chosen := values == value).any():
-            raise InputError(f"{name} is never {value!r}; its first value is {show(values[0])}.")
-        fixed = (*self.fixed, f"{name} = {show(value)}")
-        return self.keep(coordinate.dimension, chosen)._replace(fixed=fixed)
+        if not (values == value).any():
+            first = show(values[0], caption)
+            raise InputError(
+                f"{name} is never {value!r}; choose one of its values, such as {first}."
+            )
+        return self.on(coordinate, value)
+
+    def on(self, coordinate: Coordinate, value: Any) -> "Selection":
+        """The elements at one of the values of a coordinate."""
+        fixed = (*self.fixed, f"{coordinate.caption.name} = {show(value, coordinate.caption)}")
+        return self.keep(coordinate.dimension, self.values(coordinate) == value)._replace(
+            fixed=fixed
+        )
 
     def middle(self, coordinate: Coordinate) -> "Selection":
         """The elements at the middle value of a coordinate, or at the first of a category."""
         values = self.values(coordinate)
         is_category = coordinate.caption.levels is not None
-        return self.at(coordinate, values[0] if is_category else np.sort(values)[len(values) // 2])
+        return self.on(coordinate, values[0] if is_category else np.sort(values)[len(values) // 2])
 
     def only(self, *shown: Coordinate) -> "Selection":
         """One slice along these coordinates."""
@@ -137,7 +149,11 @@ class Selection(NamedTuple):
             return named
 
         def rank(one: Coordinate) -> tuple[bool, bool, int]:
-            return direction(one) not in (EAST, NORTH), direction(one) == TIME, one.column
+            return (
+                direction(one.caption) not in (EAST, NORTH),
+                direction(one.caption) == TIME,
+                one.column,
+            )
 
         likeliest = sorted(self.varying(categorical=False), key=rank)[:2]
-        return sorted(likeliest, key=lambda one: (direction(one), one.column))
+        return sorted(likeliest, key=lambda one: (direction(one.caption), one.column))

@@ -1,6 +1,7 @@
 """Numbers and tables as text."""
 
 import dataclasses
+import datetime
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._runtime.trees import is_traced
+from jbayes._tables.captions import BLANK, Caption
 
 MOST_INLINE = 6
 _UNITS = (("years", 365.2425 * 86400), ("days", 86400.0), ("hours", 3600.0), ("minutes", 60.0))
@@ -30,9 +32,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / length:.4g} {unit}"
 
 
-def show(value: Any) -> str:
-    """One number, date, duration or label."""
+def show(value: Any, caption: Caption = BLANK) -> str:
+    """One number, date, duration or label. A date is told in the zone of its caption."""
     if isinstance(value, np.datetime64):
+        if caption.clock and (zone := caption.clock.tzinfo):
+            moment = value.astype("datetime64[s]").item().replace(tzinfo=datetime.UTC)
+            return moment.astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
         return str(np.datetime_as_string(value.astype("datetime64[s]"), "auto")).replace("T", " ")
     if isinstance(value, np.timedelta64):
         return duration(value / np.timedelta64(1, "s"))

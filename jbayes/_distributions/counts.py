@@ -173,4 +173,4 @@ class BetaBinomial(Skewed):
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log probability of exactly `value` successes."""
-        return _log_prob(as_data(value, "value"), self.trials, self.a, self.b)
+        return _log_prob(as_data(self._given(value, "value"), "value"), self.trials, self.a, self.b)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jbayes._display import describe, plots
 from jbayes._display.dataset import as_dataset, attributes
+from jbayes._display.given import on_places
 from jbayes._display.places import Places, lay_out
 from jbayes._display.text import Text
 from jbayes._runtime.errors import InputError
@@ -21,7 +22,7 @@ class Distribution(Module):
     """Independent views of many uncertain numbers: each method works element by element.
 
     Arguments broadcast against `mean`. A prediction also knows where it was made, which labels its
-    plots and datasets.
+    plots and datasets, and puts a pandas or xarray argument in its own order.
     """
 
     _places: Places | None = eqx.field(default=None, kw_only=True, repr=False)
@@ -75,6 +76,10 @@ class Distribution(Module):
 
     def _at(self, places: Places | None) -> Self:
         return replace(self, _places=places)
+
+    def _given(self, value: Any, name: str) -> Any:
+        """An argument in the order of the elements, if both are labelled."""
+        return on_places(self._places, self.shape, value, name)
 
     def _require_at_hand(self) -> None:
         # Gathering needs every process, so it would hang a program in which only one of them plots.
@@ -147,4 +152,6 @@ class Distribution(Module):
         if mass is not None:
             for name, end in zip(("lower", "upper"), self.interval(mass), strict=True):
                 found[name] = end, attributes(layout, f"{name} end of the {100 * mass:g}% interval")
-        return as_dataset(layout, self.shape, found | {k: (v, {}) for k, v in variables.items()})
+        for name, values in variables.items():
+            found[name] = self._given(values, name), {}
+        return as_dataset(layout, self.shape, found)

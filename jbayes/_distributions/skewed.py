@@ -53,23 +53,33 @@ class Skewed(Distribution):
 
     def cdf(self, value: Any) -> Array:
         """The probability of `value` or less."""
-        return _on_host(self, lambda d, x: [d.tail(x, False)], as_float(value, "value"))[0]
+        return _on_host(
+            self, lambda d, x: [d.tail(x, False)], as_float(self._given(value, "value"), "value")
+        )[0]
 
     def sf(self, value: Any) -> Array:
         """The probability of exceeding `value`, accurate far into the tail."""
-        return _on_host(self, lambda d, x: [d.tail(x, True)], as_float(value, "value"))[0]
+        return _on_host(
+            self, lambda d, x: [d.tail(x, True)], as_float(self._given(value, "value"), "value")
+        )[0]
 
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _on_host(self, lambda d, x: [d.log_density(x)], as_float(value, "value"))[0]
+        return _on_host(
+            self, lambda d, x: [d.log_density(x)], as_float(self._given(value, "value"), "value")
+        )[0]
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
-        return _on_host(self, lambda d, p: [d.quantile(p)], as_probability(p, "p"))[0]
+        return _on_host(
+            self, lambda d, p: [d.quantile(p)], as_probability(self._given(p, "p"), "p")
+        )[0]
 
     def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the highest-density interval that holds probability `mass`."""
-        low, high = _on_host(self, lambda d, m: d.interval(m), as_probability(mass, "mass"), 2)
+        low, high = _on_host(
+            self, lambda d, m: d.interval(m), as_probability(self._given(mass, "mass"), "mass"), 2
+        )
         return low, high
 
 

@@ -48,7 +48,7 @@ class Symmetric(Distribution):
 
     def _ask(self, formula: Callable[..., Array], value: Any, *, tails: bool) -> Array:
         """`formula(self, value)`: by NumPy for what is on the host, unless compiling would pay."""
-        value = as_data(value, "value")
+        value = as_data(self._given(value, "value"), "value")
         fields = [value, *(getattr(self, name) for name in self._per_element)]
         if namespace(*fields) is np and not in_trace():
             few = np.broadcast(value, self.mean).size <= placement.WORTH_COMPILING
@@ -74,11 +74,11 @@ class Symmetric(Distribution):
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
-        return for_caller(self.mean) + self._offset(as_probability(p, "p"))
+        return for_caller(self.mean) + self._offset(as_probability(self._given(p, "p"), "p"))
 
     def interval(self, mass: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the shortest interval that holds probability `mass`."""
-        below = self._offset((1 - as_probability(mass, "mass")) / 2)
+        below = self._offset((1 - as_probability(self._given(mass, "mass"), "mass")) / 2)
         mean = for_caller(self.mean)
         return mean + below, mean - below
 

@@ -3,17 +3,29 @@
 import datetime
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes._runtime.decoding import decoded
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import admit, fetch, first_place, is_spread
 from jbayes._runtime.trees import Array, is_traced
 
 _UTC_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_NEW_YEAR_1970 = {"year": 1970, "month": 1, "day": 1} | dict.fromkeys(
+    ("hour", "minute", "second", "microsecond"), 0
+)
+# Float64 holds every whole number up to this one.
+_EXACT = 2**53
+
+
+def is_calendar_date(cell: Any) -> bool:
+    """Whether a value is one of cftime's dates, whose calendar may be a climate model's."""
+    return hasattr(cell, "calendar") and hasattr(cell, "has_year_zero")
 
 
 def _read_cell(cell: Any) -> float:
@@ -22,13 +34,16 @@ def _read_cell(cell: Any) -> float:
         raise TypeError
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return np.nan
+    if is_calendar_date(cell):
+        return (cell - cell.replace(**_NEW_YEAR_1970)).total_seconds()
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
         return (cell - _UTC_EPOCH).total_seconds()
+    cell = getattr(cell, "start_time", cell)  # of a pandas Period
     if isinstance(cell, datetime.date | np.datetime64):
         return float(_seconds(np.asarray(np.datetime64(cell))))
-    if isinstance(cell, datetime.timedelta):
-        return cell.total_seconds()
-    return float(cell)
+    if isinstance(cell, np.timedelta64):
+        return float(_seconds(np.asarray(cell)))
+    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else float(cell)
 
 
 def _seconds(times: np.ndarray) -> np.ndarray:
@@ -40,6 +55,11 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 
 def _read_cells(cells: np.ndarray, name: str) -> np.ndarray:
+    if (
+        len({c.tzinfo is None for c in cells.flat if isinstance(c, datetime.datetime) and c == c})
+        > 1
+    ):
+        raise InputError(f"{name} has times with a zone and times without; give every one a zone.")
     numbers = np.empty(cells.shape)
     for index, cell in np.ndenumerate(cells):
         try:
@@ -63,18 +83,16 @@ def as_numeric(value: Any, name: str) -> Array:
         stays = is_traced(value) or is_spread(value)
         if stays or any(device.platform != "cpu" for device in value.devices()):
             return admit(value)
-    elif isinstance(value, np.ma.MaskedArray):
+    elif isinstance(value := decoded(value), np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
-    elif getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        value = value.to_numpy(dtype=value.dtype.base)  # zoned pandas times, as UTC
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
     except ValueError as error:
         raise InputError(f"{name} is not rectangular; give each row the same length.") from error
-    if array.dtype.kind in "biuf":
-        return array.view()
+    if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
+        return array.astype(array.dtype.newbyteorder("="), copy=False).view()
     if array.dtype.kind in "mM":
         return _seconds(array)
     if array.dtype.kind == "c":
@@ -84,11 +102,35 @@ def as_numeric(value: Any, name: str) -> Array:
     return _read_cells(np.asarray(value, dtype=object), name)
 
 
+def _noted(array: Array, **notes: Any) -> Array:
+    """A float64 copy whose dtype says what the numbers were, until `check_settings` reads it."""
+    return array.astype(np.dtype(np.float64, metadata={**notes_on(array), **notes}))
+
+
+def notes_on(value: Any) -> Mapping[str, Any]:
+    """The "unit" of durations that became numbers, and the "labels" of a series that did."""
+    return getattr(getattr(value, "dtype", None), "metadata", None) or {}
+
+
+def _holds_durations(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_durations, value[:50]))
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return kind == "m" or isinstance(value, datetime.timedelta) or "unit" in notes_on(value)
+
+
+def is_exact(number: Any) -> bool:
+    """Whether a value is a number that float64 tells apart from its neighbours."""
+    return isinstance(number, float) or (isinstance(number, int) and abs(number) <= _EXACT)
+
+
 def as_float(value: Any, name: str) -> Array:
     """`value` as float64, in memory that later changes to `value` do not reach."""
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
-        return array.astype(np.float64)
+        return (
+            _noted(array, unit="seconds") if _holds_durations(value) else array.astype(np.float64)
+        )
     return array.astype(float) if is_traced(array) else fetch(array).astype(np.float64)
 
 
@@ -135,6 +177,8 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
     if not is_traced(array) and not all_finite(array):
         place = in_row(~np.isfinite(array))
         raise InputError(f"{name} has NaN or infinity{place}; it must be finite.")
+    if rank and hasattr(value, "iloc") and all(isinstance(k, str) for k in value.index):
+        return _noted(array, labels=tuple(value.index))
     return array
 
 

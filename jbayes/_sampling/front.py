@@ -148,7 +148,7 @@ def sample(
         raise InputError("Sampling compiles itself, so call it outside jit, vmap and grad.")
     shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
     seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
-    data, found = read_for(basis, X, y, sample_weight, std_error), []
+    data, found = read_for(basis, X, y, sample_weight, std_error, prior=prior), []
     basis, columns = basis.bind(data.columns), data.columns
     data = data._replace(X=unshared(data.X), y=unshared(data.y), weight=unshared(data.weight))
     for rows in outputs(data):

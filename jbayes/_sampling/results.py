@@ -11,7 +11,7 @@ import numpy as np
 from jbayes._api import queries
 from jbayes._api.functions import Functions
 from jbayes._api.posterior import Posterior
-from jbayes._data.grid import as_where, in_grid_order, read_where
+from jbayes._data.where import as_where, at_places, read_where
 from jbayes._distributions.components import Normals, pool_moments
 from jbayes._distributions.mixture import Mixture, spaced
 from jbayes._distributions.skewed import take
@@ -96,7 +96,7 @@ def _points(sites: Sites, places: np.ndarray) -> Array:
     """The points at some flat positions, without listing a whole grid."""
     if sites.layout is None:
         return fetch_part(sites.arrays[0], places)
-    columns = map(sites.column, range(len(sites.layout)))
+    columns = map(sites.column, range(sites.width))
     return np.stack(take(sites.shape, places, *columns), axis=1)
 
 
@@ -129,7 +129,7 @@ class Draws(draws.Draws):
         where = as_where(where, post._columns)
         sites, added = read_where(where, post._columns, 0), 0 * mean
         if std_error is not None:
-            errors = in_grid_order(where, std_error, "std_error")
+            errors = at_places(where, post._columns, std_error, "std_error")
             added = fetch_small(queries.with_errors(added, errors, sites))
         components = functools.partial(self._predictor.components, sites, noisy, added)
         found = Mixture(mean, variance + added, components, _CELLS_AT_ONCE)
@@ -187,7 +187,7 @@ class Draws(draws.Draws):
         """
         predictor, post = self._predictor, self._predictor.at_mode
         sites = read_where(where, post._columns, 4)
-        weights = in_grid_order(as_where(where, post._columns), weights, "weights")
+        weights = at_places(where, post._columns, weights, "weights")
         shares = queries.shares(weights, sites)
         each = [
             [local(fit.weighted_sum(sites, shares)) for fit in predictor.latents(number)]

@@ -15,6 +15,7 @@ import numpy as np
 from jbayes._runtime.errors import InputError
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
+from jbayes._tables.dates import Clock
 
 
 def _read_moment(text: str, zone: str | None) -> datetime.datetime:
@@ -93,12 +94,17 @@ def read_label(record: Any) -> Any:
     raise TypeError("a label is not text, a number or a list")
 
 
-def _write_caption(caption: Caption) -> dict[str, str]:
-    return {"name": caption.name, "type": caption.dtype, "attributes": caption.attributes}
+def _write_caption(caption: Caption) -> dict[str, Any]:
+    record = {"name": caption.name, "type": caption.dtype, "attributes": caption.attributes}
+    clock = {"clock": caption.clock._asdict()} if caption.clock else {}
+    return record | clock | ({"crs": caption.crs} if caption.crs else {})
 
 
-def _read_caption(record: dict[str, str]) -> Caption:
-    return Caption(str(record["name"]), str(record["type"]), str(record["attributes"]))
+def _read_caption(record: dict[str, Any]) -> Caption:
+    told = record.get("clock")
+    clock = Clock(*(str(told[key]) for key in ("zone", "calendar", "period"))) if told else None
+    name, dtype, attributes = (str(record[key]) for key in ("name", "type", "attributes"))
+    return Caption(name, dtype, attributes, clock=clock, crs=str(record.get("crs", "")))
 
 
 def write_columns(columns: Columns) -> dict[str, Any]:

@@ -108,3 +108,24 @@ def aligned(**named: Any) -> tuple[Any, ...]:
                 first = f"{first}[{next(k for k, v in value.items() if row_labels(v))!r}]"
             return tuple(in_order_of(labels, value, name, first) for name, value in named.items())
     return tuple(named.values())
+
+
+def output_names(value: Any) -> tuple[Hashable, ...] | None:
+    """The columns of a frame, or the labels of the dimension "output" of an array."""
+    if is_data_array(value):
+        return tuple(value["output"].values.tolist()) if "output" in value.indexes else None
+    return tuple(value.columns) if hasattr(value, "columns") else None
+
+
+def in_output_order(value: Any, outputs: tuple[Hashable, ...] | None, name: str) -> Any:
+    """`value` with its outputs last, and in the order of those names if it has names too."""
+    if is_data_array(value) and "output" in value.dims:
+        value = value.transpose(..., "output")
+    if not outputs or (names := output_names(value)) in (None, outputs):
+        return value
+    for missing in (output for output in outputs if output not in (names or ())):
+        raise InputError(
+            f"{name} has no column {missing!r}: the outputs are {list(outputs)}, and {name} has "
+            f"{list(names or ())}. Rename them, or pass {name}.to_numpy() to match by position."
+        )
+    return value.sel(output=list(outputs)) if is_data_array(value) else value[list(outputs)]

@@ -7,9 +7,7 @@ import jax
 import numpy as np
 
 from jbayes._runtime.errors import InputError
-from jbayes._tables.captions import BLANK, Caption
-
-Levels = tuple[Hashable, ...]
+from jbayes._tables.captions import BLANK, Caption, Levels
 
 
 @jax.tree_util.register_static  # or NumPy scalars among the labels would be taken for arrays
@@ -23,12 +21,6 @@ class Columns(NamedTuple):
     # These only label results. There is a caption for every column, or for none.
     captions: tuple[Caption, ...] = ()
     response: Caption = BLANK
-
-    @staticmethod
-    def codes(levels: Levels) -> list[float]:
-        """The number that stands for each level: itself if all are numbers, or else its place."""
-        numbers = [level for level in levels if isinstance(level, int | float)]
-        return list(map(float, numbers if len(numbers) == len(levels) else range(len(levels))))
 
     def find(self, column: Hashable) -> int:
         """The position of a column given by position or name."""
@@ -62,11 +54,11 @@ class Columns(NamedTuple):
         key, caption = self.key(index), self.captions[index] if self.captions else BLANK
         name = key if isinstance(key, str) else caption.name
         default = f"x{index}" if self.width > 1 else "x"
-        return Caption(name or default, *caption[1:3], dict(self.levels).get(index))
+        return caption._replace(name=name or default, levels=dict(self.levels).get(index))
 
     def captioned(self, captions: Iterable[Caption]) -> "Columns":
         """These columns with captions, unless those add nothing to their names."""
-        kept = tuple(Caption("", *c[1:]) if self.names else c for c in captions)
+        kept = tuple(c._replace(name="" if self.names else c.name, levels=None) for c in captions)
         return self._replace(captions=kept if any(c != BLANK for c in kept) else ())
 
     def bare(self) -> "Columns":

@@ -3,16 +3,17 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.extras import import_extra
-from jbayes._runtime.mesh import fetch, first_place
+from jbayes._runtime.mesh import first_place
 from jbayes._runtime.numbers import all_finite, as_numeric
 from jbayes._runtime.trees import Array, is_traced, namespace
-from jbayes._tables.captions import BLANK, Caption, caption_of
-from jbayes._tables.columns import Columns, Levels
+from jbayes._tables.alignment import aligned
+from jbayes._tables.captions import BLANK, Caption, Levels, caption_of, is_data_array, require_alike
+from jbayes._tables.categories import encode
+from jbayes._tables.columns import Columns
 
 # The categorical columns of a basis, by position or name, each with its levels if they are given.
 Categories = Sequence[tuple[Hashable, Levels | None]]
@@ -23,8 +24,11 @@ _THROUGH_NARWHALS = ("duckdb", "ibis", "pyarrow")
 def as_frame(table: Any) -> Any:
     """A table that can be read column by column, as pandas's and Polars's frames can as they are.
 
-    Lazy frames, and those of other libraries, go through narwhals.
+    Lazy frames, and those of other libraries, go through narwhals. A `DataArray` is a table if
+    its second dimension is labelled with text.
     """
+    if is_data_array(table) and table.ndim == 2 and table[table.dims[1]].dtype.kind in "OU":
+        return {key: table[:, k] for k, key in enumerate(table[table.dims[1]].values.tolist())}
     kind = type(table)
     library = kind.__module__.partition(".")[0].lstrip("_")
     if not hasattr(kind, "columns") or not (
@@ -36,9 +40,11 @@ def as_frame(table: Any) -> Any:
 
 
 def column_names(table: Any) -> tuple[Hashable, ...] | None:
-    """The names of the columns of a frame or a mapping, or None for an array."""
+    """The names of the columns of a frame, a mapping or a record array; or else None."""
     if isinstance(table, Mapping):
         return tuple(table)
+    if isinstance(table, np.ndarray):
+        return table.dtype.names
     return tuple(table.columns) if hasattr(table, "columns") else None
 
 
@@ -66,55 +72,9 @@ def require_finite(points: Array, name: str, columns: Columns | None = None) -> 
     )
 
 
-def is_missing(label: Any) -> bool:
-    """Whether a label is None, NaN or one of pandas's marks for a gap."""
-    return label is None or type(label).__name__ == "NAType" or label != label
-
-
-def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels]:
-    """A categorical column as numbers, and its levels: those given, or else those that it has.
-
-    Numeric levels stand for themselves. Any others are numbered in order.
-    """
-    if is_traced(labels):
-        if levels is None:
-            raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
-        return labels, levels
-    if isinstance(labels, jax.Array):
-        labels = fetch(labels)
-    elif not isinstance(labels, np.ma.MaskedArray):  # whose masked entries are listed as None
-        labels = np.asarray(labels, dtype=None if hasattr(labels, "dtype") else object)
-    if labels.dtype.kind in "mM":
-        labels = as_numeric(labels, name)
-    # Valid numbers need no look-up in Python, which takes 0.1 s for 10⁶ rows.
-    if labels.dtype.kind in "iuf" and not isinstance(labels, np.ma.MaskedArray):
-        distinct = tuple(np.unique(labels).tolist())
-        own = distinct if levels is None else levels
-        if all(isinstance(k, int | float) and k == k for k in own) and set(own).issuperset(
-            distinct
-        ):
-            return labels.astype(float), own
-    return _encode_each(labels, levels, name)
-
-
-def _encode_each(labels: np.ndarray, levels: Levels | None, name: str) -> tuple[Array, Levels]:
-    cells = labels.ravel().tolist()
-    seen = dict.fromkeys(cells)
-    for label in seen:
-        absent = is_missing(label)
-        if absent or (levels is not None and label not in levels):
-            row = next(k for k, cell in enumerate(cells) if cell is label)
-            remedy = "fill in or drop that row" if absent else "list it in Categorical(levels=...)"
-            raise InputError(f"{name} has {label!r} in row {row}, which is not a level; {remedy}.")
-    if levels is None:
-        levels = tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
-    number = dict(zip(levels, Columns.codes(levels), strict=True))
-    return np.array([number[cell] for cell in cells]).reshape(labels.shape), levels
-
-
 def _as_matrix(points: Array, name: str, like: Columns | None) -> Array:
     if points.ndim == 1 or (points.ndim == 0 and like):
-        points = points.reshape(-1, 1)
+        points = namespace(points).reshape(points, (-1, 1))
     if points.ndim != 2 or points.shape[1] == 0:
         raise InputError(f"{name} has shape {points.shape}, but must be (n,) or (n, columns).")
     return points
@@ -151,8 +111,8 @@ def _by_column(
     """Read a frame, or an array that may hold labels, one column at a time."""
     names = column_names(table)
     if names is None:
-        cells = table if hasattr(table, "reshape") else np.array(table, dtype=object)
-        raw = columns_of(_as_matrix(cells, name, like))
+        cells = table if hasattr(table, "shape") else np.array(table, dtype=object)
+        raw = [cells] if len(cells.shape) == 1 else columns_of(_as_matrix(cells, name, like))
     else:
         if like and like.names:
             require_names(names, like.names, name)
@@ -162,8 +122,10 @@ def _by_column(
             _require_width(len(names), like, name)
             return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
         raw = [table[column] for column in names]
+        if isinstance(table, Mapping):
+            raw = list(aligned(**{name: dict(zip(names, raw, strict=True))})[0].values())
     _require_width(len(raw), like, name)
-    columns = Columns(len(raw), names).captioned(() if like else map(caption_of, raw))
+    columns = Columns(len(raw), names).captioned(map(caption_of, raw))
     levels: dict[int, Any] = {columns.find(key): given for key, given in categories}
     for index, values in enumerate(raw):
         label = f"{name}[{columns.key(index)!r}]" if names else name
@@ -184,18 +146,37 @@ def read_points(
     """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
     categories = like.levels if like else categories
     table = as_frame(table)
-    if categories or column_names(table) is not None:
+    if categories or column_names(table) is not None or _has_mixed_rows(table):
         points, columns = _by_column(table, name, like, categories)
     else:
         points = _as_matrix(as_numeric(table, name), name, like)
         columns = Columns(points.shape[1])
         _require_width(columns.width, like, name)
-    if not like and column_names(table) is None and (caption := caption_of(table)) != BLANK:
-        # An array has one type for all its columns, and one name if it has only one.
-        each = caption if columns.width == 1 else Caption(dtype=caption.dtype)
-        columns = columns.captioned([each] * columns.width)
+        if (caption := caption_of(table)) != BLANK:
+            # An array has one type for all its columns, and one name if it has only one.
+            each = (
+                caption if columns.width == 1 else Caption(dtype=caption.dtype, clock=caption.clock)
+            )
+            columns = columns.captioned([each] * columns.width)
+    if like:
+        require_same_meaning(columns.captions, like, name)
     require_finite(points, name, columns)
     return points, like or columns
+
+
+def _has_mixed_rows(table: Any) -> bool:
+    """Whether a table is rows of Python objects, of which some may be dates and others not."""
+    if isinstance(table, np.ndarray):
+        return table.dtype.kind == "O" and table.ndim == 2
+    first = table[0] if isinstance(table, list | tuple) and table else None
+    return isinstance(first, list | tuple) and any(caption_of(cell).is_time for cell in first)
+
+
+def require_same_meaning(captions: Sequence[Caption], like: Columns, name: str) -> None:
+    """Refuse columns whose dates or map coordinates cannot be compared with the training data's."""
+    for index, caption in enumerate(captions):
+        if caption != BLANK and (wanted := like.caption(index)).levels is None:
+            require_alike(caption, wanted, f"Column {wanted.name!r} of {name}", "the training data")
 
 
 def only(table: Any, wanted: Sequence[Hashable] | None) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, replace
-from jbayes._tables.columns import Columns, Levels
+from jbayes._tables.captions import Levels, codes
+from jbayes._tables.columns import Columns
 from jbayes._tables.table import Categories
 from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import Basis, OneColumn
@@ -24,7 +25,8 @@ class Categorical(OneColumn):
     weight of exactly 0, and each other weight is a difference from that level.
 
     Args:
-        levels: The levels, in the order of the features. Left out, those in the data, sorted.
+        levels: The levels, in the order of the features. Left out, those in the data: in
+            the order of a pandas category or a Polars enum, and otherwise sorted.
             Give them to predict at levels with no rows, to merge statistics, or under `jit`.
         column: A position or name.
 
@@ -66,12 +68,14 @@ class Categorical(OneColumn):
         return replace(self, index=index, levels=levels)
 
     def band(self, X: Array) -> Band:
-        codes = np.array(Columns.codes(self.levels or ()))
-        order, x = np.argsort(codes).astype(np.int32), X[:, self.index]
-        place = xp.minimum(xp.searchsorted(codes[order], x), self.size - 1)
+        numbers = np.array(codes(self.levels or ()))
+        order, x = np.argsort(numbers).astype(np.int32), X[:, self.index]
+        place = xp.minimum(xp.searchsorted(numbers[order], x), self.size - 1)
         found = xp.asarray(order)[place]
         # Only traced data can hold an unknown level here; it has been refused otherwise.
-        return Band(xp.where(xp.asarray(codes)[found] == x, 1.0, xp.nan)[None, :], self.size, found)
+        return Band(
+            xp.where(xp.asarray(numbers)[found] == x, 1.0, xp.nan)[None, :], self.size, found
+        )
 
     def features(self, X: Array) -> Array:
         return self.band(X).dense()

@@ -14,7 +14,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_float
 from jbayes._runtime.trees import Array, replace
 from jbayes._tables.columns import Columns, as_selection
-from jbayes._tables.table import read_points
+from jbayes._tables.table import as_frame, column_names, read_points
 from jbayes.basis._base import Basis
 
 # Added to the unit diagonal of the points' correlations, so that close points do no harm.
@@ -75,13 +75,16 @@ class Kernel(Basis):
     missed: Array = eqx.field(repr=False)
 
     def __init__(self, points: Any, *, columns: Any = None) -> None:
-        given = as_float(points, "points") if isinstance(points, jax.Array) else points
+        given: Any = as_float(points, "points") if isinstance(points, jax.Array) else points
+        chosen = as_selection(columns)
+        if chosen and set(chosen) <= set(column_names(given := as_frame(given)) or ()):
+            given = {name: given[name] for name in chosen}
         points, found = read_points(given, "points")
         if len(points) == 0:
             raise InputError("points is empty; give at least one inducing point.")
         self.points, self.indices, self.missed = points.astype(float), (), np.zeros(())
         named = found.names and all(isinstance(name, str) for name in found.names)
-        self.columns = found.names if columns is None and named else as_selection(columns)
+        self.columns = found.names if columns is None and named else chosen
         self.nu = self.lengthscale = self.whitener = None
 
     @property

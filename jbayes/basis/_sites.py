@@ -59,7 +59,8 @@ class Sites:
 
     Scattered points are one (n, d) array with no `layout`. A grid has a vector for each of its two
     or more axes, then any rasters of its own shape, and `layout` gives the column that each of
-    those supplies. Results are NaN where `mask` is false, and have the given `dtype`.
+    those supplies, or -1 for none. Results are NaN where `mask` is false, and have the given
+    `dtype`.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Sites:
         self.arrays, self.layout, self.mask, self.dtype = tuple(arrays), layout, mask, dtype
         self.axes = tuple(array for array in arrays if layout is None or array.ndim == 1)
         self.shape = tuple(len(axis) for axis in self.axes)
+        self.width = max(layout) + 1 if layout else arrays[0].shape[-1]  # the number of columns
         self._known: dict[int, tuple[Basis, Factor]] = {}
 
     def afresh(self) -> "Sites":
@@ -83,9 +85,7 @@ class Sites:
         if self.layout is None:
             return self.arrays[0]
         library = namespace(*self.arrays)
-        columns = [
-            library.broadcast_to(self.column(k), self.shape) for k in range(len(self.layout))
-        ]
+        columns = [library.broadcast_to(self.column(k), self.shape) for k in range(self.width)]
         return library.stack(columns, axis=-1).reshape(-1, len(columns))
 
     def column(self, index: int) -> Array:
@@ -105,7 +105,7 @@ class Sites:
         values = self.arrays[self._axis(basis)]
         if self.layout is None:
             return method(values)
-        return method(xp.broadcast_to(values.reshape(-1, 1), (values.size, len(self.layout))))
+        return method(xp.broadcast_to(values.reshape(-1, 1), (values.size, self.width)))
 
     def evaluate(self, basis: Basis, method: Callable[[Array], Band]) -> Factor:
         """The functions that a method of a basis gives, with the axis that they vary along."""

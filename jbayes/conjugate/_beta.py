@@ -136,7 +136,7 @@ class Beta(Skewed):
     @in_float64
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
-        return _log_density(as_data(value, "value"), self.a, self.b)
+        return _log_density(as_data(self._given(value, "value"), "value"), self.a, self.b)
 
     def _moments(self) -> tuple[Array, Array]:
         return _moments(self.a, self.b)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from jbayes._runtime.errors import InputError
-from jbayes._tables.table import is_missing, require_names
+from jbayes._tables.categories import declared_order
+from jbayes._tables.dates import is_missing
+from jbayes._tables.table import require_names
 from jbayes.gwas._columns import Table, read_cells, read_numbers
 from jbayes.gwas._matching import Roster
 from jbayes.gwas._trait import PLINK_MISSING, reaches_missing_code
@@ -16,9 +18,9 @@ from jbayes.gwas._trait import PLINK_MISSING, reaches_missing_code
 def _levels(column: Any, rows: np.ndarray, name: str) -> tuple[Hashable, ...] | None:
     """The levels that occur: in a category's own order, or sorted for text. None for numbers."""
     dtype = getattr(column, "dtype", None)
-    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):  # pandas's and Polars's
+    if (order := declared_order(column)) is not None:
         seen = set(read_cells(column, rows, name).tolist())
-        return tuple(level for level in column.dtype.categories.to_list() if level in seen)
+        return tuple(level for level in order if level in seen)
     if dtype is not None and np.asarray(column).dtype.kind not in "OUT":
         return None
     labels = {cell for cell in read_cells(column, rows, name) if isinstance(cell, str)}

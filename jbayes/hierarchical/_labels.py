@@ -12,7 +12,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.placement import stays
 from jbayes._runtime.trees import Array, namespace
-from jbayes._tables.table import is_missing
+from jbayes._tables.dates import is_missing
 
 # The position of a group that was not in the training data.
 UNSEEN = -1

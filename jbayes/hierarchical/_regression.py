@@ -5,9 +5,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jbayes._data.grid import places_of, read_where
 from jbayes._data.observations import read_observations
 from jbayes._data.rows import Rows
+from jbayes._data.settings import check_settings
+from jbayes._data.where import places_of, read_where
 from jbayes._display.places import Legend, with_groups
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals
@@ -101,9 +102,10 @@ class Regression(Hierarchical):
         varying = as_basis(Constant() if varying is None else varying)
         if unknowns(varying) or any(isinstance(term, Auto | Kernel) for term in varying.terms):
             raise InputError("varying needs an explicit basis with nothing to learn, like BSpline.")
-        categories = [*basis.categories(), *varying.categories()]
         X = only(X, [*basis.named_columns(), *varying.named_columns()])
-        self._X, self._y, self._columns = _read_rows(X, y, categories=categories)
+        self._X, self._y, self._columns = _read_rows(X, y, basis=basis + varying)
+        check_settings(basis, prior, self._X, self._columns)
+        check_settings(varying, None, self._X, self._columns)
         self._labels = Labels(() if groups is None else groups, len(self._y))
         self._varying = varying.bind(self._columns)
         given = {"scale": scale, "correlation": correlation, "noise_variance": noise_variance}

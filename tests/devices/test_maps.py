@@ -58,10 +58,13 @@ def test_each_zarr_chunk_is_written_once(post, grid, tmp_path, monkeypatch):
 
 
 def test_tiles_follow_the_order_of_a_file_and_the_chunks_of_every_target():
-    assert maps._tile_shape((100, 200), [np.empty((100, 200))]) == [4, 200]
-    assert maps._tile_shape((100, 200), [np.empty((100, 200), order="F")]) == [100, 8]
+    def tile(*arrays):
+        return maps._tile_shape((100, 200), [maps._Target(array, None) for array in arrays])
+
+    assert tile(np.empty((100, 200))) == [4, 200]
+    assert tile(np.empty((100, 200), order="F")) == [100, 8]
     stored = [SimpleNamespace(shape=(100, 200), chunks=c) for c in ((4, 10), (6, 15))]
-    assert maps._tile_shape((100, 200), stored) == [12, 60]
+    assert tile(*stored) == [12, 60]
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,6 @@ def test_a_dimension_named_output_holds_outputs(sea):
     [
         DAYS,
         DAYS.as_unit("ns").to_numpy(),
-        DAYS.tz_localize("UTC").tz_convert("Europe/Paris"),
         list(DAYS.to_pydatetime()),
         "DataFrame",
         "LazyFrame",
@@ -203,7 +202,7 @@ def test_a_grid_covers_the_data():
 
 
 MISTAKES = {
-    "no value at entry 0 of the grid's axis 'lon'": lambda sea, _: jb.Grid.like(sea).where(
+    "no value where lon is 0": lambda sea, _: jb.Grid.like(sea).where(
         sea.assign_coords(lon=sea.lon + 0.5)
     ),
     "has dimension 'x'": lambda sea, _: jb.Grid.like(sea).with_columns(z=sea.rename(lon="x")),

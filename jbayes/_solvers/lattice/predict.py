@@ -194,7 +194,7 @@ def parts_at(fit: LatticePosterior, sites: Sites) -> tuple[Array, ...]:
 
 def slope_moments(fit: LatticePosterior, sites: Sites, index: int) -> tuple[Array, ...]:
     """The mean and variance of the derivative along a column."""
-    step = np.eye(len(sites.layout) if sites.layout else sites.arrays[0].shape[1])[index]
+    step = np.eye(sites.width)[index]
     return _ask(Process.of(fit), _slopes, 2, sites, *_posterior(fit), step)
 
 
