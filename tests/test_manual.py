@@ -71,6 +71,7 @@ def test_docstring_examples_give_what_they_show():
         ("straight_line", 1, "50.1320"),
         ("co2", 1, "Forecast RMS error"),
         ("bayesian_optimisation", 1, "Thompson sampling: best error"),
+        ("geotiff", 1, "filled.tif in EPSG:4326"),
         ("meuse", 1, "Mean log zinc over the area: 5."),
     ],
 )
