@@ -25,6 +25,8 @@ DOCUMENT, NUMBERS = "jbayes.json", "numbers.bin"
 _SIGNATURE = b"PK\x03\x04"
 # The byte at which the name of its first member starts.
 _FIRST_NAME = 30
+# An empty array takes no memory, and its other axes may exceed the size of the file by this much.
+_LONGEST_EMPTY = 1 << 24
 _TYPES = {
     np.dtype(code).name: np.dtype(f"<{code}")
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f8", "c8", "c16")
@@ -98,7 +100,8 @@ class _Unpacker:
             count = math.prod(shape[:-2]) * (side * (side + 1) // 2 + (rows - side) * side)
         self.unused -= count * dtype.itemsize
         # A triangle far from square, or an empty axis, could stand for any number of zeros.
-        if self.unused < 0 or math.prod(max(n, 1) for n in shape) > 4 * count + 4096:
+        most = 4 * count or len(self.numbers) + _LONGEST_EMPTY
+        if self.unused < 0 or math.prod(max(n, 1) for n in shape) > most:
             raise DamagedError(
                 f"it claims an array of shape {shape}, but holds only {len(self.numbers):,} bytes"
             )
