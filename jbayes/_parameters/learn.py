@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes._display.text import as_call
+from jbayes._parameters.support import bounds_of, mean_of, median_of
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_finite, as_float, as_positive, require
 from jbayes._runtime.trees import Array, Module, replace
@@ -65,10 +66,10 @@ def widened(leaf: Any) -> Any:
 def under(hyperprior: Any, *, positive: bool = True) -> Learn:
     """A hyperparameter learned as the posterior mode under a NumPyro-style distribution."""
     hyperprior = jax.tree.map(widened, hyperprior)
-    support = getattr(hyperprior, "support", None)
-    low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
-    if positive and low is not None:
-        low = as_float(low, "hyperprior").clip(0)
+    low, high = bounds_of(hyperprior)
+    if positive:
+        require(high > 0, "This hyperparameter is positive; give it a distribution above zero.")
+        low = low.clip(0)
     return replace(Learn(bounds=(low, high)), hyperprior=hyperprior)
 
 
@@ -76,28 +77,31 @@ def as_hyperparameter(value: Any, name: str, *, rank: int = 0, or_zero: bool = F
     """A positive array to hold fixed, or a `Learn`, from any of the four ways to give one."""
     if value is None:
         return Learn()
+    if hasattr(value, "log_prob"):
+        value = under(value)
     if isinstance(value, Learn):
         require((value.low >= 0) & (value.high > 0), f"The bounds of {name} cannot be negative.")
         if rank == 0 and max(value.low.size, value.high.size) > 1:
-            raise InputError(f"{name} is one number, so each of its bounds must be one too.")
+            raise InputError(
+                f"{name} is one number, so each of its bounds must be one too, as must a draw "
+                "from its distribution."
+            )
         if value.initial is not None:
             as_positive(value.initial, name, rank=rank)
         return value
-    if hasattr(value, "log_prob"):
-        return under(value)
     return as_positive(value, name, rank=rank, or_zero=or_zero)
 
 
 def with_start(value: Any, name: str, default: Array | None = None) -> Any:
-    """A hyperparameter of a basis, which must have a start: its own, `default`, or a prior mean."""
+    """A hyperparameter of a basis, which must have a start: its own, its prior's, or `default`."""
     if not isinstance(value, Learn) or value.initial is not None:
         return value
     start = default
     if value.hyperprior is not None:
-        with jax.enable_x64(True):
-            mean = as_float(value.hyperprior.mean, name)
-        start = mean if default is None or np.isfinite(mean).all() else default
-    if start is None or not np.isfinite(start).all():
+        start = mean_of(value.hyperprior)
+        start = median_of(value.hyperprior) if start is None else start
+        start = default if start is None else start
+    if start is None:
         raise InputError(
             f"jbayes cannot guess a start for {name}; give one with jb.Learn(initial)."
         )
@@ -119,6 +123,12 @@ def as_location(value: Any, name: str, *, rank: int | None = None) -> Any:
 
 def is_learned(value: Any) -> bool:
     return isinstance(value, Learn)
+
+
+def arrays_of(value: Any) -> list[Array]:
+    """A fixed hyperparameter; or the bounds of a learned one, and any start."""
+    given = (value.initial, value.low, value.high) if is_learned(value) else (value,)
+    return [array for array in given if array is not None]
 
 
 def needs_start(value: object) -> bool:

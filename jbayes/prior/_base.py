@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jbayes._display.text import as_call
-from jbayes._parameters.learn import is_learned
+from jbayes._parameters.learn import arrays_of
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, Module
 from jbayes.basis._base import Basis, Monomial
@@ -100,8 +100,8 @@ class Prior(Module):
 
 def require_one_per_axis(value: Any, name: str, axes: int) -> None:
     """Refuse a hyperparameter that is neither one number nor one for each axis."""
-    for given in (value.initial, value.low, value.high) if is_learned(value) else (value,):
-        if given is not None and given.size not in (1, axes):
+    for given in arrays_of(value):
+        if given.size not in (1, axes):
             raise InputError(
                 f"{name} has {given.size} values but its term has {axes} axes; "
                 "give one for all, or one for each."

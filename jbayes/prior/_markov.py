@@ -1,7 +1,7 @@
 """Markov random fields on the meshes of a lattice."""
 
 import math
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,15 @@ _MOST_TILT = 0.995
 _LOG_TIMES = np.linspace(-14, 4, 48)
 
 
+class _ByScale(NamedTuple):
+    """A distribution with an entry for each mesh, applied along every axis."""
+
+    distribution: Any
+
+    def log_prob(self, value: Array) -> Any:
+        return self.distribution.log_prob(value.mT)
+
+
 def _filled(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     """A hyperparameter with one value for each mesh, or for each mesh and axis."""
 
@@ -44,6 +53,8 @@ def _filled(value: Any, name: str, shape: tuple[int, ...]) -> Any:
     if not is_learned(value):
         return full(value)
     initial = None if value.initial is None else full(value.initial)
+    if hasattr(value.hyperprior, "support") and value.low.ndim == 1 < len(shape):
+        value = replace(value, hyperprior=_ByScale(value.hyperprior))
     return replace(value, initial=initial, low=full(value.low), high=full(value.high))
 
 

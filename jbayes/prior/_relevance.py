@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 
-from jbayes._parameters.learn import as_hyperparameter, is_learned
+from jbayes._parameters.learn import arrays_of, as_hyperparameter, is_learned
 from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_float, require
@@ -39,12 +39,12 @@ class ARD(Prior):
         self.kept = None
 
     def check(self, term: Basis) -> None:
-        given = self.precision.initial if is_learned(self.precision) else self.precision
-        if given is not None and given.shape not in ((), (term.size,)):
-            raise InputError(
-                f"The ARD prior's precision has shape {given.shape}, but it covers {term.size} "
-                "weights; give one for all, or one for each."
-            )
+        for given in arrays_of(self.precision):
+            if given.shape not in ((), (term.size,)):
+                raise InputError(
+                    f"The ARD prior's precision has shape {given.shape}, but it covers {term.size} "
+                    "weights; give one for all, or one for each."
+                )
 
     def log_variance(self, term: Basis) -> Array:
         found = xp.broadcast_to(-xp.log(self.precision), (term.size,))
