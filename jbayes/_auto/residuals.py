@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._data.rows import Rows
-from jbayes._model.checks import require_observations
+from jbayes._model.checks import require_enough, require_observations, require_scale
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import to_numpy
 
@@ -51,7 +51,11 @@ class Sample(NamedTuple):
                 kept = np.sort(np.argpartition(draws, min(_MOST_ROWS, len(draws)) - 1)[:_MOST_ROWS])
                 places, draws = places[kept], draws[kept]
         require_observations(total)
+        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
+        if (low < high).any():
+            require_enough(total, 0, low, high)
         some = rows.take(places)
+        require_scale(np.asarray(some.y))
         weight, X, y = map(np.asarray, some[:3])
         error = 0.0
         if some.error_variance is not None:
@@ -60,9 +64,7 @@ class Sample(NamedTuple):
             error, usual = np.quantile(squares, [0.25, 0.75])
             shares = 1 / np.maximum(squares / (4 * usual), 1) if usual else np.ones(len(y))
             total, weight = total * np.average(shares, weights=weight), weight * shares
-        return cls(
-            weight, X, y, places, total, np.min(corners, axis=0), np.max(corners, axis=0), error
-        )
+        return cls(weight, X, y, places, total, low, high, error)
 
 
 def _differences(x: np.ndarray, y: np.ndarray, order: int) -> float:

@@ -99,7 +99,7 @@ def look(points: np.ndarray, y: np.ndarray, spread: float, *, briefly: bool) -> 
     Looking `briefly` stops once the data is found to be smooth.
     """
     chosen = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
-    points, y, axes = points[chosen], y[chosen] - y.mean(), points.shape[1]
+    points, y, axes = points[chosen], (y[chosen] - y.mean()) / spread**0.5, points.shape[1]
     side = min(MOST_FUNCTIONS, len(y) / 2) ** (1 / axes)
 
     def proportions(stretch: int) -> np.ndarray:
@@ -111,7 +111,7 @@ def look(points: np.ndarray, y: np.ndarray, spread: float, *, briefly: bool) -> 
 
     @functools.cache
     def is_rough(stretch: int) -> bool:
-        visible = len(y) >= ENOUGH_ROWS and left(stretch).variance > _SMOOTH[axes] * spread
+        visible = len(y) >= ENOUGH_ROWS and left(stretch).variance > _SMOOTH[axes]
         return visible and _hides_detail(points, y, side * proportions(stretch), left(stretch))
 
     best = 0

@@ -70,7 +70,7 @@ def _truncation_errors(
     def error(place: int) -> float:
         remainder = remainders[place]
         seen = remainder * (1 + 2 * crowding(findings.sample, points * _CUTOFFS[place]))
-        missed = remainder * seen / max(findings.noise + seen, 1e-300)
+        missed = remainder * (seen / max(findings.noise + seen, 1e-300))
         return max(missed - findings.negligible, 0) / (findings.latent + remainder)
 
     return error

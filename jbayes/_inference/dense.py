@@ -15,8 +15,8 @@ from jbayes._inference.scarcity import maximise_warily, may_interpolate, wary
 from jbayes._inference.search import maximise
 from jbayes._inference.variational import variational
 from jbayes._model.centring import centred, middle
-from jbayes._model.checks import check_noise
-from jbayes._model.model import Model
+from jbayes._model.checks import are_too_few, check_noise, learns, require_scale
+from jbayes._model.model import NO_NOISE, Model
 from jbayes._model.protocols import Evidence, Latent
 from jbayes._parameters.learn import Learn, current, needs_start
 from jbayes._parameters.space import Space, clip, fill, unknowns, values_of
@@ -107,8 +107,7 @@ def _learn(
             Objective(frozen, space), points, tolerance, rounding=rounding
         )
         fit = (at.condition or solver.condition)(_implicitly(solver, spec, space, point))
-    determined = fit.determined & (solver.problem.freedom > 0)
-    return fit._replace(determined=determined, converged=fit.converged & converged & determined)
+    return fit._replace(converged=fit.converged & converged)
 
 
 def from_statistics(
@@ -124,7 +123,13 @@ def from_statistics(
     )
     learn = functools.partial(_learn, tolerance=tolerance, restarts=effort.restarts)
     fit = learn if unknowns(spec) else OnePass.condition
-    return DenseLatent(*fit_accurately(summary, spec, columns, fit, regather, effort.accuracy))
+    found = fit_accurately(summary, spec, columns, fit, regather, effort.accuracy)
+    if in_trace() and learns(spec):  # Outside a trace, too few rows have been refused.
+        enough = ~are_too_few(summary.rows, spec.count_flat(), summary.low, summary.high)
+        found = found._replace(
+            determined=found.determined & enough, converged=found.converged & enough
+        )
+    return DenseLatent(*found)
 
 
 def _in_one_pass(
@@ -163,7 +168,7 @@ def _pilot(rows: Rows, offset: Array, spec: Model, columns: Columns) -> DenseLat
         return _in_one_pass(rows, offset, held, columns, _ROUGH)
     library = namespace(squares)
     usual = library.median(squares)
-    usual = library.where(usual > 0, usual, library.maximum(squares.mean(), 1e-100))
+    usual = library.where(usual > 0, usual, library.where(squares.any(), squares.mean(), NO_NOISE))
     held = held.shaped()._replace(noise=Learn() if unknowns(spec) else usual)
     read = functools.partial(gather, rows, held.basis, offset, noise=usual)
     return from_statistics(read(root=False), held, columns, lambda: read(root=True), _ROUGH)
@@ -174,9 +179,7 @@ def _learn_by_rereading(
     solver: Rereading | Laplace, spec: Model, pilot: DenseLatent, *, tolerance: float, restarts: int
 ) -> tuple[Model, Array]:
     """The best values of the unknowns, from those of a pilot fit; and whether that converged."""
-    spec = selection.keeping_pruned(
-        spec, pilot.model, pilot.summary.rows - float(spec.directions()[0].sum())
-    )
+    spec = selection.keeping_pruned(spec, pilot.model, pilot.summary.rows - spec.count_flat())
     frozen, plain, pilot = stop_gradient((solver, spec, pilot))
     plain = plain if in_trace() else to_numpy(plain)
     revived = selection.revived(pilot.model, pilot.summary.magnitude)
@@ -280,6 +283,7 @@ def fit_dense(
     if likelihood is not None:
         return _by_laplace(rows, spec, columns, effort, likelihood)
     check_noise(spec, rows.error_variance)
+    require_scale(rows.y)
     origin, offset = middle(rows, spec.basis)
     passes = (
         _in_many_passes

@@ -18,7 +18,7 @@ from jbayes._inference.newton import first_step
 from jbayes._inference.objective import Objective, Optimum
 from jbayes._inference.search import maximise
 from jbayes._inference.variational import variational
-from jbayes._model.checks import require_observations
+from jbayes._model.checks import require_enough, require_observations, require_scale
 from jbayes._model.model import Model
 from jbayes._model.protocols import Derivatives, Evidence, Latent
 from jbayes._parameters.learn import needs_start
@@ -193,6 +193,11 @@ def fit_lattice(
     """
     data = observed(rows)
     require_observations(count := data.counts.sum())
+    require_scale(data.y)
+    if unknowns(spec):
+        require_enough(
+            count, Terms.of(spec).dense.count_flat(), data.X.min(axis=0), data.X.max(axis=0)
+        )
     require_inside(lattice := Terms.of(spec).lattice, data.X, columns)
     working, f = likelihood.first_rows(data) if likelihood else (data, data.y)
     once = (unknowns(spec) and not likelihood and counted_once(data, lattice)) or working

@@ -15,6 +15,19 @@ from jbayes.basis._base import Basis, side_by_side, spans, unit_weights
 from jbayes.basis._kernel import Kernel
 from jbayes.prior._base import Prior
 
+# Rows are weighted in units of the noise variance. This is the unit where all noise is std_error.
+NO_NOISE = 1e-100
+
+
+def as_unit(noise: Array) -> Array:
+    """The variance in whose units the rows are weighted."""
+    return xp.where(noise == 0, NO_NOISE, noise)
+
+
+def from_unit(unit: Array) -> Array:
+    """The noise variance that such a unit stands for."""
+    return xp.where(unit == NO_NOISE, 0, unit)
+
 
 class Part(NamedTuple):
     """A prior, the features that it covers, and their place among the weights."""
@@ -72,8 +85,8 @@ class Model(NamedTuple):
         )
 
     def total_noise(self) -> Array:
-        """The noise plus the prior's unresolved detail. A tiny value stands for zero."""
-        return xp.maximum(self.noise + self.remainder(), 1e-100)
+        """The noise plus the prior's unresolved detail, or `NO_NOISE` if that is zero."""
+        return as_unit(self.noise + self.remainder())
 
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rotated weights are flat, and which have a proper prior.
@@ -107,6 +120,9 @@ class Model(NamedTuple):
             for index, effect in enumerate(effects(term), place.start)
             if effect is not None
         }
+
+    def count_flat(self) -> int:
+        return int(self.directions()[0].sum())
 
     def absorbs_offset(self) -> bool:
         """Whether the constant function has a flat prior, so that centring changes nothing."""

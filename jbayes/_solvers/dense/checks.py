@@ -5,10 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from jbayes._data.rows import Rows
-from jbayes._model.checks import check_ranges, require_observations, require_spread
+from jbayes._model.checks import (
+    check_ranges,
+    learns,
+    require_enough,
+    require_observations,
+    require_spread,
+)
 from jbayes._model.model import Model
 from jbayes._model.naming import own_names
-from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError, PrecisionError, SingularError
 from jbayes._runtime.numbers import all_finite
 from jbayes._runtime.precision import EPSILON
@@ -37,16 +42,11 @@ def check_data(summary: Summary, spec: Model, columns: Columns) -> None:
     """Refuse data that cannot inform the model."""
     if in_trace():
         return
-    count = float(summary.rows)
+    count, low, high = map(np.asarray, (summary.rows, summary.low, summary.high))
     require_observations(count)
-    check_ranges(spec, summary.low, summary.high, columns)
-    flat = spec.directions()[0].sum() if count <= spec.basis.size else 0
-    if count <= flat and (spec.noise is None or unknowns(spec)):
-        raise SingularError(
-            f"With {count:g} observation(s) and {flat} flat weight(s) nothing is left to "
-            "learn the noise from, so the posterior is improper. Add rows, or fix noise_variance "
-            "and the prior."
-        )
+    check_ranges(spec, low, high, columns)
+    if count <= spec.basis.size + 1 and learns(spec):
+        require_enough(count, spec.count_flat(), low, high)
 
 
 def _feature_name(basis: Basis, index: int, columns: Columns) -> str:

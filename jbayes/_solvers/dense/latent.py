@@ -31,6 +31,11 @@ def total_noise(model: Model) -> Array:
     return model.total_noise()
 
 
+@kernel(mode="numpy")
+def _row_noise(model: Model) -> Array:
+    return model.noise + model.remainder()
+
+
 class DenseLatent(DensePosterior):
     """The `Latent` of a dense basis."""
 
@@ -86,7 +91,7 @@ class DenseLatent(DensePosterior):
         mean, variance = predict.field_moments(
             field, sites, _ZERO, triangular=not self.model.is_rotated, exact=exact
         )
-        return RowMoments(mean.ravel(), variance.ravel(), total_noise(self.model))
+        return RowMoments(mean.ravel(), variance.ravel(), _row_noise(self.model))
 
     def update(self, rows: Rows, columns: Columns) -> Self:
         old = self.summary

@@ -68,8 +68,8 @@ def select(
         undo = jnp.where(inside, -1 / diagonal, 1)
         # With feature j left out: its unexplained length, and its fit to the residuals.
         length = jnp.where(inside, undo - ridge, diagonal)
-        fit = (swept[-1, :-1] * undo) ** 2 / noise
-        wanted = jnp.where(fit > length, length**2 / (fit - length), jnp.inf)
+        fit = (swept[-1, :-1] / jnp.sqrt(noise) * undo) ** 2
+        wanted = jnp.where(fit > length, length / (fit / length - 1), jnp.inf)
         wanted = jnp.clip(wanted, limits[0] * noise, limits[1] * noise)
         old, new = (
             0.5 * (fit / (value + length) - jnp.log1p(length / value))

@@ -139,7 +139,7 @@ def revived(model: Model, lengths: Array) -> Model:
     def revive(prior: Prior, place: slice) -> Prior:
         if not (isinstance(prior, ARD) and prior.precision.ndim):
             return prior
-        room = 3 * (lengths[place] + 1e-100) / model.total_noise()
+        room = 3 * xp.where(lengths[place] > 0, lengths[place], 1) / model.total_noise()
         precision = xp.where(xp.isinf(prior.precision), room, prior.precision)
         return replace(prior, precision=precision)
 

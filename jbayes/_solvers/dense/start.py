@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jbayes._model.model import Model
+from jbayes._model.model import Model, as_unit
 from jbayes._parameters.learn import Learn, is_learned, needs_start
 from jbayes._parameters.space import clip, fill, log_hyperprior, unknowns, values_of
 from jbayes._parameters.starts import spread_normals
@@ -37,7 +37,7 @@ def _first_guess(node: object, typical: Array) -> object:
         return clip(node, xp.asarray(typical))
     start = node.initial.reshape(()) if node.initial.size == 1 else node.initial
     # A warm start may come from a pruned feature.
-    return clip(node, xp.broadcast_to(xp.minimum(start, 1e100), typical.shape))
+    return clip(node, xp.broadcast_to(xp.where(xp.isinf(start), 1e100, start), typical.shape))
 
 
 def typical(spec: Model, extent: Array, roughness: Array) -> Model:
@@ -81,8 +81,8 @@ def _expected_squares(model: Model, problem: Problem, energy: Array) -> Array:
 def _balance(model: Model, totals: Array, shares: Array) -> Model:
     """Scale the priors so that each term expects to explain its share of a sum of squares of 1."""
     shares = xp.where(totals > 0, shares, 1e-300)
-    factors = shares / shares.sum() / xp.where(totals > 0, totals, 1)
-    return model._replace(priors=tuple(map(_amplify, model.priors, xp.maximum(factors, 1e-200))))
+    factors = xp.where(totals > 0, shares / shares.sum() / totals, 1e-200)
+    return model._replace(priors=tuple(map(_amplify, model.priors, factors)))
 
 
 class _Line(NamedTuple):
@@ -115,7 +115,7 @@ class _Line(NamedTuple):
         if self.scans_noise:
             return scanned
         factor = scanned if self.scans_amplitude else xp.ones_like(scanned)
-        return factor / xp.maximum(self.guess.noise + factor * self.remainder, 1e-100)
+        return factor / as_unit(self.guess.noise + factor * self.remainder)
 
     def total_noise(self, scanned: Array, misfit: Array) -> Array:
         if self.scans_amplitude and self.scans_noise:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jbayes._data.rows import Rows
-from jbayes._model.model import Model
+from jbayes._model.model import Model, as_unit, from_unit
 from jbayes._runtime.backend import (
     put,
     stop_gradient,
@@ -70,7 +70,8 @@ def weigh(rows: Rows, offset: Array, noise: Array | None) -> tuple[Array, Array,
     y, log_share = xp.where(absent, 0, y - offset), xp.zeros(())
     if rows.error_variance is not None:
         assert noise is not None
-        shares = xp.log(noise) - xp.log(noise + xp.where(absent, 1, rows.error_variance))
+        variance = from_unit(noise) + xp.where(absent, 1, rows.error_variance)
+        shares = xp.log(noise) - xp.log(as_unit(variance))
         weight, log_share = counts * xp.exp(shares), counts @ shares
     return weight, y, Totals(counts.sum(), missing, weight.sum(), weight @ y, log_share)
 

@@ -151,7 +151,8 @@ def with_information(
     """
     at, factor, prior = _evaluate(design, data, given, inverts=True)
     gradient, pulls = _gradient(design.pattern, changes, at, prior)
-    plan, noise, left = layout(design.pattern).plan, changes.noise, at.residuals
+    plan, left = layout(design.pattern).plan, at.residuals
+    noise = changes.noise / given.noise[0]
     pairs = (prior.factor, pulls), (factor, pulls + left.moments @ noise.T)
     whole, explained = _side_by_side([functools.partial(frontal.whiten, plan, *p) for p in pairs])
     information = whole.T @ whole - explained.T @ explained + noise @ left.gram @ noise.T

@@ -96,7 +96,11 @@ def gather(design: Design, noise: Array, data: Rows) -> Sums:
 
 
 class Residuals(NamedTuple):
-    """Sums over the rows of what the mean leaves. U = ∂D⁻¹/∂noise · Dr has a column for each."""
+    """Sums over the rows of what the mean leaves.
+
+    U = v ∂D⁻¹/∂noise · Dr has a column for each noise. The factor v, the first of them, keeps
+    UᵀDU within float64 whatever the units of y.
+    """
 
     misfit: Array  # rᵀDr
     squares: Array  # the same with the rows' counts in place of D
@@ -114,7 +118,7 @@ def _residuals(
         shapes, (unknowns, linear) = noise_shapes(local), local.linear()
         variance, latent = noise @ shapes + errors, local.variance(inverse)
         residual, precision = y - local.offset - local.value(mean), counts / variance
-        changes = shapes * (residual / variance)[None, :]
+        changes = shapes * (residual * (noise[0] / variance))[None, :]
         weighted = changes * precision[None, :]
         pushes = linear[:, :, None] * weighted.T[None]
         return Residuals(

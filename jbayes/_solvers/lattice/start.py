@@ -39,7 +39,7 @@ def _guess_fields(lattice: Lattice, data: Rows, left: np.ndarray) -> tuple[Marko
     squares = np.array([np.average((a - b) ** 2, weights=data.counts) for a, b in pairs])
     # With few rows, each may have a small box to itself.
     squares = np.where(squares > 1e-12 * squares.sum(), squares, squares.sum() / 10)
-    squares += (100 * EPSILON * np.abs(data.y).max()) ** 2 + 1e-60
+    squares += (100 * EPSILON * np.abs(data.y).max()) ** 2 or 1e-60
     lengths, level = (k * lattice.cells for k in (FIRST_LENGTH, FIRST_GRAIN)), 0 * squares
     prior = Markov(next(lengths), squares, tilt=level, grain=next(lengths), grain_tilt=level)
     return prior, np.array(squares[0] / 4)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._data.rows import Rows
+from jbayes._model.model import as_unit
 from jbayes._model.protocols import Derivatives
 from jbayes._parameters.space import Space
 from jbayes._runtime.backend import xp
@@ -35,7 +36,7 @@ def _logarithms(values: Hyperparameters) -> list[Array]:
             found += [prior.lengthscale, prior.variance]
         elif isinstance(prior, Isotropic):
             found.append(1 / prior.precision)
-    return [xp.log(xp.atleast_1d(value)) for value in (*found, xp.maximum(values[1], 1e-100))]
+    return [xp.log(xp.atleast_1d(value)) for value in (*found, as_unit(values[1]))]
 
 
 def _components(priors: tuple[Prior, ...], inputs: list[Array]) -> tuple[list[Component], Array]:
@@ -57,7 +58,7 @@ def _curvature(values: Hyperparameters, inputs: list[Array], rows: Rows) -> Curv
     (priors, noise), errors = values, rows.error_variance
     own = xp.zeros_like(rows.y) if errors is None else errors
     parts = _components(priors, inputs)
-    return curvature(*parts, rows.y, rows.counts, xp.maximum(noise, 1e-100), own)
+    return curvature(*parts, rows.y, rows.counts, noise, own)
 
 
 class ExactProcess(NamedTuple):
