@@ -5,6 +5,7 @@ import typing as _typing
 
 from jbayes import basis, likelihood, prior
 from jbayes._api.compare import compare
+from jbayes._api.cross_validation import cross_validate
 from jbayes._api.fit import fit
 from jbayes._api.functions import Functions
 from jbayes._api.least_squares import MaximumLikelihood, maximum_likelihood
@@ -41,6 +42,7 @@ __all__ = [
     "Statistics",
     "basis",
     "compare",
+    "cross_validate",
     "fit",
     "likelihood",
     "load",

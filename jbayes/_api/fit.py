@@ -31,6 +31,7 @@ from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
 from jbayes.likelihood import Gaussian, Likelihood
 
+DEFAULT_BASIS = Constant() + Auto()
 # From this many outputs, one batch beats a loop over them, if the basis is small.
 _MANY_OUTPUTS = 16
 _SMALL_BASIS = 128
@@ -174,7 +175,7 @@ def fit(
         >>> post.weights.mean.round(6).tolist()
         [1.0, 2.0]
     """
-    basis = as_basis(Constant() + Auto() if basis is None else basis)
+    basis = as_basis(DEFAULT_BASIS if basis is None else basis)
     restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
     noise_variance = _noise_of(likelihood, noise_variance)
     streams = is_stream(X, y, std_error, sample_weight)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._api import outputs, queries, report
+from jbayes._api.check import Check, responses, score
 from jbayes._api.functions import Functions
 from jbayes._auto.reach import require_in_reach
 from jbayes._data.observations import Observations, read_observations
@@ -31,6 +32,7 @@ from jbayes._runtime.precision import for_caller, in_float64
 from jbayes._runtime.trees import Array, Module, is_traced, namespace, replace
 from jbayes._saving.archive import FilePath
 from jbayes._saving.document import SavedPosterior, save
+from jbayes._solvers.dense.routes import masked
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
@@ -174,6 +176,14 @@ class Posterior(Module):
         return self._each(lambda f: f.mean_at(sites))
 
     @in_float64
+    def noise(self, where: Any) -> Array:
+        """The variance of the noise at each place, without any `std_error`."""
+        self._require_gaussian("noise")
+        sites = read_where(where, self._columns, self._count)
+        everywhere = masked(np.ones(sites.shape), sites)
+        return self._each(lambda f: f.model.noise * everywhere)
+
+    @in_float64
     def term(self, index: int, where: Any) -> Distribution:
         """The distribution of one `+` term of `post.basis`. The terms add up to the function."""
         count = len(self._latents[0].model.basis.terms)
@@ -264,7 +274,23 @@ class Posterior(Module):
         Pass the rows that were fitted. A row is left out with all of its weight.
         """
         self._require_gaussian("loo")
+        return self._left_out(X, self._rows(X, y, sample_weight, std_error))
+
+    @in_float64
+    def check(
+        self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
+    ) -> Check:
+        """The scores, coverage and worst rows of `loo`, with `.summary()` and `.plot()`.
+
+        Pass the rows that were fitted. `jb.cross_validate` also holds out whole regions or groups.
+        """
+        self._require_gaussian("check")
         data = self._rows(X, y, sample_weight, std_error)
+        predicted, (observed, weight) = self._left_out(X, data), responses(data)
+        assert predicted._places is not None
+        return Check(score(predicted, observed), weight, predicted._places, "Leave-one-out check")
+
+    def _left_out(self, X: Any, data: Observations) -> Distribution:
         if self._batched:
             batch = outputs.over_batch(leave_one_out, data, *self._latents)
             found = jax.tree.map(lambda array: array.T, batch)

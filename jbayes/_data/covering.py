@@ -19,7 +19,7 @@ _CELLS = 40_000
 _LONGEST = 500
 
 
-def _for_each(given: Any, columns: Columns, name: str) -> list[Any]:
+def for_each_column(given: Any, columns: Columns, name: str) -> list[Any]:
     """One value for each column, from one for all, a sequence, or a mapping by name."""
     keys = [columns.key(index) for index in range(columns.width)]
     if isinstance(given, Mapping):
@@ -55,6 +55,9 @@ def covering_axes(
     low, high = np.array(ends, float).T
     beyond = (high - low) * as_positive(margin, "margin", rank=0, or_zero=True)
     usual = min(max(round(_CELLS ** (1 / columns.width)), 2), _LONGEST)
-    counts, steps = _for_each(shape, columns, "shape"), _for_each(spacing, columns, "spacing")
+    counts, steps = (
+        for_each_column(shape, columns, "shape"),
+        for_each_column(spacing, columns, "spacing"),
+    )
     each = zip(low - beyond, high + beyond, counts, steps, strict=True)
     return [_axis(a, b, count, step, usual if a < b else 1) for a, b, count, step in each]

@@ -63,6 +63,14 @@ class Distribution(Module):
         """The log density at `value`."""
 
     @abc.abstractmethod
+    def crps(self, value: Any) -> Array:
+        """The continuous ranked probability score at `value`, in its units. Lower is better.
+
+        It is E|X - value| - E|X - X'| / 2, for independent draws X and X'. A Student-t that has
+        no mean scores infinity.
+        """
+
+    @abc.abstractmethod
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
 

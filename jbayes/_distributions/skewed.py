@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jbayes._distributions.distribution import Distribution
+from jbayes._distributions.ranked_score import ranked_score
 from jbayes._distributions.symmetric import as_probability
 from jbayes._runtime.numbers import as_float
 from jbayes._runtime.precision import for_caller, in_float64
@@ -68,6 +69,11 @@ class Skewed(Distribution):
         return _on_host(
             self, lambda d, x: [d.log_density(x)], as_float(self._given(value, "value"), "value")
         )[0]
+
+    def crps(self, value: Any) -> Array:
+        """The continuous ranked probability score at `value`, by quadrature. Lower is better."""
+        value, discrete = as_float(self._given(value, "value"), "value"), self._discrete
+        return _on_host(self, lambda d, x: [ranked_score(d, x, discrete=discrete)], value)[0]
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""

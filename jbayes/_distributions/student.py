@@ -103,6 +103,16 @@ class StudentT(Symmetric):
             z, self.df if namespace(z) is np else jnp.broadcast_to(self.df, z.shape)
         )
 
+    def _ranked_score(self, z: Array) -> Array:
+        """Jordan, Krüger and Lerch (2019), with the beta functions written as densities at 0."""
+        xp = namespace(z)
+        df = xp.broadcast_to(xp.where(self.df > 1, self.df, 2.0), z.shape)
+        peak, narrower = (xp.exp(_log_density(0 * df, each)) for each in (df, 2 * df - 1))
+        distance = (df + z * z) * xp.exp(_log_density(z, df))
+        spread = df * peak**2 / narrower * xp.sqrt(df / (2 * df - 1))
+        score = z * (1 - 2 * self._upper_tail(z)) + 2 * (distance - spread) / (df - 1)
+        return xp.where(xp.broadcast_to(self.df > 1, z.shape), score, xp.inf + z)
+
     def _lower_quantile(self, p: Array) -> Array:
         if is_traced(p, self.df) or stays(self.df) or is_spread(self.df) or (p < _RAREST).any():
             return _quantile(p, self.df)

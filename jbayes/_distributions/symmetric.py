@@ -39,6 +39,10 @@ class Symmetric(Distribution):
         """The log density of Z."""
 
     @abc.abstractmethod
+    def _ranked_score(self, z: Array) -> Array:
+        """The CRPS of Z."""
+
+    @abc.abstractmethod
     def _lower_quantile(self, p: Array) -> Array:
         """The inverse of P(Z ≤ z)."""
 
@@ -71,6 +75,11 @@ class Symmetric(Distribution):
     def log_prob(self, value: Any) -> Array:
         """The log density at `value`."""
         return self._ask(_log_prob, value, tails=False)
+
+    @in_float64
+    def crps(self, value: Any) -> Array:
+        """The continuous ranked probability score at `value`, in its units. Lower is better."""
+        return self._ask(_crps, value, tails=True)
 
     def quantile(self, p: Any) -> Array:
         """The value below which probability `p` lies."""
@@ -121,6 +130,13 @@ def _log_prob(distribution: Symmetric, value: Array) -> Array:
     return xp.where(certain, xp.where(deviation == 0, np.inf, -np.inf), smooth)
 
 
+def _crps(distribution: Symmetric, value: Array) -> Array:
+    (deviation, scale, certain), xp = _standardise(distribution, value), namespace(value)
+    is_plain = certain | xp.isinf(deviation)
+    spread = scale * distribution._ranked_score(xp.where(is_plain, 0, deviation) / scale)
+    return xp.where(is_plain, abs(deviation), spread)
+
+
 @jax.jit(static_argnums=0)
 def _compiled(formula: Callable[..., Array], distribution: Symmetric, value: Array) -> Array:
     return formula(distribution, value)
@@ -143,6 +159,10 @@ class Normal(Symmetric):
 
     def _log_density(self, z: Array) -> Array:
         return -0.5 * (z * z + math.log(2 * math.pi))
+
+    def _ranked_score(self, z: Array) -> Array:
+        density = namespace(z).exp(self._log_density(z))
+        return z * (1 - 2 * self._upper_tail(z)) + 2 * density - 1 / math.sqrt(math.pi)
 
     def _lower_quantile(self, p: Array) -> Array:
         return np.asarray(scipy.special.ndtri(p)) if namespace(p) is np else _normal_quantile(p)
