@@ -71,7 +71,8 @@ class Clock(NamedTuple):
             return dates
         index = importlib.import_module("pandas").DatetimeIndex(dates)
         if self.zone:
-            return index.tz_localize("UTC").tz_convert(self.tzinfo)
+            # By name, so that pandas 2 takes the zone from pytz, as it does for the user's times.
+            return index.tz_localize("UTC").tz_convert(getattr(self.tzinfo, "key", self.tzinfo))
         periods = index.to_period(self.period)
         return periods if (periods.start_time == index).all() else dates
 

@@ -17,7 +17,8 @@ _UNNAMED = (None, "index", "dim_0", "dim_1")
 def as_ids(values: Any) -> np.ndarray:
     """Labels as integers if they are whole numbers, and otherwise as strings of any length."""
     array = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
-    if array.dtype == object and set(map(type, array.flat)) <= {int, float, np.int64}:
+    # Before 2.3, NumPy decodes bytes only in an array of their own type.
+    if array.dtype == object and set(map(type, array.flat)) <= {int, float, np.int64, bytes}:
         array = np.array(array.tolist())
     # A merge turns pandas's integers into floats, which hold them exactly up to 2⁵³.
     if array.dtype.kind == "f" and (abs(array) < 2**53).all() and (array % 1 == 0).all():
