@@ -56,7 +56,8 @@ def _leave_the_same(summaries: list[Summary], residuals: np.ndarray) -> bool:
 def _require_same_rows_and_noise(latents: list[DenseLatent], summaries: list[Summary]) -> None:
     if np.ptp([float(summary.rows) for summary in summaries]) > 1e-9 * float(summaries[0].rows):
         raise InputError(
-            "The models were fitted to different rows, so their evidence cannot be compared."
+            "The models were fitted to different rows, so their evidence cannot be compared. Fit "
+            "each to the same rows."
         )
     if len({latent.df is None for latent in latents}) > 1:
         raise InputError(
@@ -108,9 +109,9 @@ def compare(*posteriors: Posterior) -> Comparison:
     if len(posteriors) < 2 or not all(isinstance(post, Posterior) for post in posteriors):
         raise InputError("compare takes two or more results of jb.fit, as separate arguments.")
     for post in posteriors:
-        post._require_gaussian("compare")
+        post._require_gaussian("compare", "compare the scores of jb.cross_validate")
     if len({(post._has_outputs, post._count) for post in posteriors}) > 1:
-        raise InputError("The models have different numbers of outputs.")
+        raise InputError("The models have different numbers of outputs; fit each to the same y.")
     members = zip(*(post._members() for post in posteriors), strict=True)
     logs = np.stack([_comparable(latents) for latents in members], axis=-1)
     logs = (logs if posteriors[0]._has_outputs else logs[:, 0]) - logs.max(axis=0)

@@ -63,7 +63,10 @@ class EvidenceSurface(Module):
         chosen = Selection.of(self._layout, self.log_evidence.shape, at or {})
         plane, hyperparameters = chosen.plane(over), chosen.varying(categorical=False)
         if not plane:
-            raise InputError("There is nothing to plot: no hyperparameter has several values.")
+            raise InputError(
+                "There is nothing to plot: no hyperparameter has several values. Give one a "
+                "vector, and leave it out of at."
+            )
         chosen = chosen.only(*hyperparameters)
         heights = np.asarray(self.log_evidence)[chosen.cells]
         peak = np.unravel_index(np.nanargmax(heights), heights.shape)

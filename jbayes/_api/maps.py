@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._data.grid import Grid, axes_of, locations_of
@@ -48,6 +49,8 @@ class _Target(NamedTuple):
         packing = packing_of(self.array)
         if packing.keys() & {"scale_factor", "add_offset"}:
             values = (values - packing.get("add_offset", 0)) / packing.get("scale_factor", 1)
+        if (fill := packing.get("_FillValue", packing.get("missing_value"))) is not None:
+            values = np.where(np.isnan(values), np.ravel(fill)[0], values)
         if self.found is None:
             self.array[place] = values
         else:
@@ -55,10 +58,13 @@ class _Target(NamedTuple):
 
 
 def _as_target(grid: Grid, array: Any, name: str) -> _Target:
-    if not all(hasattr(array, needed) for needed in ("__setitem__", "shape", "dtype")):
+    is_fixed = (
+        not array.flags.writeable if isinstance(array, np.ndarray) else isinstance(array, jax.Array)
+    )
+    if is_fixed or not all(hasattr(array, needed) for needed in ("__setitem__", "shape", "dtype")):
         raise InputError(
             f"{name} must be an array to write into, such as numpy.lib.format.open_memmap or "
-            f"zarr.create_array makes, not a {type(array).__name__}."
+            f"zarr.create_array makes, not a {'read-only ' * is_fixed}{type(array).__name__}."
         )
     target = _Target(array, match(array, axes_of(grid), name))
     if target.found:
@@ -126,7 +132,7 @@ def _ask(question: Callable[[Grid], Any], part: Grid, targets: Mapping[str, _Tar
         if tiles[-1].shape != part.shape + tuple(target.shape[len(part.shape) :]):
             raise InputError(
                 f"{name} has shape {target.shape}, but on {part.shape} cells the question gives "
-                f"{tiles[-1].shape}. Several outputs need a last axis."
+                f"{tiles[-1].shape}. Give it a last axis if, and only if, y had one for outputs."
             )
     return tiles
 

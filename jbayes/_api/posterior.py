@@ -36,6 +36,7 @@ from jbayes._solvers.dense.routes import masked
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
+from jbayes.basis._times import in_seconds
 from jbayes.likelihood import Gaussian, Likelihood
 
 T = TypeVar("T")
@@ -94,9 +95,11 @@ class Posterior(Module):
                 "as in jax.vmap(lambda post: post.predict(X).mean)(posts)."
             )
 
-    def _require_gaussian(self, what: str) -> None:
+    def _require_gaussian(self, what: str, remedy: str) -> None:
         if self._likelihood is not None:
-            raise InputError(f"{what} needs a Gaussian likelihood, not {self._likelihood!r}.")
+            raise InputError(
+                f"{what} needs a Gaussian likelihood, not {self._likelihood!r}; {remedy}."
+            )
 
     def _members(self) -> tuple[Latent, ...]:
         self._require_one_fit()
@@ -148,9 +151,13 @@ class Posterior(Module):
         sites = read_where(where, self._columns, 2 * self._count, dtype)
         at = self._places(where, sites)
         if std_error is not None:
-            self._require_gaussian("std_error")
-        elif self._likelihood is None:
-            queries.require_no_errors(self._latents)
+            self._require_gaussian("std_error", "leave it out")
+        elif self._likelihood is None and any(latent.has_errors for latent in self._latents):
+            raise InputError(
+                "The model was fitted with std_error, so a new row has an error too. Give it as "
+                "std_error=, where 0 says that there is none; or ask latent for the function "
+                "itself."
+            )
         asked = replace(self, _latents=self._predictors or self._latents)
         found = asked._moments(lambda f: f.moments(sites, f.model.noise), at)
         if self._likelihood is not None:
@@ -178,7 +185,7 @@ class Posterior(Module):
     @in_float64
     def noise(self, where: Any) -> Array:
         """The variance of the noise at each place, without any `std_error`."""
-        self._require_gaussian("noise")
+        self._require_gaussian("noise", "ask predict for the variance of y")
         sites = read_where(where, self._columns, self._count)
         everywhere = masked(np.ones(sites.shape), sites)
         return self._each(lambda f: f.model.noise * everywhere)
@@ -188,7 +195,9 @@ class Posterior(Module):
         """The distribution of one `+` term of `post.basis`. The terms add up to the function."""
         count = len(self._latents[0].model.basis.terms)
         if as_count(index, "index", least=-count) >= count:
-            raise InputError(f"index is {index}, but the basis has {count} terms, counted from 0.")
+            raise InputError(
+                f"index is {index}, but the basis has {count} terms; choose from 0 to {count - 1}."
+            )
         sites = read_where(where, self._columns, 2 * self._count)
         at = self._places(where, sites, f"term {index % count}")
         return self._moments(lambda f: f.term_moments(index % count, sites), at)
@@ -247,7 +256,10 @@ class Posterior(Module):
         )
         if data.y.shape[1:] != ((self._count,) if self._has_outputs else ()):
             wanted = f"(n, {self._count})" if self._has_outputs else "(n,)"
-            raise InputError(f"y has shape {data.y.shape}, but the model was fitted to {wanted}.")
+            raise InputError(
+                f"y has shape {data.y.shape}, but the model was fitted to {wanted}; give it that "
+                "shape, with NaN for what was not observed."
+            )
         return data
 
     @in_float64
@@ -255,7 +267,7 @@ class Posterior(Module):
         self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
     ) -> "Posterior":
         """The posterior after more rows, with the basis and the hyperparameters held."""
-        self._require_gaussian("update")
+        self._require_gaussian("update", "fit all the rows, with start= this fit")
         data = self._rows(X, y, sample_weight, std_error)
         add = functools.partial(_updated, columns=self._columns)
         if self._batched:
@@ -273,7 +285,7 @@ class Posterior(Module):
 
         Pass the rows that were fitted. A row is left out with all of its weight.
         """
-        self._require_gaussian("loo")
+        self._require_gaussian("loo", "use jb.cross_validate")
         return self._left_out(X, self._rows(X, y, sample_weight, std_error))
 
     @in_float64
@@ -284,7 +296,7 @@ class Posterior(Module):
 
         Pass the rows that were fitted. `jb.cross_validate` also holds out whole regions or groups.
         """
-        self._require_gaussian("check")
+        self._require_gaussian("check", "use jb.cross_validate")
         data = self._rows(X, y, sample_weight, std_error)
         predicted, (observed, weight) = self._left_out(X, data), responses(data)
         assert predicted._places is not None
@@ -365,7 +377,7 @@ class Posterior(Module):
         found = [_copied(centre(latent.model.basis, None)) for latent in self._latents]
         if self._batched:
             found = [outputs.member(found[0], k) for k in range(self._count)]
-        return found[0] if outputs.alike(tuple(found)) else tuple(found)
+        return in_seconds(found[0] if outputs.alike(tuple(found)) else tuple(found), self._columns)
 
     @property
     def prior(self) -> Any:
@@ -375,8 +387,9 @@ class Posterior(Module):
         """
         found = tuple(as_given(latent.model, self._listed_priors) for latent in self._latents)
         if not outputs.can_stack(found):
-            return for_caller(_copied(found))
-        return self._read(lambda latent: as_given(latent.model, self._listed_priors))
+            return in_seconds(for_caller(_copied(found)), self._columns)
+        stacked = self._read(lambda latent: as_given(latent.model, self._listed_priors))
+        return in_seconds(stacked, self._columns)
 
     def __repr__(self) -> str:
         sizes = ", ".join(dict.fromkeys(f"{latent.model.basis.size:,}" for latent in self._latents))

@@ -1,7 +1,7 @@
 """The arguments of questions put to a posterior, checked."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -11,7 +11,6 @@ import numpy as np
 from jbayes._data.observations import require_sizes
 from jbayes._data.where import read_where
 from jbayes._model.model import Model
-from jbayes._model.protocols import Latent
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import kernel
@@ -27,16 +26,6 @@ def _per_place(value: Any, name: str, shapes: list[tuple[int, ...]]) -> Array:
     if array.shape not in shapes:
         raise InputError(f"{name} has shape {array.shape}, but must have shape {shapes[-1]}.")
     return array
-
-
-def require_no_errors(latents: Sequence[Latent]) -> None:
-    """Refuse to predict a row with no known error, if the fitted rows had errors of their own."""
-    for latent in latents:
-        require(
-            namespace(latent.has_errors).logical_not(latent.has_errors),
-            "The model was fitted with std_error, so a new row has an error too. Give it as "
-            "std_error=, where 0 says that there is none; or ask latent for the function itself.",
-        )
 
 
 def with_errors(variance: Array, std_error: Any, sites: Sites) -> Array:
@@ -60,7 +49,8 @@ def shares(weights: Any, sites: Sites) -> Array:
     require_sizes(given.reshape(-1), "weights")
     require(
         namespace(given).asarray(given.sum() > 0),
-        "There is nothing to average: no place has any weight.",
+        "There is nothing to average: no place has any weight. Pass some that have, and are not "
+        "masked.",
     )
     return given / given.sum()
 
@@ -79,7 +69,10 @@ def slope_column(column: Hashable, columns: Columns, model: Model) -> int:
     """The position of a column along which the function has a derivative."""
     index = columns.find(column)
     if index in dict(columns.levels):
-        raise InputError(f"Column {columns.key(index)!r} is categorical, so it has no derivative.")
+        raise InputError(
+            f"Column {columns.key(index)!r} is categorical, so it has no derivative; choose "
+            "another with column=."
+        )
     for prior, term, _ in model.parts:
         if index in term.reads and getattr(prior, "smoothness", math.inf) <= 1:
             raise InputError(

@@ -9,11 +9,11 @@ import numpy as np
 
 from jbayes._display.text import Text, duration, numbers, time_unit
 from jbayes._model.model import Model
-from jbayes._model.naming import column_captions, names_read, own_names
 from jbayes._model.protocols import Latent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Lattice
 from jbayes.basis._base import spans
+from jbayes.basis._names import column_captions, names_read, own_names
 from jbayes.likelihood import Likelihood
 from jbayes.prior import ARD, Markov, Normal, Prior
 

@@ -10,6 +10,7 @@ import numpy as np
 from jbayes._api.evidence_surface import EvidenceSurface
 from jbayes._api.outputs import can_stack, stacked
 from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
+from jbayes._data.settings import check_labels
 from jbayes._display.places import Legend, places
 from jbayes._display.text import Text, left_out
 from jbayes._inference.dense import Effort, from_statistics
@@ -31,6 +32,7 @@ from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import require_same_meaning
 from jbayes.basis import Basis, Kernel
+from jbayes.basis._times import check_times, in_seconds
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -63,7 +65,8 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
     for term, chosen in zip(summary.basis.terms, spec.priors, strict=False):
         if isinstance(term, Kernel) and not _carries(term, chosen.shapes(term)):
             raise InputError(
-                "The prior's lengthscale must be the one that the Kernel basis carries."
+                "The prior's lengthscale must be the one that the Kernel basis carries; pass the "
+                "prior of the fit that the basis came from."
             )
     spec = spec._replace(basis=summary.basis)
     spec = spec._replace(basis=allowed_centring(spec))
@@ -81,7 +84,15 @@ class Statistics(Module):
     @property
     def basis(self) -> Basis:
         """The basis that the rows were summarised under."""
-        return centre(self._summaries[0].basis, None)
+        return in_seconds(centre(self._summaries[0].basis, None), self._columns)
+
+    def _check(self, prior: Any) -> None:
+        """Refuse a prior that would be misread. The mean gap between rows stands for the usual."""
+        first, basis = self._summaries[0], self.basis
+        check_labels(basis, prior, self._columns)
+        if self._columns.has_times and not is_traced(first):
+            gaps = np.asarray(first.high - first.low) / max(float(first.rows) - 1, 1)
+            check_times(basis, prior, self._columns, gaps.item)
 
     @in_float64
     def __add__(self, other: "Statistics") -> "Statistics":
@@ -97,11 +108,17 @@ class Statistics(Module):
             )
         shapes = [(s._columns.bare(), s._has_outputs, len(s._summaries)) for s in (self, other)]
         if shapes[0] != shapes[1]:
-            raise InputError("Statistics merge only if X and y had the same columns, in one order.")
+            raise InputError(
+                "Statistics merge only if X and y had the same columns, in one order; summarize "
+                "each part with those."
+            )
         require_same_meaning(other._columns.captions, self._columns, "the second statistics")
         noises = [s._summaries[0].noise for s in (self, other)]
         if all(noise is not None for noise in noises) and not _same(*noises):
-            raise InputError("Statistics with std_error merge only under one noise_variance.")
+            raise InputError(
+                "Statistics with std_error merge only under one noise_variance; pass the same to "
+                "summarize."
+            )
         merged = tuple(map(merge, self._summaries, other._summaries))
         return Statistics(merged, self._columns, self._has_outputs)
 
@@ -132,6 +149,7 @@ class Statistics(Module):
         restarts: Any,
     ) -> Posterior:
         restarts = None if restarts is None else as_count(restarts, "restarts", least=1)
+        self._check(prior)
         latents = []
         for k, first in enumerate(starts_of(start, len(self._summaries))):
             summary, spec = _model_for(self._summaries[k], prior, noise_variance)
@@ -170,6 +188,7 @@ class Statistics(Module):
             >>> statistics.log_evidence(prior=prior, precision=values, noise_variance=values).shape
             (50, 50)
         """
+        self._check(prior)
         surfaces = [
             evidence_surface(*_model_for(summary, prior, np.ones(())), axes, self._columns)
             for summary in self._summaries
@@ -186,7 +205,10 @@ class Statistics(Module):
         found = self.log_evidence(prior=prior, **axes)
         vectors = {name: as_float(value, name) for name, value in axes.items() if np.ndim(value)}
         if not vectors:
-            raise InputError("A surface needs a vector of values for some hyperparameter.")
+            raise InputError(
+                "A surface needs a vector of values for some hyperparameter, such as "
+                "noise_variance=np.geomspace(0.01, 10, 50)."
+            )
         captions = tuple(map(Caption, vectors))
         legend = Legend(self._columns, (), captions, self._has_outputs)
         return EvidenceSurface(found, places(None, list(vectors.values()), legend))

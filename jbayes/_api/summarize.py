@@ -94,7 +94,10 @@ def _of_stream(chunks: Iterable[Any], basis: Basis, exact: bool) -> Statistics:
             raise InputError(f"In chunk {number}: {error}") from None
         total = part if total is None else total._merged(part)
     if total is None:
-        raise InputError("The chunks hold no rows; an iterator can be read only once.")
+        raise InputError(
+            "The chunks hold no rows; an iterator can be read only once, so pass a new one or a "
+            "list."
+        )
     return total
 
 

@@ -13,7 +13,12 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.numbers import all_finite, as_numeric, ones
 from jbayes._runtime.trees import Array, is_traced, namespace
-from jbayes._tables.alignment import aligned, in_output_order, is_pandas, output_names
+from jbayes._tables.alignment import (
+    aligned,
+    in_output_order,
+    is_pandas,
+    output_names,
+)
 from jbayes._tables.captions import caption_of, is_data_array
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import (
@@ -76,7 +81,10 @@ def require_sizes(array: Array, name: str) -> None:
 def _read_errors(std_error: Any, y: Array, shape: tuple[int, ...]) -> Array:
     errors = _per_row(std_error, "std_error", shape, outputs=y.ndim == 2)
     if errors.ndim == 2 and errors.shape != y.shape:
-        raise InputError(f"std_error has shape {errors.shape} but y has shape {y.shape}.")
+        raise InputError(
+            f"std_error has shape {errors.shape} but y has shape {y.shape}; give it that shape, or "
+            "one error for each row."
+        )
     xp = namespace(errors, y)
     # A missing observation needs no error.
     errors = xp.where(xp.isnan(y), 1, errors if errors.ndim == y.ndim else errors[:, None])

@@ -9,7 +9,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes._tables.captions import Caption, Levels, codes, require_alike
-from jbayes._tables.categories import encode
+from jbayes._tables.categories import encode, time_codes
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import Categories, require_names
 from jbayes.basis._sites import Sites
@@ -71,6 +71,8 @@ def _as_column(array: Array, given: Caption, wanted: Caption) -> Array:
     if given.levels is None:
         if wanted.levels is None:
             require_alike(given, wanted, name, "the training data")
+        elif given.is_time and not is_traced(array):
+            return time_codes(array, given, wanted.levels, name)
         else:  # levels that are not numbers are given by their places
             encode(array, tuple(codes(wanted.levels)), name)
         return array

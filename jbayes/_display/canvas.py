@@ -25,9 +25,11 @@ def panels(ax: Any, count: int, size: tuple[float, float] = (6.4, 4.2), **option
         )[1][0]
     given = np.ravel(ax)
     if not all(hasattr(one, "pcolormesh") for one in given):
-        raise InputError(f"ax must be matplotlib axes, not {type(ax).__name__}.")
+        raise InputError(f"ax must be matplotlib axes, not {type(ax).__name__}; or leave it out.")
     if len(given) != count:
-        raise InputError(f"This plot needs {count} axes, but ax has {len(given)}.")
+        raise InputError(
+            f"This plot needs {count} axes, but ax has {len(given)}; pass {count}, or leave ax out."
+        )
     return given
 
 
@@ -50,10 +52,8 @@ def along(axis: Any, caption: Caption, values: np.ndarray) -> np.ndarray:
     elif caption.clock and caption.clock.calendar:  # nor any calendar but ours
         values, title = np.array(list(map(_in_years, values))), f"{title} [year]"
     elif values.dtype.kind == "M":
-        dates, zone = (
-            import_extra("matplotlib.dates", "plot"),
-            caption.clock and caption.clock.tzinfo,
-        )
+        dates = import_extra("matplotlib.dates", "plot")
+        zone = caption.clock and caption.clock.tzinfo
         axis.axis_date(zone)
         axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=8))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))

@@ -48,6 +48,16 @@ def _grid_mapping(layout: Layout) -> dict[str, Any]:
     return {}
 
 
+def _storable(rows: Any) -> Any:
+    """The labels of rows, unless they have gaps, tuples or intervals, which no file holds."""
+    if rows is None or rows.nlevels > 1 or rows.hasnans:
+        return None
+    if hasattr(rows, "categories"):
+        rows = rows.categories[rows.codes]
+    is_plain = rows.dtype.kind != "O" or rows.inferred_type in ("string", "period")
+    return rows if is_plain else None
+
+
 def _coordinates(layout: Layout) -> list[tuple[str, Any]]:
     names = layout.dimensions
     found: list[tuple[str, Any]] = [
@@ -56,8 +66,8 @@ def _coordinates(layout: Layout) -> list[tuple[str, Any]]:
     ]
     for caption, along, values in layout.rasters:
         found.append((caption.name, ([names[k] for k in along], values, caption.attrs)))
-    if layout.rows is not None and layout.rows.nlevels == 1 and "point" in names:
-        found.append(("point", ("point", layout.rows)))
+    if "point" in names and (rows := _storable(layout.rows)) is not None:
+        found.append(("point", ("point", rows)))
     return found
 
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from jbayes._display.places import Coordinate, Layout, Places, batch_rank, lay_out
+from jbayes._display.places import Coordinate, Layout, Places, batch_rank, lay_out, shared
 from jbayes._runtime.numbers import as_numeric
 from jbayes._runtime.trees import is_traced
 from jbayes._tables.alignment import in_order_of, in_output_order
-from jbayes._tables.axes import Axis, Match, dimensions_of, match, require_same_places
+from jbayes._tables.axes import Axis, Match, dimensions_of, match, on_axes, require_same_places
 from jbayes._tables.captions import caption_of, is_data_array
 
 
@@ -18,7 +19,10 @@ def _is_indexed_by(value: Any, along: list[Coordinate], has_rows: bool) -> bool:
     if len(along) > 1 or index is None or name == along[0].caption.name:
         return len(along) == 1 and index is not None
     both_dates = along[0].caption.is_time and caption_of(index).is_time
-    return not has_rows and both_dates and set(along[0].numbers) <= set(as_numeric(index, ""))
+    if has_rows or not both_dates:
+        return False
+    wanted, given = along[0].numbers, as_numeric(index, "")
+    return np.array_equal(wanted, given) or bool(np.isin(wanted, given).all())
 
 
 def _at_points(at: Places, layout: Layout, value: Any, name: str) -> Any:
@@ -36,10 +40,22 @@ def _at_points(at: Places, layout: Layout, value: Any, name: str) -> Any:
     return value
 
 
+def _when_traced(at: Places, value: Any, name: str) -> Any:
+    """The labels of rows and outputs are static, but the coordinates of a grid are not."""
+    if at.points is None and not at.legend.grouped:
+        return on_axes(value, list(map(Axis, at.legend.captions, at.axes)), name, {})
+    value = in_output_order(value, at.legend.columns.outputs, name)
+    return in_order_of(at.legend.rows, value, name, "the result")
+
+
 def on_places(at: Places | None, shape: tuple[int, ...], value: Any, name: str) -> Any:
     """A pandas or xarray value in the order of a result. Anything else is returned as it is."""
-    if at is None or not dimensions_of(value) or is_traced(at) or batch_rank(at):
+    if at is None or not dimensions_of(value):
         return value
+    if is_traced(at):
+        return _when_traced(at, value, name)
+    if batch := batch_rank(at):  # what suits one member of a batch broadcasts over the others
+        at, shape = jax.tree.map(lambda array: shared(array, batch), at), shape[batch:]
     if not (layout := lay_out(at, shape)).coordinates:
         return value
     if at.points is not None or at.legend.grouped:

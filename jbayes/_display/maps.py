@@ -7,6 +7,7 @@ import numpy as np
 
 from jbayes._display.canvas import along, entitle, literal, panels, unwrapped
 from jbayes._display.dataset import one_each
+from jbayes._display.given import on_places
 from jbayes._display.places import Coordinate
 from jbayes._display.selection import EAST, NORTH, Selection, direction, words
 from jbayes._runtime.errors import InputError
@@ -51,15 +52,9 @@ def _layers(distribution: Any, chosen: Selection, show: Any) -> list[tuple[str, 
     for item in [show] if isinstance(show, str | Mapping) else show:
         if isinstance(item, Mapping):
             for title, values in item.items():
-                layers.append(
-                    (
-                        title,
-                        one_each(distribution._given(values, title), distribution.shape, title)[
-                            chosen.cells
-                        ],
-                        False,
-                    )
-                )
+                ordered = on_places(distribution._places, distribution.shape, values, title)
+                whole = one_each(ordered, distribution.shape, title)
+                layers.append((title, whole[chosen.cells], False))
         elif isinstance(item, str) and item in _STATISTICS:
             layers.append((_STATISTICS[item], getattr(part, item), item != "mean"))
         else:

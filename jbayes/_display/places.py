@@ -105,7 +105,7 @@ def with_groups(at: Places, labels: np.ndarray) -> Places:
     return places(at.points, (*at.axes, numbers), legend, at.rasters)
 
 
-def _shared(array: Array, batch: int) -> np.ndarray:
+def shared(array: Array, batch: int) -> np.ndarray:
     """The coordinates of every member of a batch that `vmap` returned."""
     array = np.asarray(array)
     first = array[(0,) * batch]
@@ -120,14 +120,16 @@ def _shared(array: Array, batch: int) -> np.ndarray:
 def _coordinates(at: Places, batch: int) -> list[Coordinate]:
     columns, found = at.legend.columns, []
     if at.points is not None:
-        for index, numbers in enumerate(_shared(at.points, batch).T):
+        for index, numbers in enumerate(shared(at.points, batch).T):
             found.append(Coordinate.of(columns.caption(index), batch, numbers, index))
     for k, (axis, caption) in enumerate(zip(at.axes, at.legend.captions, strict=True)):
         is_groups = at.legend.grouped and k == len(at.axes) - 1
         index = at.legend.layout[k] if at.legend.layout and not is_groups else -1
-        caption = caption.over(columns.caption(index) if index >= 0 else BLANK)
+        fitted = columns.caption(index) if index >= 0 else BLANK
+        # An axis of dates holds seconds, even where the model takes dates for levels.
+        caption = caption.over(fitted._replace(levels=None) if caption.is_time else fitted)
         dimension = batch + (0 if is_groups else k)
-        found.append(Coordinate.of(caption, dimension, _shared(axis, batch), index))
+        found.append(Coordinate.of(caption, dimension, shared(axis, batch), index))
     return found
 
 
@@ -137,7 +139,7 @@ def _outputs(columns: Columns, dimension: int, count: int) -> Coordinate:
 
 
 def _raster(caption: Caption, raster: Array, batch: int) -> tuple[Caption, list[int], np.ndarray]:
-    numbers = _shared(raster, batch)
+    numbers = shared(raster, batch)
     varies = [k for k, stride in enumerate(numbers.strides) if stride or not numbers.size]
     numbers = numbers[tuple(slice(None) if k in varies else 0 for k in range(numbers.ndim))]
     return caption, [batch + k for k in varies], caption.restore(np.array(numbers))

@@ -166,7 +166,9 @@ def plot(
     if len(plane) == 2:
         return maps(distribution, chosen, plane, ax, show, **style)
     if show is not None:
-        raise InputError("show chooses the panels of a map, and this result is not drawn as one.")
+        raise InputError(
+            "show chooses the panels of a map, and this result is not drawn as one; leave it out."
+        )
     if plane:
         return _bands(distribution, chosen, plane[0], ax, mass, **style)
     if count == 1 or (count <= _MOST_CURVES and not layout.coordinates):

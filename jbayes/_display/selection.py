@@ -47,7 +47,9 @@ class Selection(NamedTuple):
     def of(cls, layout: Layout, shape: tuple[int, ...], at: Mapping[str, Any]) -> "Selection":
         """The elements nearest to `at`. Dimensions that have no coordinate are numbered."""
         if 0 in shape:
-            raise InputError(f"There is nothing to plot: the result has shape {shape}.")
+            raise InputError(
+                f"There is nothing to plot: the result has shape {shape}. Ask at some places."
+            )
         known = {one.dimension for one in layout.coordinates}
         numbered = [
             Coordinate.of(Caption(name, levels=()), k, np.arange(shape[k]))

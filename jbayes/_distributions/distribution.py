@@ -13,6 +13,7 @@ from jbayes._display.dataset import as_dataset, attributes
 from jbayes._display.given import on_places
 from jbayes._display.places import Places, lay_out
 from jbayes._display.text import Text
+from jbayes._distributions.elementwise import common_shape
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch_part, spans_processes
 from jbayes._runtime.trees import Array, Module, replace
@@ -87,7 +88,10 @@ class Distribution(Module):
 
     def _given(self, value: Any, name: str) -> Any:
         """An argument in the order of the elements, if both are labelled."""
-        return on_places(self._places, self.shape, value, name)
+        value = on_places(self._places, self.shape, value, name)
+        if shape := getattr(value, "shape", ()):
+            common_shape(**{name: shape, "the distribution": self.shape})
+        return value
 
     def _require_at_hand(self) -> None:
         # Gathering needs every process, so it would hang a program in which only one of them plots.
@@ -161,5 +165,5 @@ class Distribution(Module):
             for name, end in zip(("lower", "upper"), self.interval(mass), strict=True):
                 found[name] = end, attributes(layout, f"{name} end of the {100 * mass:g}% interval")
         for name, values in variables.items():
-            found[name] = self._given(values, name), {}
+            found[name] = on_places(self._places, self.shape, values, name), {}
         return as_dataset(layout, self.shape, found)

@@ -60,6 +60,6 @@ def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
         raise InputError(
-            f"These shapes do not broadcast together: {listed}. Give one value for all units, or "
-            "one for each."
+            f"These shapes do not broadcast together: {listed}. Give one value for all, or one for "
+            "each."
         ) from None

@@ -220,5 +220,5 @@ def fit_lattice(
             "The evidence is not finite; check the scale of the prior and the noise, and that no "
             "lengthscale is thousands of times its mesh's spacing."
         )
-    has_errors = np.asarray(rows.error_variance is not None)
-    return fit._replace(missing=np.asarray(rows.missing()), has_errors=has_errors)
+    mark = None if rows.error_variance is None else ()
+    return fit._replace(missing=np.asarray(rows.missing()), errors_mark=mark)

@@ -1,6 +1,5 @@
 """Names for the inputs, the features and the hyperparameters of a model."""
 
-import itertools
 import re
 from typing import Any
 
@@ -8,18 +7,9 @@ import numpy as np
 
 from jbayes._display.places import Legend, Places, labelled
 from jbayes._model.model import Model
-from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
-from jbayes.basis import Basis, Categorical, Constant, Linear, Polynomial
-
-
-def column_captions(term: Basis, columns: Columns) -> list[Caption]:
-    """The columns that a term reads, in the order of its factors, which its lengthscales follow."""
-    return [columns.caption(index) for factor in term.factors for index in factor.reads]
-
-
-def names_read(term: Basis, columns: Columns) -> list[str]:
-    return [caption.name for caption in column_captions(term, columns)]
+from jbayes.basis import Basis
+from jbayes.basis._names import names_read, own_names
 
 
 def inputs(columns: Columns) -> str:
@@ -27,21 +17,6 @@ def inputs(columns: Columns) -> str:
     if columns.names and columns.width <= 4:
         return ", ".join(columns.caption(index).name for index in range(columns.width))
     return f"{columns.width:,} column{'s' * (columns.width > 1)}"
-
-
-def own_names(term: Basis, columns: Columns) -> list[str]:
-    """The names of a term's features, if they mean something alone."""
-    if isinstance(term, Constant):
-        return ["intercept"]
-    if len(term.factors) > 1 and term.categories():
-        each = (own_names(factor, columns) for factor in term.factors)
-        return [" * ".join(names) for names in itertools.product(*each)]
-    labels = names_read(term, columns)
-    if isinstance(term, Polynomial):
-        return [f"{labels[0]}^{power}" for power in range(1, term.size + 1)]
-    if isinstance(term, Categorical):
-        return [f"{labels[0]} = {level}" for level in term.levels or ()]
-    return labels if isinstance(term, Linear) and term.scale is None else []
 
 
 def feature_names(basis: Basis, columns: Columns) -> list[str]:

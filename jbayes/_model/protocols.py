@@ -77,7 +77,7 @@ class Latent(Protocol):
     @property
     def high(self) -> Array: ...
     @property
-    def has_errors(self) -> Any:
+    def has_errors(self) -> bool:
         """Whether any row came with a known error."""
 
     def _replace(self, *, log_evidence: Array = ..., converged: Array = ...) -> Self: ...

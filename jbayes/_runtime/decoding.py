@@ -29,6 +29,7 @@ def packing_of(value: Any) -> dict[str, Any]:
         "missing_value" if key == "nodata" else key: setting
         for key, setting in given.items()
         if np.any((setting == setting) & (setting != PACKING[key]))
+        if key == "_Unsigned" or not isinstance(setting, str)  # Zarr holds a fill value in base 64
     }
 
 

@@ -55,10 +55,8 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 
 def _read_cells(cells: np.ndarray, name: str) -> np.ndarray:
-    if (
-        len({c.tzinfo is None for c in cells.flat if isinstance(c, datetime.datetime) and c == c})
-        > 1
-    ):
+    times = (cell for cell in cells.flat if isinstance(cell, datetime.datetime) and cell == cell)
+    if len({time.tzinfo is None for time in times}) > 1:
         raise InputError(f"{name} has times with a zone and times without; give every one a zone.")
     numbers = np.empty(cells.shape)
     for index, cell in np.ndenumerate(cells):
@@ -68,7 +66,8 @@ def _read_cells(cells: np.ndarray, name: str) -> np.ndarray:
             place = f" in row {index[0]}" if index else ""
             shown = cell.item() if isinstance(cell, np.generic) else cell
             raise InputError(
-                f"{name} has {shown!r}{place}, which is not a real number; convert it to one."
+                f"{name} has {shown!r}{place}, which is not a real number; convert it to a number, "
+                "a date or a duration."
             ) from None
     return numbers
 
@@ -85,6 +84,10 @@ def as_numeric(value: Any, name: str) -> Array:
             return admit(value)
     elif isinstance(value := decoded(value), np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numeric(value.data, name))
+    elif isinstance(value, Mapping):
+        raise InputError(
+            f"{name} is a {type(value).__name__}; pass one of its entries, or a frame of several."
+        )
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -102,13 +105,13 @@ def as_numeric(value: Any, name: str) -> Array:
     return _read_cells(np.asarray(value, dtype=object), name)
 
 
-def _noted(array: Array, **notes: Any) -> Array:
+def noted(array: Array, **notes: Any) -> Array:
     """A float64 copy whose dtype says what the numbers were, until `check_settings` reads it."""
     return array.astype(np.dtype(np.float64, metadata={**notes_on(array), **notes}))
 
 
 def notes_on(value: Any) -> Mapping[str, Any]:
-    """The "unit" of durations that became numbers, and the "labels" of a series that did."""
+    """The "unit" of durations that became numbers, the "dates" that did, or a series's "labels"."""
     return getattr(getattr(value, "dtype", None), "metadata", None) or {}
 
 
@@ -117,6 +120,13 @@ def _holds_durations(value: Any) -> bool:
         return any(map(_holds_durations, value[:50]))
     kind = getattr(getattr(value, "dtype", None), "kind", None)
     return kind == "m" or isinstance(value, datetime.timedelta) or "unit" in notes_on(value)
+
+
+def _holds_dates(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_dates, value[:1]))
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    return kind in ("M", "O") or isinstance(value, datetime.date) or is_calendar_date(value)
 
 
 def is_exact(number: Any) -> bool:
@@ -128,9 +138,7 @@ def as_float(value: Any, name: str) -> Array:
     """`value` as float64, in memory that later changes to `value` do not reach."""
     array = as_numeric(value, name)
     if isinstance(array, np.ndarray):
-        return (
-            _noted(array, unit="seconds") if _holds_durations(value) else array.astype(np.float64)
-        )
+        return noted(array, unit="seconds") if _holds_durations(value) else array.astype(np.float64)
     return array.astype(float) if is_traced(array) else fetch(array).astype(np.float64)
 
 
@@ -178,8 +186,8 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
         place = in_row(~np.isfinite(array))
         raise InputError(f"{name} has NaN or infinity{place}; it must be finite.")
     if rank and hasattr(value, "iloc") and all(isinstance(k, str) for k in value.index):
-        return _noted(array, labels=tuple(value.index))
-    return array
+        array = noted(array, labels=tuple(value.index))
+    return noted(array, dates=value) if rank and _holds_dates(value) else array
 
 
 def as_positive(value: Any, name: str, *, rank: int | None = None, or_zero: bool = False) -> Array:

@@ -13,19 +13,18 @@ from jbayes._solvers.lattice.pattern import Pattern
 from jbayes._solvers.lattice.rows import Sums
 from jbayes.prior import Markov
 
-# Each entry of a record that is one number or one flag, with the field that holds it.
+# Each entry of a record that is one number, with the field that holds it.
 _FIGURES = {
     "log_evidence": "log_evidence",
     "effective_degrees_of_freedom": "effective_size",
     "r_squared": "r_squared",
     "rows": "rows",
 }
-_FLAGS = ("has_errors", "converged")
 
 
 def write_fit(fit: LatticeLatent, *, stacked: bool) -> Record:
     writer = Writer.around(fit.low, fit.high, stacked=stacked)
-    names = ("mixing", "anchor", "missing", *_FLAGS)
+    names = ("mixing", "anchor", "missing", "has_errors", "converged")
     arrays = {name: getattr(fit, name) for name in names}
     arrays |= {key: getattr(fit, field) for key, field in _FIGURES.items()}
     arrays |= fit.solution._asdict()
@@ -69,6 +68,7 @@ def read_fit(record: Record, reader: Reader) -> LatticeLatent:
         low=read(sums, "low", reader.columns.width),
         high=read(sums, "high", reader.columns.width),
         missing=reader.scalar(record["missing"], int),
-        **{name: reader.scalar(record[name], bool) for name in _FLAGS},
+        converged=reader.scalar(record["converged"], bool),
+        errors_mark=() if reader.scalar(record["has_errors"], bool).any() else None,
         **{field: read(record, key) for key, field in _FIGURES.items()},
     )

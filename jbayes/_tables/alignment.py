@@ -1,7 +1,7 @@
 """Rows of pandas and xarray objects, matched by their labels. Other arrays go by position."""
 
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -100,10 +100,19 @@ def in_order_of(labels: RowLabels | None, value: Any, name: str, other: str) -> 
     return value.iloc[positions] if is_pandas(value) else value[positions]
 
 
+def _as_labels(index: Any, others: Iterable[Any]) -> RowLabels | None:
+    """A pandas index as the labels of its own rows, if a series is indexed by its values."""
+    other = next((value.index for value in others if is_pandas(value)), None)
+    if other is None or not hasattr(index, "get_indexer") or index.equals(other):
+        return None
+    is_numbered = other.dtype.kind in "iu" and other.isin(range(len(other))).all()
+    return None if is_numbered or not index.isin(other).all() else RowLabels(index, {})
+
+
 def aligned(**named: Any) -> tuple[Any, ...]:
     """The values, with the rows of each labelled one in the order of the first that has labels."""
     for first, value in named.items():
-        if labels := row_labels(value):
+        if labels := row_labels(value) or _as_labels(value, named.values()):
             if isinstance(value, Mapping):
                 first = f"{first}[{next(k for k, v in value.items() if row_labels(v))!r}]"
             return tuple(in_order_of(labels, value, name, first) for name, value in named.items())

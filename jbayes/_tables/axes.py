@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -109,9 +109,18 @@ def _positions(axis: Axis, coordinate: Any, name: str) -> np.ndarray:
     return np.arange(len(given)) if np.array_equal(wanted, given) else _nearest(wanted, given)
 
 
+def _repeats(coordinate: Any) -> bool:
+    return not (coordinate.to_index() if is_data_array(coordinate) else coordinate).is_unique
+
+
 def _entries(axis: Axis, coordinate: Any, name: str) -> Index:
-    if coordinate is None or is_traced(axis.numbers) or not len(coordinate):
+    if coordinate is None or not len(coordinate):
         return slice(None)
+    if is_traced(axis.numbers):
+        raise InputError(
+            f"{name} has coordinates, but those that it must match are traced. Make the grid or "
+            "the prediction inside the traced function, or pass its .values to match by position."
+        )
     positions = _positions(axis, coordinate, name)
     if (positions < 0).any():
         absent = axis.caption.restore(np.asarray(axis.numbers)[positions < 0][:1])[0]
@@ -120,7 +129,7 @@ def _entries(axis: Axis, coordinate: Any, name: str) -> Index:
             "those coordinates with .reindex or .interp, or pass its .values to match by position."
         )
     is_same = np.array_equal(positions, np.arange(len(coordinate)))
-    if not is_same and len(set(as_cells(coordinate).tolist())) < len(coordinate):
+    if not is_same and _repeats(coordinate):
         raise InputError(
             f"{name} has a value of {axis.caption.name or 'a coordinate'} twice; drop one, or pass "
             "its .values to match by position."
@@ -153,16 +162,24 @@ def dimensions_of(value: Any) -> list[tuple[Hashable, Any]]:
     return [(index.name, index) for index in value.axes] if is_pandas(value) else []
 
 
+def _refuse_dimension(name: str, dimension: Hashable, axes: Sequence[Axis]) -> NoReturn:
+    raise InputError(
+        f"{name} has dimension {dimension!r}, but must have {[a.caption.name for a in axes]}; "
+        "rename it, or select one of its entries."
+    )
+
+
 def _by_position(value: Any, axes: Sequence[Axis], name: str) -> dict[int, Any] | None:
     """For an array that shares no name with the axes: its dimensions in order, with coordinates."""
     own = dict(enumerate(coordinate for _, coordinate in dimensions_of(value)))
     if len(own) < len(axes):
+        if is_data_array(value) and axes[0].caption.name and value.indexes:
+            _refuse_dimension(name, value.dims[0], axes)
         return None
     if is_pandas(value):
         return {k: own[k] if _is_coordinate(own[k], axis) else None for k, axis in enumerate(axes)}
-    if any(is_traced(axis.numbers) for axis in axes):
-        return None
-    for order in itertools.permutations(own, len(axes)):
+    is_known = not is_traced([axis.numbers for axis in axes])
+    for order in itertools.permutations(own, len(axes)) if is_known else ():
         pairs = zip(axes, map(own.get, order), strict=True)
         if all(c is not None and len(c) and _positions(a, c, name).min() >= 0 for a, c in pairs):
             return {k: own[k] for k in order}
@@ -188,10 +205,7 @@ def match(value: Any, axes: Sequence[Axis], name: str) -> Match | None:
     last = max(k for k in taken if k is not None)
     others = tuple(k for k in spare if k > last or value.shape[k] > 1 or names[k] == "output")
     if None in taken and (unknown := [names[k] for k in others if names[k] != "output"]):
-        raise InputError(
-            f"{name} has dimension {unknown[0]!r}, but must have {wanted}; rename it, or select "
-            "one of its entries."
-        )
+        _refuse_dimension(name, unknown[0], axes)
     return Match(taken, entries, tuple(len(axis.numbers) for axis in axes), others)
 
 

@@ -1,18 +1,18 @@
 """Columns of labels, as numbers."""
 
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
-from jbayes._runtime.decoding import decoded
+from jbayes._runtime.decoding import decoded, pandas_array
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
-from jbayes._runtime.numbers import as_numeric, is_exact
+from jbayes._runtime.numbers import as_float, as_numeric, is_exact
 from jbayes._runtime.trees import Array, is_traced
-from jbayes._tables.captions import Caption, Levels, caption_of, codes
-from jbayes._tables.dates import first_of, is_missing
+from jbayes._tables.captions import Caption, Levels, caption_of, codes, require_alike
+from jbayes._tables.dates import first_of, is_missing, time_type
 
 
 def declared_order(labels: Any) -> list[Any] | None:
@@ -20,9 +20,11 @@ def declared_order(labels: Any) -> list[Any] | None:
     dtype = getattr(labels, "dtype", None)
     if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
         return list(getattr(dtype, "categories", ()))
+    if hasattr(dtype, "pyarrow_dtype"):
+        labels = pandas_array(labels).__arrow_array__()
     arrow = labels.to_native() if hasattr(labels, "to_native") else labels
     is_ordered = getattr(getattr(arrow, "type", None), "ordered", False)
-    return arrow.combine_chunks().dictionary.to_pylist() if is_ordered else None
+    return arrow.unique().dictionary.to_pylist() if is_ordered else None
 
 
 def _ranked(seen: Any, order: list[Any] | None) -> Levels:
@@ -33,6 +35,8 @@ def _ranked(seen: Any, order: list[Any] | None) -> Levels:
 
 def as_cells(labels: Any) -> np.ndarray:
     """Labels in a NumPy array. Masked ones are listed as None."""
+    if (cells := pandas_array(labels)) is not None:
+        return np.asarray(cells)  # periods and zoned times stay as they are
     labels = fetch(labels) if isinstance(labels, jax.Array) else decoded(labels)
     if isinstance(labels, np.ma.MaskedArray):
         return labels
@@ -59,6 +63,8 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
         if levels is None:
             raise InputError("Under jit, vmap or grad, Categorical needs its levels= given.")
         return labels, levels
+    if levels and time_type(labels)[0]:
+        return time_codes(as_numeric(labels, name), caption_of(labels), levels, name), levels
     order, cells = declared_order(labels), as_cells(labels)
     if cells.dtype.kind in "mM":
         cells = np.asarray(as_numeric(cells, name))
@@ -76,13 +82,30 @@ def encode(labels: Any, levels: Levels | None, name: str) -> tuple[Array, Levels
     return np.array([number[cell] for cell in listed]).reshape(cells.shape), levels
 
 
+def time_codes(seconds: Array, caption: Caption, levels: Levels, name: str) -> np.ndarray:
+    """The `codes` of dates or durations, which meet levels of any type in seconds."""
+    if (told := caption_of(levels)).is_time:
+        require_alike(caption, told, name, "the list of levels")
+    known, seconds = np.asarray(as_float(levels, "levels")), np.asarray(seconds)
+    order = np.argsort(known)
+    places = order[np.searchsorted(known[order], seconds).clip(max=len(known) - 1)]
+    for row in np.flatnonzero(known[places] != seconds)[:1]:
+        value = seconds.ravel()[row : row + 1]
+        _refuse_label(None if np.isnan(value[0]) else str(caption.restore(value)[0]), row, name)
+    return np.array(codes(levels))[places]
+
+
+def _refuse_label(label: Any, row: Any, name: str) -> NoReturn:
+    listed = "list it in Categorical(levels=...)"
+    remedy = "fill in or drop that row" if is_missing(label) else listed
+    raise InputError(f"{name} has {label!r} in row {row}, which is not a level; {remedy}.")
+
+
 def _require_levels(cells: list[Any], seen: Any, levels: Levels | None, name: str) -> None:
     known = None if levels is None else set(levels)
     for label in seen:
-        if (absent := is_missing(label)) or (known is not None and label not in known):
-            row = next(k for k, cell in enumerate(cells) if cell is label)
-            remedy = "fill in or drop that row" if absent else "list it in Categorical(levels=...)"
-            raise InputError(f"{name} has {label!r} in row {row}, which is not a level; {remedy}.")
+        if is_missing(label) or (known is not None and label not in known):
+            _refuse_label(label, next(k for k, cell in enumerate(cells) if cell is label), name)
 
 
 def read_values(values: Any, name: str) -> tuple[Array, Caption]:

@@ -22,6 +22,11 @@ class Columns(NamedTuple):
     captions: tuple[Caption, ...] = ()
     response: Caption = BLANK
 
+    @property
+    def has_times(self) -> bool:
+        """Whether any column holds dates or durations."""
+        return any(caption.is_time for caption in self.captions)
+
     def find(self, column: Hashable) -> int:
         """The position of a column given by position or name."""
         if isinstance(column, int | np.integer):
@@ -33,7 +38,10 @@ class Columns(NamedTuple):
             return int(column) % self.width
         if self.names is None or column not in self.names:
             known = "no names" if self.names is None else f"columns {list(self.names)}"
-            raise InputError(f"The basis reads column {column!r}, but X has {known}.")
+            raise InputError(
+                f"The basis reads column {column!r}, but X has {known}. Give X a column of that "
+                "name, or choose the column by its position."
+            )
         return self.names.index(column)
 
     def select(self, columns: tuple[Hashable, ...] | None) -> tuple[int, ...]:

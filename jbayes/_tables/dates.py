@@ -3,6 +3,7 @@
 import datetime
 import importlib
 import zoneinfo
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -92,7 +93,7 @@ def is_missing(label: Any) -> bool:
 
 def first_of(values: Any) -> Any:
     """The first value of an array, a series or nested lists that is not missing; or None."""
-    if isinstance(values, jax.Array):
+    if isinstance(values, jax.Array | Mapping):
         return 0.0
     if (cells := pandas_array(values)) is not None:
         values = cells

@@ -76,7 +76,10 @@ def _as_matrix(points: Array, name: str, like: Columns | None) -> Array:
     if points.ndim == 1 or (points.ndim == 0 and like):
         points = namespace(points).reshape(points, (-1, 1))
     if points.ndim != 2 or points.shape[1] == 0:
-        raise InputError(f"{name} has shape {points.shape}, but must be (n,) or (n, columns).")
+        raise InputError(
+            f"{name} has shape {points.shape}, but must be (n,) or (n, columns); reshape it to "
+            "have a row for each point."
+        )
     return points
 
 
@@ -111,8 +114,10 @@ def _by_column(
     """Read a frame, or an array that may hold labels, one column at a time."""
     names = column_names(table)
     if names is None:
-        cells = table if hasattr(table, "shape") else np.array(table, dtype=object)
-        raw = [cells] if len(cells.shape) == 1 else columns_of(_as_matrix(cells, name, like))
+        is_array = hasattr(table, "shape") or hasattr(table, "to_pylist")  # Arrow's have no shape
+        cells = table if is_array else np.array(table, dtype=object)
+        is_column = len(getattr(cells, "shape", [0])) == 1
+        raw = [cells] if is_column else columns_of(_as_matrix(cells, name, like))
     else:
         if like and like.names:
             require_names(names, like.names, name)
@@ -175,7 +180,8 @@ def _has_mixed_rows(table: Any) -> bool:
 def require_same_meaning(captions: Sequence[Caption], like: Columns, name: str) -> None:
     """Refuse columns whose dates or map coordinates cannot be compared with the training data's."""
     for index, caption in enumerate(captions):
-        if caption != BLANK and (wanted := like.caption(index)).levels is None:
+        wanted = like.caption(index)
+        if caption != BLANK and (wanted.levels is None or wanted.is_time):
             require_alike(caption, wanted, f"Column {wanted.name!r} of {name}", "the training data")
 
 

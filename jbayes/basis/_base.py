@@ -1,6 +1,7 @@
 """What every basis is, and how bases combine."""
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -16,10 +17,11 @@ from jbayes._runtime.device import on_cpu, require_memory
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import Mode, kernel
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, Module, in_trace, replace
+from jbayes._runtime.trees import Array, Module, in_trace, is_traced, replace
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import Categories, read_points
 from jbayes.basis._bands import Band, Products, khatri_rao
+from jbayes.basis._times import check_times, spacing_in
 
 # A monomial, as the sorted columns that it multiplies: x₀²x₁ is (0, 0, 1), and 1 is ().
 Monomial = tuple[int, ...]
@@ -152,6 +154,8 @@ class Basis(Module):
         """The design matrix Φ, of shape (n, size). Fitting and prediction never form it."""
         points, columns = read_points(X, "X", categories=self.categories())
         basis = current(self.bind(columns))
+        if not is_traced(points):
+            check_times(basis, None, columns, functools.partial(spacing_in, points))
         return design_matrix(basis, points)
 
     def __repr__(self) -> str:

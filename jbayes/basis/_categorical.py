@@ -16,6 +16,13 @@ from jbayes.basis._bands import Band, Products
 from jbayes.basis._base import Basis, OneColumn
 
 
+def _plain(level: Any) -> Any:
+    """A NumPy scalar as Python's. Times in nanoseconds would otherwise become integers."""
+    if isinstance(level, np.datetime64 | np.timedelta64) and isinstance(level.item(), int):
+        level = level.astype(f"{level.dtype.kind}8[us]")
+    return level.item() if isinstance(level, np.generic) else level
+
+
 class Categorical(OneColumn):
     """One feature for each level of a column of labels or numbers: 1 at that level, else 0.
 
@@ -42,9 +49,7 @@ class Categorical(OneColumn):
     def __init__(self, levels: Any = None, *, column: Hashable | None = None) -> None:
         self._choose(column)
         if levels is not None:
-            levels = tuple(
-                level.item() if isinstance(level, np.generic) else level for level in levels
-            )
+            levels = tuple(map(_plain, levels))
             if not levels or len(set(levels)) < len(levels):
                 raise InputError(f"levels must be distinct, and at least one; they are {levels}.")
         self.levels = levels
@@ -52,7 +57,9 @@ class Categorical(OneColumn):
     @property
     def size(self) -> int:
         if self.levels is None:
-            raise InputError("Categorical has no size until it has seen data, or is given levels.")
+            raise InputError(
+                "Categorical has no size before it sees data; give it levels=, or ask post.basis."
+            )
         return len(self.levels)
 
     def categories(self, position: int = 0) -> Categories:
@@ -63,7 +70,8 @@ class Categorical(OneColumn):
         levels = dict(columns.levels).get(index, self.levels)
         if self.levels not in (None, levels):
             raise InputError(
-                f"Column {columns.key(index)!r} is given two different lists of levels."
+                f"Column {columns.key(index)!r} is given two different lists of levels; give every "
+                "Categorical on it the same."
             )
         return replace(self, index=index, levels=levels)
 

@@ -26,7 +26,9 @@ class Poisson(Likelihood):
     def check(self, y: Array) -> None:
         bad = (y < 0) | (y.astype(float) % 1 > 0)
         require(
-            ~bad, f"Under Poisson, y must be whole numbers, zero or more, and is not{in_row(bad)}."
+            ~bad,
+            f"Under Poisson, y must be whole numbers, zero or more, and is not{in_row(bad)}. "
+            "Correct it, or make it NaN to leave the row out.",
         )
 
     def start(self, y: Array) -> Array:

@@ -13,6 +13,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_finite, as_positive, require
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import Array, is_traced
+from jbayes._tables.alignment import aligned, is_pandas
 from jbayes.basis._base import Basis
 from jbayes.prior._base import Prior
 
@@ -61,6 +62,11 @@ class Normal(Prior):
     root: Array | None = eqx.field(repr=False)
 
     def __init__(self, mean: Any, covariance: Any) -> None:
+        mean, covariance = aligned(mean=mean, covariance=covariance)
+        if is_pandas(covariance) and set(getattr(covariance, "columns", ())) == set(
+            covariance.index
+        ):
+            covariance = covariance[covariance.index]
         self.mean = as_finite(mean, "mean", rank=1)
         self.covariance = as_finite(covariance, "covariance", rank=2)
         self.root = None

@@ -73,7 +73,7 @@ def test_tiles_follow_the_order_of_a_file_and_the_chunks_of_every_target():
         ({}, "nowhere to write"),
         ({"mean": "mean.npy"}, "must be an array to write into"),
         ({"mean": np.zeros((50, 37, 2))}, r"has shape \(50, 37, 2\) but the grid"),
-        ({"mean": np.zeros((37, 50))}, "Several outputs need a last axis"),
+        ({"mean": np.zeros((37, 50))}, "Give it a last axis"),
         ({"mean": np.zeros((37, 50, 2), int)}, "would round"),
         ({"std": np.zeros((37, 50, 2))}, "a mean alone"),
     ],

@@ -281,3 +281,48 @@ def test_text_along_an_axis_is_matched_by_label():
     assert_allclose(result.mean, field[[2, 0]], atol=1e-9)
     assert_allclose(result.cdf(field), 0.5)
     assert list(result.to_xarray()["kind"].values) == ["elm", "oak"]
+
+
+def test_an_index_as_the_input_meets_a_series_in_another_order():
+    flow = pd.Series(2.0 * np.arange(N), pd.date_range("2020", periods=N))
+    post = jb.fit(flow.index, shuffled(flow, 0), LINE, noise_variance=1.0)
+    assert_allclose(post.predict_mean(flow.index), flow, atol=1e-6)
+    numbered = jb.fit(pd.Index([2, 0, 1]), pd.Series([4, 0, 2]), LINE, noise_variance=1.0)
+    assert_allclose(numbered.weights.mean, [0, 2], atol=1e-9)
+
+
+def test_labels_are_matched_or_refused_under_jit_and_vmap(sea, post):
+    X, y = TABLE[["a"]], TABLE.y
+    result = jb.fit(X, y, LINE, noise_variance=1.0).predict(X)
+    right = stats.norm(result.mean, result.std).cdf(y)
+    with jax.enable_x64(True):
+        assert_allclose(jax.jit(lambda result: result.cdf(y[::-1]))(result), right)
+        batch = jax.vmap(lambda v: jb.fit(X, y, LINE, noise_variance=v).predict(X))(np.ones(2))
+        assert_allclose(batch.cdf(y[::-1]), [right, right])
+        with pytest.raises(jb.InputError, match="those that it must match are traced"):
+            jax.jit(lambda result: result.cdf(sea[::-1]))(post.predict(sea))
+
+
+def test_a_line_of_values_along_an_unknown_dimension_is_refused(sea, post):
+    square = sea[:, :5]
+    with pytest.raises(jb.InputError, match="has dimension 'latitude'"):
+        post.predict(square).cdf(square.mean("lon").rename(lat="latitude"))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [pd.CategoricalIndex(INDEXES["text"]), pd.interval_range(0, N), pd.Index([0, *"ab" * N][:N])],
+    ids=["categories", "intervals", "mixed"],
+)
+def test_the_labels_of_rows_do_not_stop_a_dataset_being_written(index, tmp_path):
+    X = TABLE[["a", "b"]].set_axis(index)
+    result = jb.fit(X, TABLE.y.values, LINE).predict(X)
+    result.to_xarray().to_netcdf(tmp_path / "result.nc")
+    assert_array_equal(xr.load_dataset(tmp_path / "result.nc")["mean"], result.mean)
+
+
+def test_a_lattice_under_jit_asks_for_the_error_of_a_new_row():
+    prior = jb.prior.Markov(variance=1.0, lengthscale=0.5)
+    post = jb.fit(TABLE.a, TABLE.y, Lattice(0, 2, 9), prior=prior, noise_variance=0.1, std_error=1)
+    with jax.enable_x64(True), pytest.raises(jb.InputError, match="fitted with std_error"):
+        jax.jit(lambda post: post.predict(TABLE.a.values).variance)(post)

@@ -13,6 +13,7 @@ import pytest
 import rasterio
 import rioxarray
 import xarray as xr
+import zarr
 from frames import polars
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -138,6 +139,17 @@ def test_a_packed_target_is_packed_again(geotiff):
         post = jb.fit(raster, basis=LINE, noise_variance=1.0)
         jb.write_map(post.latent, jb.Grid.like(raster), mean=target)
     assert_allclose(xr.decode_cf(target.to_dataset(name="h"))["h"][0], HEIGHTS)
+
+
+def test_masked_cells_get_the_fill_value_of_a_target(tmp_path):
+    post, land = jb.fit(GRID, HEIGHTS, LINE, noise_variance=1.0), GRID.where(~HOLES)
+    target = xr.DataArray(np.zeros_like(HEIGHTS), dims=("y", "x")).rio.write_nodata(-9999)
+    xr.zeros_like(target).drop_attrs().to_dataset(name="h").to_zarr(tmp_path, consolidated=False)
+    stored = zarr.open_array(tmp_path / "h")
+    jb.write_map(post.latent, land, mean=target)
+    jb.write_map(post.latent, land, mean=stored)
+    assert_allclose(target, np.where(HOLES, -9999, HEIGHTS))
+    assert_fits_the_heights(stored)
 
 
 def test_another_crs_is_refused_and_another_spelling_is_not(geotiff):
@@ -299,6 +311,12 @@ def test_a_category_keeps_its_own_order(kind):
     )
     assert post.basis.levels == tuple(ORDER)
     assert_allclose(post.weights.mean, [1, 2, 3])
+
+
+def test_an_arrow_column_keeps_its_order_alone_and_in_pandas():
+    column = pa.array(pd.Categorical(DOSES, ORDER, ordered=True))
+    for X in (column, pa.chunked_array([column]), column.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert_allclose(jb.fit(X, [3, 1, 2] * 2, Categorical(), **FLAT).weights.mean, [1, 2, 3])
 
 
 def test_a_grid_takes_labels():

@@ -13,7 +13,6 @@ from jbayes._model.checks import (
     require_spread,
 )
 from jbayes._model.model import Model
-from jbayes._model.naming import own_names
 from jbayes._runtime.errors import InputError, PrecisionError, SingularError
 from jbayes._runtime.numbers import all_finite
 from jbayes._runtime.precision import EPSILON
@@ -24,6 +23,7 @@ from jbayes._solvers.dense.predict import mean_at
 from jbayes._solvers.dense.summary import Summary
 from jbayes._tables.columns import Columns
 from jbayes.basis._base import Basis, spans
+from jbayes.basis._names import own_names
 from jbayes.basis._sites import Sites
 
 # An error names at most this many features.

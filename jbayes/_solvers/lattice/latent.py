@@ -111,5 +111,5 @@ class LatticeLatent(LatticePosterior):
             high=np.maximum(self.high, data.X.max(axis=0)),
             r_squared=np.array(np.nan),
             rows=self.rows + data.counts.sum(),
-            has_errors=self.has_errors | (rows.error_variance is not None),
+            errors_mark=self.errors_mark if rows.error_variance is None else (),
         )

@@ -30,8 +30,12 @@ class LatticePosterior(NamedTuple):
     r_squared: Array  # NaN after an update, as it would take all the rows
     rows: Array  # their weight
     missing: Array
-    has_errors: Array  # whether any came with a std_error
     converged: Array
+    errors_mark: tuple[()] | None = None  # () if a row had a std_error; jit sees it, as no leaf
+
+    @property
+    def has_errors(self) -> bool:
+        return self.errors_mark is not None
 
     @property
     def df(self) -> None:

@@ -96,6 +96,5 @@ class LatticeSolver(NamedTuple):
             r_squared=np.asarray(1 - float(at.residuals.squares) / squares if squares else np.nan),
             rows=np.asarray(counts.sum()),
             missing=np.asarray(0),
-            has_errors=np.asarray(False),
             converged=np.asarray(True),
         )
