@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,29 +15,15 @@ from jbayes._parameters.space import values_of
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.extras import import_extra
 from jbayes._runtime.precision import for_caller
-from jbayes._runtime.trees import Array, Module, is_traced
-
-T = TypeVar("T")
+from jbayes._runtime.trees import Array, Module, in_trace
 
 _MOST_ROWS = 10
-# Training data of up to this many numbers is copied. Beyond that, draws refer to the caller's.
-_CHEAP_TO_COPY = 1 << 24
-
-
-def unshared(tree: T) -> T:
-    """Training data that a later edit of the caller's arrays cannot change."""
-
-    def copy(leaf: Any) -> Any:
-        is_small = isinstance(leaf, np.ndarray) and leaf.size <= _CHEAP_TO_COPY
-        return leaf.copy(order="K") if is_small else leaf
-
-    return jax.tree.map(copy, tree)
 
 
 def as_seed(key: Any) -> np.random.SeedSequence:
     """The source of all of a run's random numbers, from a JAX key or a whole number."""
-    if is_traced(key):
-        raise InputError("Sampling compiles itself, so call it outside jit and vmap.")
+    if in_trace():
+        raise InputError("Sampling compiles itself, so call it outside jit, vmap and grad.")
     if isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
         words = np.asarray(jax.random.key_data(key)) if key.ndim == 0 else np.zeros(0)
     else:

@@ -14,7 +14,7 @@ from jbayes._auto.loop import fit_auto
 from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
 from jbayes._inference.diagnostics import faults
-from jbayes._inference.draws import as_seed, by_name, unshared
+from jbayes._inference.draws import as_seed, by_name
 from jbayes._inference.independence import MOST_DIMENSIONS, run_independence
 from jbayes._inference.nuts import run_nuts
 from jbayes._model.centring import centre
@@ -22,12 +22,12 @@ from jbayes._model.model import Model
 from jbayes._model.specify import as_basis, specify
 from jbayes._parameters.space import fill
 from jbayes._runtime.device import require_host_memory
-from jbayes._runtime.errors import ConvergenceWarning, InputError, warn
+from jbayes._runtime.errors import ConvergenceWarning, warn
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.placement import fetch_small
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, in_trace
-from jbayes._sampling.likelihood import Fitted
+from jbayes._runtime.trees import Array
+from jbayes._sampling.likelihood import Fitted, unshared
 from jbayes._sampling.mixing import Output
 from jbayes._sampling.prepare import prepare
 from jbayes._sampling.results import Draws, Predictor
@@ -97,7 +97,7 @@ def _sample_output(
         **by_name(target.spec.basis.terms, model.basis.terms),
     }
     points, drawn = jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), (points, drawn))
-    output, fitted = Output(target, mode, points), Fitted(rows, target.spec, drawn)
+    output, fitted = Output(target, mode, points), Fitted(unshared(rows), target.spec, drawn)
     return _Sampled(diverging, energy, named, output, fitted)
 
 
@@ -144,13 +144,10 @@ def sample(
         >>> draws["precision"].shape, draws.divergences
         ((4, 1000), 0)
     """
-    if in_trace():
-        raise InputError("Sampling compiles itself, so call it outside jit, vmap and grad.")
     shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
     seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
     data, found = read_for(basis, X, y, sample_weight, std_error, prior=prior), []
     basis, columns = basis.bind(data.columns), data.columns
-    data = data._replace(X=unshared(data.X), y=unshared(data.y), weight=unshared(data.weight))
     for rows in outputs(data):
         rows, sized = fetch_small(rows), (basis, prior)
         if has_auto(basis):

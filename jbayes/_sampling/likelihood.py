@@ -13,6 +13,19 @@ from jbayes._runtime.trees import Array, Module
 from jbayes._sampling.target import Conditional
 from jbayes._solvers.dense.rereading import needs_rows
 
+# Training data of up to this many numbers is copied. Beyond that, draws refer to the caller's.
+_CHEAP_TO_COPY = 1 << 24
+
+
+def unshared(rows: Rows) -> Rows:
+    """Rows that a later edit of the caller's arrays cannot change."""
+
+    def copy(leaf: Array) -> Array:
+        is_small = isinstance(leaf, np.ndarray) and leaf.size <= _CHEAP_TO_COPY
+        return np.array(leaf) if is_small else leaf
+
+    return jax.tree.map(copy, rows)
+
 
 @kernel()
 def _curves(spec: Model, values: list[Array], weights: Array, X: Array) -> Array:

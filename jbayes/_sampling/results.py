@@ -64,7 +64,8 @@ class Predictor:
 
     def moments(self, where: Any, noisy: bool) -> tuple[Array, Array]:
         """The mixture's mean and variance. If the basis varies, each component is mapped."""
-        ask = Posterior.predict if noisy else Posterior.latent
+        error = 0 if self.at_mode._latents[0].has_errors else None  # which the caller adds
+        ask = functools.partial(Posterior.predict, std_error=error) if noisy else Posterior.latent
         if self.shares_basis:
             found = ask(self.mixed, where)
             return fetch_small((found.mean, found.variance))
@@ -163,7 +164,12 @@ class Draws(draws.Draws):
 
     @in_float64
     def predict(self, where: Any, *, std_error: Any = None) -> Mixture:
-        """The distribution of a new observation at each place, with any known error added."""
+        """The distribution of a new observation at each place, with its known error added.
+
+        A model whose rows had a `std_error` needs one here too, and 0 says that there is none.
+        """
+        if std_error is None:
+            queries.require_no_errors(self._predictor.at_mode._latents)
         return self._mixture(where, std_error, noisy=True)
 
     @in_float64

@@ -16,6 +16,7 @@ from jbayes._runtime.numbers import as_positive
 from jbayes._runtime.placement import as_data
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes.conjugate._units import Units
 
 # SciPy's inverse beta function is used where both counts are above this,
 _LEAST = 0.1
@@ -102,9 +103,11 @@ class Beta(Skewed):
     _per_element = _shown = ("a", "b")
 
     def __init__(self, a: Any, b: Any) -> None:
+        a, b = (units := Units()).each(a=a, b=b)
         self.a = as_data(a, "a", as_positive)
         self.b = as_data(b, "b", as_positive)
         self.log_evidence = np.broadcast_to(0.0, common_shape(a=self.a.shape, b=self.b.shape))
+        self._places = units.places(self.log_evidence.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -113,22 +116,24 @@ class Beta(Skewed):
     @in_float64
     def update(self, successes: Any, trials: Any) -> "Beta":
         """Beta(a + successes, b + failures). NaN is a missing count, and changes nothing."""
-        successes, trials = read_counts(successes, trials)
+        units = Units(self)
+        successes, trials = read_counts(*units.each(successes=successes, trials=trials))
         common_shape(prior=self.shape, successes=successes.shape)
         a, b, evidence = _update(successes, trials, self.a, self.b, self.log_evidence)
-        return replace(self, a=a, b=b, log_evidence=evidence)
+        return replace(self, a=a, b=b, log_evidence=evidence)._at(units.places(a.shape))
 
     @in_float64
     def predict(self, trials: Any = 1) -> BetaBinomial:
         """The distribution of the number of successes in further trials."""
-        trials = read_trials(trials)
-        common_shape(rate=self.shape, trials=trials.shape)
-        return BetaBinomial(trials, self.a, self.b)
+        trials = read_trials(*(units := Units(self)).each(trials=trials))
+        shape = common_shape(rate=self.shape, trials=trials.shape)
+        return BetaBinomial(trials, self.a, self.b)._at(units.places(shape))
 
     @staticmethod
     @in_float64
     def log_likelihood(rate: Any, successes: Any, trials: Any) -> Array:
         """The binomial log probability of the counts, if the rate were `rate`."""
+        rate, successes, trials = Units().each(rate=rate, successes=successes, trials=trials)
         rate, (successes, trials) = as_data(rate, "rate"), read_counts(successes, trials)
         common_shape(rate=rate.shape, successes=successes.shape)
         return _log_binomial(rate, successes, trials)

@@ -15,6 +15,7 @@ from jbayes._runtime.numbers import as_finite, as_positive, in_row, require
 from jbayes._runtime.placement import as_data, stays
 from jbayes._runtime.precision import for_caller, in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes.conjugate._units import Units
 from jbayes.conjugate._variance import InverseGamma
 
 _UNIT = np.ones(())
@@ -110,10 +111,12 @@ class Normal(symmetric.Normal):
     _shown = ("mean", "variance")
 
     def __init__(self, mean: Any, variance: Any) -> None:
+        mean, variance = (units := Units()).each(mean=mean, variance=variance)
         mean, variance = as_data(mean, "mean", as_finite), as_data(variance, "variance")
         require(variance >= 0, "variance must be zero or positive, and not NaN.")
         self.log_evidence = np.zeros(common_shape(mean=mean.shape, variance=variance.shape))
         self.mean, self._scale_squared = namespace(mean, variance).broadcast_arrays(mean, variance)
+        self._places = units.places(self.mean.shape)
 
     @in_float64
     def update(self, y: Any, noise_variance: Any) -> "Normal":
@@ -123,24 +126,30 @@ class Normal(symmetric.Normal):
             y: The last axis holds one unit's observations. NaN is a missing one.
             noise_variance: One for each unit; or, with as many axes as y, for each observation.
         """
+        y, noise_variance = (units := Units(self)).observations(y, noise_variance)
         sample = _read_sample(y, _read_noise(noise_variance))
         common_shape(prior=self.mean.shape, units=sample.mean.shape)
         mean, square, total = _update_mean(
             self.mean, self._scale_squared, self.log_evidence, *sample
         )
-        return replace(self, mean=mean, _scale_squared=square, log_evidence=total)
+        found = replace(self, mean=mean, _scale_squared=square, log_evidence=total)
+        return found._at(units.places(mean.shape))
 
     @in_float64
     def predict(self, noise_variance: Any) -> symmetric.Normal:
         """The distribution of a further observation of each unit."""
-        noise = as_data(noise_variance, "noise_variance", as_positive, or_zero=True)
-        common_shape(units=self.mean.shape, noise_variance=noise.shape)
-        return symmetric.Normal(*_add(self.mean, self._scale_squared, noise))
+        (noise,) = (units := Units(self)).each(noise_variance=noise_variance)
+        noise = as_data(noise, "noise_variance", as_positive, or_zero=True)
+        shape = common_shape(units=self.mean.shape, noise_variance=noise.shape)
+        found = symmetric.Normal(*_add(self.mean, self._scale_squared, noise))
+        return found._at(units.places(shape))
 
     @staticmethod
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, if its mean were `mean`."""
+        (mean,) = (units := Units()).each(mean=mean)
+        y, noise_variance = units.observations(y, noise_variance)
         mean, sample = as_data(mean, "mean"), _read_sample(y, _read_noise(noise_variance))
         common_shape(mean=mean.shape, units=sample.mean.shape)
         return _log_likelihood(mean, *sample)
@@ -192,6 +201,7 @@ class NormalInverseGamma(StudentT):
     _shown = ("mean", "count", "a", "b")
 
     def __init__(self, mean: Any, count: Any, a: Any, b: Any) -> None:
+        mean, count, a, b = (units := Units()).each(mean=mean, count=count, a=a, b=b)
         given = {"mean": as_data(mean, "mean", as_finite)}
         for name, value in (("count", count), ("a", a), ("b", b)):
             given[name] = as_data(value, name, as_positive)
@@ -199,31 +209,37 @@ class NormalInverseGamma(StudentT):
         arrays = namespace(*given.values()).broadcast_arrays(*given.values())
         self.mean, self.count, self.a, self.b = arrays
         self._scale_squared, self.df = self.b / (self.a * self.count), 2 * self.a
+        self._places = units.places(self.mean.shape)
 
     @in_float64
     def update(self, y: Any) -> "NormalInverseGamma":
         """The posterior. The last axis of y holds one unit's observations; NaN is a missing one."""
-        sample = _read_sample(y, _UNIT)
+        sample = _read_sample((units := Units(self)).observations(y)[0], _UNIT)
         common_shape(prior=self.mean.shape, units=sample.mean.shape)
         *after, gain = _update_both(self.mean, self.count, self.a, self.b, *sample[:3])
         evidence = _add(gain, gain, self.log_evidence)[1]
-        return replace(NormalInverseGamma(*after), log_evidence=evidence)
+        return replace(NormalInverseGamma(*after), log_evidence=evidence)._at(
+            units.places(gain.shape)
+        )
 
     @property
     def noise_variance(self) -> InverseGamma:
         """The distribution of v."""
-        return for_caller(InverseGamma(self.a, self.b))
+        return for_caller(InverseGamma(self.a, self.b)._at(self._places))
 
     @in_float64
     def predict(self) -> StudentT:
         """The distribution of a further observation of each unit."""
-        return StudentT(self.mean, self._scale_squared * (1 + self.count), self.df)
+        return StudentT(self.mean, self._scale_squared * (1 + self.count), self.df)._at(
+            self._places
+        )
 
     @staticmethod
     @in_float64
     def log_likelihood(mean: Any, y: Any, noise_variance: Any) -> Array:
         """The log density of each unit's observations, at the given mean and noise variance."""
-        noise = _read_noise(noise_variance)
+        mean, noise = (units := Units()).each(mean=mean, noise_variance=noise_variance)
+        y, noise = units.observations(y)[0], _read_noise(noise)
         mean, sample = as_data(mean, "mean"), _read_sample(y, _UNIT)
         common_shape(mean=mean.shape, noise_variance=noise.shape, units=sample.mean.shape)
         return _log_joint_likelihood(mean, noise, *sample[:3])

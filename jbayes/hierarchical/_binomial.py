@@ -15,10 +15,11 @@ from jbayes._runtime.kernel import Mode
 from jbayes._runtime.numbers import require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes._tables.alignment import aligned
 from jbayes.conjugate import Beta
 from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
-from jbayes.hierarchical._labels import Labels
+from jbayes.hierarchical._labels import Labels, first_labels
 from jbayes.hierarchical._model import Query, broadcast_query, require_concrete
 from jbayes.hierarchical._problem import CERTAIN, Evidence, Values, pad, room_for
 from jbayes.hierarchical._results import as_distribution, one_draw
@@ -94,7 +95,7 @@ class Binomial(Hierarchical):
         require_concrete(successes, trials, groups, mean, concentration)
         given = {"mean": mean, "concentration": concentration}
         self._given = {name: self._read(name, value) for name, value in given.items()}
-        self._load(_read_rows(successes, trials), groups)
+        self._load(*_read_rows(successes, trials, groups))
 
     @property
     def _missing(self) -> int:
@@ -108,12 +109,14 @@ class Binomial(Hierarchical):
             require(value < 1, "mean is a rate, so it must lie between 0 and 1.")
         return value
 
-    def _load(self, rows: Array, groups: Any) -> None:
-        self._rows, self._labels = rows, Labels(groups, rows.shape[1])
+    def _load(self, rows: Array, labels: Labels) -> None:
+        self._rows, self._labels = rows, labels
         # One more group, with no trials, stands for every group that has not been seen.
         self._counts = np.stack([np.append(self._labels.total(row), 0) for row in rows])
         if not self._counts[1].any():
-            raise InputError("There are no observations: every row is missing or has no trials.")
+            raise InputError(
+                "There are no observations: each row is NaN or has no trials. Pass some."
+            )
         pairs, count = np.unique(
             self._counts[0, :-1] + 1j * self._counts[1, :-1], return_counts=True
         )
@@ -129,7 +132,8 @@ class Binomial(Hierarchical):
         free = {name for name, value in self._given.items() if is_left_to_data(value)}
         extreme = ((successes == 0) | (successes == trials)).all()
         if "mean" in free and successes.sum() in (0, trials.sum()):
-            name, cause = "mean", f"{'Every' if successes.any() else 'No'} trial succeeded"
+            cause = f"{'Every' if successes.any() else 'No'} trial succeeded"
+            name = " or ".join(sorted(free))
         elif "concentration" in free and extreme:
             name, cause = "concentration", "No group has both a success and a failure"
         elif len(free) == 2 and np.count_nonzero(trials) == 1:
@@ -137,8 +141,8 @@ class Binomial(Hierarchical):
         else:
             return
         raise SingularError(
-            f"{cause}, so the {name} has no best value. Use sample, or give it a value or a "
-            "hyperprior; if rows share a rate, pass groups=."
+            f"{cause}, so no {name} is best. Use sample, or give each such hyperparameter a value "
+            "or a hyperprior; if rows share a rate, pass groups=."
         )
 
     def _scan(self) -> tuple[float, float]:
@@ -192,8 +196,8 @@ class Binomial(Hierarchical):
         return a, b, shrinkage
 
     def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query:
-        trials = np.asarray(read_trials(1 if inputs is None else inputs))
-        return broadcast_query(self._labels, groups, trials, "trials", noisy)
+        trials = 1 if inputs is None else inputs
+        return broadcast_query(self._labels, groups, trials, "trials", read_trials, noisy)
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Components:
         a, b, _ = self._condition(values, query.codes[cells])
@@ -224,14 +228,15 @@ class Binomial(Hierarchical):
         return Beta.log_likelihood(rates, *np.asarray(self._rows[:, cells]))
 
     def _append(self, successes: Any, trials: Any, groups: Any = None) -> None:
-        rows = _read_rows(successes, trials)
-        labels = self._labels.followed_by(groups, rows.shape[1])
+        rows, more = _read_rows(successes, trials, groups)
+        labels = self._labels.followed_by(more)
         self._load(namespace(self._rows, rows).hstack([self._rows, rows]), labels)
 
 
-def _read_rows(successes: Any, trials: Any) -> Array:
+def _read_rows(successes: Any, trials: Any, groups: Any) -> tuple[Array, Labels]:
+    successes, trials, groups = given = aligned(successes=successes, trials=trials, groups=groups)
     counts = read_counts(successes, trials)
     rows = namespace(*counts).stack(counts)
     if rows.ndim != 2 or not rows.size:
         raise InputError(f"successes has shape {rows.shape[1:]}, but must be (n,) and not empty.")
-    return rows
+    return rows, Labels(groups, rows.shape[1], first_labels(*given))

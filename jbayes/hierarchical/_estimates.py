@@ -6,12 +6,15 @@ import jax
 import numpy as np
 from scipy.special import gammaln
 
-from jbayes._inference.draws import unshared
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
+from jbayes._runtime.numbers import as_float, require
 from jbayes._runtime.placement import as_data
 from jbayes._runtime.trees import Array, namespace
-from jbayes.hierarchical._labels import Labels
+from jbayes._tables.alignment import aligned
+from jbayes._tables.axes import dimensions_of
+from jbayes._tables.captions import is_data_array
+from jbayes.hierarchical._labels import Labels, first_labels
 from jbayes.hierarchical._means import Groups, gather
 from jbayes.hierarchical._problem import pad
 
@@ -33,7 +36,10 @@ class Rows(NamedTuple):
     def _estimates(self, labels: Labels) -> Groups:
         """Each estimate as a group, whose noise variance is the true squared standard error."""
         if self.y.size != len(labels) or self.std_error is None or self.df is None:
-            raise InputError("With df, each group must have one estimate and one std_error.")
+            raise InputError(
+                "With df, each group must have one estimate and one std_error. For several rows in "
+                "a group, leave both out and pass noise_per_group=True."
+            )
         seen = ~np.isnan(self.y) & (self.std_error < np.inf)
         fields = self.y, seen, self.df * self.std_error**2, self.df
         mean, count, squares, df = (labels.total(np.where(seen, x, 0)[:, 0]) for x in fields)
@@ -72,7 +78,7 @@ def _refuse(bad: Array, values: Array, name: str, remedy: str) -> None:
 def _beside(y: Array, value: Any, name: str) -> Array | None:
     if value is None:
         return None
-    array = unshared(as_data(value, name))
+    array = as_data(value, name)
     if array.ndim and array.shape not in (y.shape, y.shape[:1]):
         raise InputError(
             f"{name} has shape {array.shape} but y has {len(y)} rows; pass one number for all, or "
@@ -81,9 +87,20 @@ def _beside(y: Array, value: Any, name: str) -> Array | None:
     return namespace(y, array).broadcast_to(array[:, None] if array.ndim == 1 else array, y.shape)
 
 
-def read_rows(y: Any, std_error: Any, df: Any) -> Rows:
+def _by_column(y: Any, value: Any, name: str) -> Any:
+    """A table with its columns in the order of those of y."""
+    if is_data_array(value) and is_data_array(y) and set(value.dims) == set(y.dims):
+        value = value.transpose(*y.dims)
+    if len(dimensions_of(y)) == len(dimensions_of(value)) == 2:
+        return aligned(**{"y": y.T, name: value.T})[1].T
+    return value
+
+
+def read_rows(y: Any, groups: Any, std_error: Any, df: Any) -> tuple[Rows, Labels]:
     """Check and convert the data. Beside a missing y, anything is allowed."""
-    y = unshared(as_data(y, "y"))
+    std_error, df = _by_column(y, std_error, "std_error"), _by_column(y, df, "df")
+    y, groups, std_error, df = given = aligned(y=y, groups=groups, std_error=std_error, df=df)
+    y = as_data(y, "y")
     if y.ndim not in (1, 2) or not y.size:
         raise InputError(f"y has shape {y.shape}, but must be (n,) or (n, k), and not empty.")
     y = y.reshape(len(y), -1)
@@ -95,4 +112,11 @@ def read_rows(y: Any, std_error: Any, df: Any) -> Rows:
     if rows.df is not None:
         valid = (rows.df >= 0) & (rows.df < np.inf)
         _refuse(seen & ~valid, rows.df, "df", "it must be finite, and zero or more")
-    return rows
+    return rows, Labels(groups, len(y), first_labels(*given))
+
+
+def read_errors(std_error: Any) -> Array:
+    """The known errors of new observations."""
+    errors = as_float(0.0 if std_error is None else std_error, "std_error")
+    require(errors >= 0, "std_error must be zero or positive, and not NaN.")
+    return errors

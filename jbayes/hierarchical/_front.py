@@ -109,5 +109,5 @@ class Hierarchical(Model):
         spec = model._spec(sampling=False)
         if missing := [name for name, value in spec.items() if unknowns(value)]:
             names = " and ".join(missing).replace("root", "scale").replace("priors", "the prior")
-            raise InputError(f"log_evidence needs a value for {names}.")
+            raise InputError(f"log_evidence needs a value for {names}; pass each by name.")
         return _log_evidence.using(self._evidence.mode)(self._evidence, spec)

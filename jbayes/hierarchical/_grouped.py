@@ -37,7 +37,7 @@ class Grouped:
     ) -> None:
         xp, seen, self.count = namespace(X, y), y == y, len(labels)
         if not seen.any():
-            raise InputError("There are no observations: every y is missing.")
+            raise InputError("There are no observations: every y is missing. Pass some.")
         kept = slice(None) if seen.all() else xp.flatnonzero(seen)
         X, y, codes = (xp.asarray(array)[kept] for array in (X, y, labels.codes))
         self.rows = len(y)

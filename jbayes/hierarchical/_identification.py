@@ -164,7 +164,8 @@ def require_identified(rows: Grouped, given: Values, *, sampling: bool) -> None:
     if "scale" in left and not judge("scale")[1]:
         raise SingularError(
             "The population's features already tell every group apart, or the varying features "
-            "change too little, so scale cannot be learned. Give it a value, or use sample."
+            "change too little, so scale cannot be learned. Give it a value, with correlation=0; "
+            "or use sample."
         )
     raise SingularError(
         "Within groups, the varying features take too few combinations of values, so correlation "

@@ -52,7 +52,10 @@ def gather(y: Array, variance: Array, labels: Labels) -> Groups:
     residual = y - namespace(y, labels.codes).asarray(mean)[labels.codes, None]
     if residual[certain].any():
         label = labels.distinct[labels.codes[(exact & (residual != 0)).nonzero()[0][0]]]
-        raise InputError(f"Group {label} has different values that each have std_error 0.")
+        raise InputError(
+            f"Group {label} has different values that each have std_error 0; give them positive "
+            "errors, or groups of their own."
+        )
     freedom = total(weight > 0) - uncertain
     log_weights = float(library.log(library.where(weight > 0, weight, 1)).sum())
     log_weights -= np.log(precision[uncertain]).sum()

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
+from jbayes._display.given import on_places
 from jbayes._display.places import Legend, Places, labelled
 from jbayes._distributions.components import Components, pool_moments
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, is_traced, replace
+from jbayes._tables.alignment import RowLabels, row_labels
 from jbayes.hierarchical._labels import Labels, read_labels
 from jbayes.hierarchical._problem import Evidence, Optimum, Problem, Values, optimise
 
@@ -130,6 +132,8 @@ class Model(abc.ABC):
 
     def _places(self, name: str) -> Places | None:
         legend, labels = Legend(quantity=name.removesuffix("s")), self._dimensions(name)
+        if self._labels.rows and list(labels) == ["group"]:
+            return group_places(self.labels, self._labels.rows, legend)
         return labelled(legend, **labels) if labels else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -142,9 +146,24 @@ class Model(abc.ABC):
         return f"hierarchical.{type(self).__name__}({rows:,} rows in {len(self._labels):,} groups)"
 
 
-def broadcast_query(labels: Labels, groups: Any, inputs: Array, name: str, noisy: bool) -> Query:
+def _holds(index: Any, labels: np.ndarray) -> bool:
+    return index is not None and set(labels.tolist()) <= set(index.tolist())
+
+
+def broadcast_query(
+    labels: Labels, groups: Any, inputs: Any, name: str, read: Callable[[Any], Array], noisy: bool
+) -> Query:
     """A query with one number for each group. Left out, the groups are the fitted ones."""
-    codes = np.arange(len(labels)) if groups is None else labels.find(groups)
+    if groups is None:
+        asked, codes, rows = labels.distinct, np.arange(len(labels)), labels.rows
+    else:
+        asked, codes, rows = read_labels(groups), labels.find(groups), row_labels(groups)
+        own = row_labels(inputs)
+        # Beside a plain list of groups, a series is indexed either by those or by its own rows.
+        if own and not rows and (asked.size == 1 or not _holds(own.index, asked)):
+            asked, rows = np.resize(asked, len(inputs)) if asked.size == 1 else asked, own
+    at = group_places(asked, rows, Legend()) if asked.ndim else None
+    inputs = np.asarray(read(on_places(at, asked.shape, inputs, name)))
     try:
         codes, inputs = np.broadcast_arrays(codes, inputs)
     except ValueError:
@@ -152,6 +171,11 @@ def broadcast_query(labels: Labels, groups: Any, inputs: Array, name: str, noisy
             f"{name} has shape {inputs.shape} but there are {codes.size} groups to predict; pass "
             "one value for all, or one for each."
         ) from None
-    asked = labels.distinct if groups is None else read_labels(groups)
-    at = labelled(group=asked) if asked.ndim and asked.shape == codes.shape else None
+    at = at if asked.shape == codes.shape else None
     return Query(codes.shape, codes.ravel(), inputs.ravel(), noisy, at)
+
+
+def group_places(labels: np.ndarray, rows: RowLabels | None, legend: Legend) -> Places:
+    """The places of a result by group. If its entries are rows, values are matched to those."""
+    are_rows = rows is not None or len(set(labels.tolist())) < len(labels)
+    return labelled(legend._replace(grouped=are_rows, rows=rows), group=labels)

@@ -14,7 +14,7 @@ from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.numbers import as_finite, as_float, require
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array
-from jbayes.hierarchical._estimates import Rows, read_rows
+from jbayes.hierarchical._estimates import Rows, read_errors, read_rows
 from jbayes.hierarchical._front import Hierarchical
 from jbayes.hierarchical._hyperprior import best_start, centre_of
 from jbayes.hierarchical._labels import Labels
@@ -127,7 +127,7 @@ class Normal(Hierarchical):
         given |= {"noise_df": noise_df} if self._separate else {}
         self._given = {name: self._read(name, value) for name, value in given.items()}
         self._stride = 1 if self._separate else 2
-        self._load(read_rows(y, std_error, df), groups)
+        self._load(*read_rows(y, groups, std_error, df))
 
     @property
     def _missing(self) -> int:
@@ -146,14 +146,16 @@ class Normal(Hierarchical):
         require(np.array(not value.shape()), "mean must be a distribution over one number.")
         return jax.tree.map(widened, value)
 
-    def _load(self, rows: Rows, groups: Any) -> None:
-        self._rows, self._labels = rows, Labels(groups, len(rows.y))
+    def _load(self, rows: Rows, labels: Labels) -> None:
+        self._rows, self._labels = rows, labels
         # Where each row is a group, all of them are wanted on the host.
-        rows = jax.device_get(rows) if groups is None else rows
+        rows = jax.device_get(rows) if labels.given is None else rows
         every, count = rows.by_group(self._labels, self._added), len(self._labels)
         self._groups, self._seen = every.with_unseen(), (seen := every.observed())
         if not len(seen.mean):
-            raise InputError("There are no observations: each y is NaN, or has infinite std_error.")
+            raise InputError(
+                "There are no observations: each y is NaN, or has infinite std_error. Pass some."
+            )
         noise = 1.0 if self._known_errors else seen.squares.sum() / max(seen.freedom.sum(), 1)
         within = np.median(seen.variance) if self._known_errors else noise
         unit = math.sqrt(seen.mean.var() + within) or abs(seen.mean[0]) or 1.0
@@ -248,9 +250,12 @@ class Normal(Hierarchical):
         return _Given(shrinkage, observed + shrinkage * gap, scale**2 * shrinkage, noise, df)
 
     def _query(self, inputs: Any, groups: Any, *, noisy: bool) -> Query:
-        errors = as_float(0.0 if inputs is None else inputs, "std_error")
-        require(errors >= 0, "std_error must be zero or positive, and not NaN.")
-        return broadcast_query(self._labels, groups, errors, "std_error", noisy)
+        if noisy and inputs is None and self._known_errors:
+            raise InputError(
+                "The model was fitted with std_error, so a new row has an error too. Give it as "
+                "std_error=, where 0 says that there is none; or ask latent for the true means."
+            )
+        return broadcast_query(self._labels, groups, inputs, "std_error", read_errors, noisy)
 
     def _components(self, values: Values, query: Query, cells: np.ndarray) -> Normals:
         given = self._condition(values, query.codes[cells])
@@ -320,5 +325,5 @@ class Normal(Hierarchical):
         return symmetric.Normal(*np.broadcast_arrays(drawn["effects"][own], noise)).log_prob(y)
 
     def _append(self, y: Any, groups: Any = None, *, std_error: Any = None, df: Any = None) -> None:
-        rows = read_rows(y, std_error, df)
-        self._load(self._rows.followed_by(rows), self._labels.followed_by(groups, len(rows.y)))
+        rows, labels = read_rows(y, groups, std_error, df)
+        self._load(self._rows.followed_by(rows), self._labels.followed_by(labels))

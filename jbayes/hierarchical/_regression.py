@@ -5,15 +5,17 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jbayes._data.grid import Grid, axes_of
 from jbayes._data.observations import read_observations
 from jbayes._data.rows import Rows
 from jbayes._data.settings import check_settings
-from jbayes._data.where import places_of, read_where
+from jbayes._data.where import as_where, places_of, read_where
+from jbayes._display.given import on_places
 from jbayes._display.places import Legend, with_groups
 from jbayes._distributions import symmetric
 from jbayes._distributions.components import Normals
 from jbayes._distributions.weights import NormalWeights
-from jbayes._inference.draws import by_name, unshared
+from jbayes._inference.draws import by_name
 from jbayes._model import defaults, naming
 from jbayes._model.checks import check_ranges, require_spread
 from jbayes._model.specify import as_basis, specify
@@ -25,6 +27,8 @@ from jbayes._runtime.numbers import as_float
 from jbayes._runtime.placement import as_data, fetch_small, stays
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.trees import Array, namespace, replace
+from jbayes._tables.alignment import aligned, in_order_of, row_labels
+from jbayes._tables.axes import match
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import only
 from jbayes.basis import Auto, Basis, Constant, Kernel, Linear
@@ -45,13 +49,23 @@ _CHEAP = 1 << 13
 _PLAUSIBLE = 1.92
 
 
-def _read_rows(X: Any, y: Any, **options: Any) -> tuple[Array, Array, Columns]:
+def _groups_at(where: Any, groups: Any) -> Any:
+    """`groups` in the order of some points or of a grid, if both are labelled."""
+    if not isinstance(where, Grid):
+        return in_order_of(row_labels(where), groups, "groups", "X")
+    found = match(groups, axes_of(where), "groups")
+    return groups if found is None else found.select(groups)
+
+
+def _read_rows(X: Any, y: Any, groups: Any, **options: Any) -> tuple[Array, Array, Labels, Columns]:
+    X, y, groups = aligned(X=X, y=y, groups=groups)
     data = read_observations(X, y, None, **options)
     if data.y.ndim != 1:
         raise InputError(f"y has shape {data.y.shape}, but must be (n,); fit each output alone.")
+    labels = Labels(() if groups is None else _groups_at(data.grid, groups), len(data.y))
     if isinstance(data.X, jax.Array) and stays(data.X):
-        return data.X.astype(float), jax.device_put(data.y.astype(float)), data.columns
-    return unshared(as_float(data.X, "X")), unshared(as_float(data.y, "y")), data.columns
+        return data.X.astype(float), jax.device_put(data.y.astype(float)), labels, data.columns
+    return as_float(data.X, "X"), as_float(data.y, "y"), labels, data.columns
 
 
 class Regression(Hierarchical):
@@ -103,10 +117,10 @@ class Regression(Hierarchical):
         if unknowns(varying) or any(isinstance(term, Auto | Kernel) for term in varying.terms):
             raise InputError("varying needs an explicit basis with nothing to learn, like BSpline.")
         X = only(X, [*basis.named_columns(), *varying.named_columns()])
-        self._X, self._y, self._columns = _read_rows(X, y, basis=basis + varying)
+        found = _read_rows(X, y, groups, basis=basis + varying)
+        self._X, self._y, self._labels, self._columns = found
         check_settings(basis, prior, self._X, self._columns)
         check_settings(varying, None, self._X, self._columns)
-        self._labels = Labels(() if groups is None else groups, len(self._y))
         self._varying = varying.bind(self._columns)
         given = {"scale": scale, "correlation": correlation, "noise_variance": noise_variance}
         self._given = {name: self._read(name, value) for name, value in given.items()}
@@ -121,6 +135,8 @@ class Regression(Hierarchical):
     def _read(self, name: str, value: Any) -> Any:
         if name == "noise_variance":
             return as_hyperparameter(value, name)
+        shape = (self._varying.size,) * len(self._dimensions(name))
+        value = on_places(self._places(name), shape, value, name)
         reader = _covariance.read_scale if name == "scale" else _covariance.read_correlation
         return reader(value, self._varying.size)
 
@@ -198,6 +214,7 @@ class Regression(Hierarchical):
         if inputs is None:
             raise InputError("A regression predicts at points; pass X.")
         sites = read_where(inputs, self._columns, 4)
+        groups = _groups_at(as_where(inputs, self._columns), groups)
         codes = np.array(UNSEEN) if groups is None else self._labels.find(groups)
         if codes.shape not in ((), (1,), sites.shape):
             raise InputError(
@@ -209,14 +226,14 @@ class Regression(Hierarchical):
         codes = np.broadcast_to(codes, sites.shape).ravel()
         at = places_of(inputs, sites, Legend(self._columns))
         if np.ndim(groups) and np.size(groups) > 1:
-            at = with_groups(at, read_labels(groups))
+            legend = at.legend._replace(rows=at.legend.rows or row_labels(groups))
+            at = with_groups(replace(at, legend=legend), read_labels(groups))
         return Query(sites.shape, codes, (points, shown.ravel()), noisy, at)
 
     def _dimensions(self, name: str) -> dict[str, Any]:
-        spec, columns = self._plan.spec, self._columns
         if name == "population":
-            return {"feature": naming.feature_names(spec.basis, columns)}
-        names = naming.feature_names(self._varying, columns)
+            return {"feature": naming.feature_names(self._plan.spec.basis, self._columns)}
+        names = naming.feature_names(self._varying, self._columns)
         known: dict[str, dict[str, Any]] = {
             "effects": {"group": self.labels, "coefficient": names},
             "scale": {"coefficient": names},
@@ -286,8 +303,8 @@ class Regression(Hierarchical):
         )
 
     def _append(self, X: Any, y: Any, *, groups: Any) -> None:
-        X, y, _ = _read_rows(X, y, like=self._columns)
+        X, y, labels, _ = _read_rows(X, y, groups, like=self._columns)
         join = namespace(self._X, X).concatenate
         self._X, self._y = join([self._X, X]), join([self._y, y])
-        self._labels = Labels(self._labels.followed_by(groups, len(y)), len(self._y))
+        self._labels = self._labels.followed_by(labels)
         self._load(self._plan)

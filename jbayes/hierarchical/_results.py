@@ -80,7 +80,8 @@ class _Predicts(Module):
             X: For `Regression`: points, or a `jb.Grid`.
             groups: One label, or one for each row. Left out, `Regression` predicts for a new
                 group, and the other models for each fitted group.
-            std_error: For `Normal`: the known error of the new observations.
+            std_error: For `Normal`: the known error of the new observations. A model whose rows
+                had known errors needs it, and 0 says that there is none.
             trials: For `Binomial`: the number of further trials. Left out, 1.
         """
         return self._ask(groups, True, X=X, std_error=std_error, trials=trials)

@@ -224,7 +224,7 @@ def test_with_nothing_to_learn_the_weights_are_still_drawn(rng):
     assert_moments(draws["weights"], post.weights.mean, post.weights.std)
     assert "1 missing" in draws.summary()
     masked = jb.Grid(x).where(x > 0)
-    assert_allclose(draws.predict(masked).interval(), post.predict(masked).interval())
+    assert_allclose(*(one.predict(masked, std_error=0.5).interval() for one in (draws, post)))
 
 
 def test_bad_input_is_named(x64):
