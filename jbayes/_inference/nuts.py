@@ -26,6 +26,7 @@ from jbayes._inference.metric import estimate_metric, is_nearly_normal, windows
 from jbayes._runtime.device import on_cpu
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import from_every_process, mesh_for, require_alike
+from jbayes._runtime.options import JitWithOptions
 from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.threads import run_together
 from jbayes._runtime.trees import Array
@@ -120,7 +121,7 @@ def _transitions(
         return jax.lax.fori_loop(0, settings.length, step, (state, record))
 
 
-@jax.jit(compiler_options=_COMPILER)
+@functools.partial(JitWithOptions, options=_COMPILER)
 def _advance(target: Target, settings: _Settings, *lanes: Any) -> tuple[_State, Chains]:
     """`_transitions` for chains along the first axis of `lanes`."""
     if len(lanes[-1]) > 1:

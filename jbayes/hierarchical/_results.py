@@ -259,7 +259,7 @@ class Draws(draws.Draws, _Predicts):
         layout = lay_out(self._model._places("effects"), effects.shape[2:])
         chosen = Selection.of(layout, effects.shape[2:], at or {})
         axes = forest(_Drawn(effects), chosen, ax, float(as_probability(mass, "mass")), **style)
-        return _beside_population(axes, np.mean(self._draws["population"], axis=(0, 1)))
+        return _beside_population(axes, np.asarray(self._draws["population"]).mean(axis=(0, 1)))
 
     def _distribution(self, query: Query) -> Mixture:
         count, cells = self.diverging.size, np.arange(len(query.codes))

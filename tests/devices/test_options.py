@@ -1,5 +1,7 @@
 """An XLA that has dropped one of the options that kernels name still runs them."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +41,11 @@ def test_the_other_options_and_a_donated_array_survive(tmp_path, bad):
     shift = JitWithOptions(lambda x: x + offset, bad | kept, donate_argnums=0)
     assert_array_equal(shift(jnp.array(X)), X + offset)
     assert any("lambda" in path.name for path in tmp_path.iterdir())
+
+
+def test_no_other_module_hands_options_to_xla():
+    files = Path(kernel.__file__).parents[1].rglob("*.py")
+    assert [f.name for f in files if "compiler_options" in f.read_text("utf-8")] == ["options.py"]
 
 
 def test_any_other_failure_is_passed_on():

@@ -16,6 +16,7 @@ import numpy as np
 
 from jbayes._runtime.device import on_cpu
 from jbayes._runtime.linalg import batched
+from jbayes._runtime.options import JitWithOptions
 from jbayes._runtime.trees import Array, in_trace
 
 T = TypeVar("T")
@@ -57,16 +58,16 @@ class Operation(Generic[T]):
 
         repeat.__name__, repeat.__qualname__ = function.__name__, function.__qualname__
         self.__doc__, self._repeat = function.__doc__, repeat
-        self._on_cpu = jax.jit(repeat, donate_argnums=0, compiler_options=cpu_options)
-        self._elsewhere = jax.jit(repeat, donate_argnums=0)
+        self._on_cpu = JitWithOptions(repeat, cpu_options, donate_argnums=0)
+        self._elsewhere = JitWithOptions(repeat, {}, donate_argnums=0)
 
     def compile(self, state: object, *given: object, steps: np.ndarray) -> None:
         """Compile ahead of a call. The state and the arrays may be mere shapes."""
         table = np.empty((_STEPS, *steps.shape[1:]), np.int32)
-        self._compiled.lower(state, given, table, np.int32(0)).compile()
+        self._compiled.compile(state, given, table, np.int32(0))
 
     @property
-    def _compiled(self) -> jax.stages.Wrapped:
+    def _compiled(self) -> JitWithOptions:
         return self._on_cpu if on_cpu() else self._elsewhere
 
     def __call__(self, state: T, *given: Array, steps: np.ndarray) -> T:
