@@ -109,15 +109,18 @@ def maximise_with_pruning(
     """The best model, with its features marked as kept; if it converged; and if rows are scarce."""
     spec, freedom = space.tree, solver.problem.freedom
 
-    def fresh(point: Array) -> Model:
-        return selection.first_selection(spec, space.at(point))
+    def search(point: Array) -> _Round:
+        first = selection.first_selection(spec, space.at(point))
+        return _from_start(solver, space, first, tolerance, np.zeros(()))
 
-    ends = map_each(lambda p: _from_start(solver, space, fresh(p), tolerance, np.zeros(())), starts)
+    ends = map_each(search, starts)
     best = xp.argmax(xp.nan_to_num(ends.value, nan=-np.inf))
     found: _Round = jax.tree.map(lambda array: array[best, ...], ends)
     is_scarce = xp.asarray(False)
     if is_learned(spec.noise):
         is_crowded = selection.count_kept(spec, found.model) > _KEPT_PER_ROW * freedom
         is_scarce = selection.has_few_rows(spec, freedom) & is_crowded
-        found = _most_probable(solver, space, fresh(starts[0]), found, tolerance, is_scarce)
+        unstarted = Space.around(spec, space.unpack(starts[0])).tree
+        empty = selection.first_selection(unstarted, space.at(starts[0]))
+        found = _most_probable(solver, space, empty, found, tolerance, is_scarce)
     return found.model, found.converged & (found.left < 0), is_scarce

@@ -46,7 +46,10 @@ def require_spread(low: Array, high: Array, indices: Iterable[int], columns: Col
 
 def require_observations(count: Array | float) -> None:
     if count <= 0:
-        raise InputError("There are no observations: every y is missing or has zero sample_weight.")
+        raise InputError(
+            "There are no observations: every y is missing or has zero sample_weight; give some "
+            "row a y and a positive sample_weight."
+        )
 
 
 def learns(spec: Model) -> bool:
@@ -54,7 +57,7 @@ def learns(spec: Model) -> bool:
     return spec.noise is None or bool(unknowns(spec))
 
 
-def are_too_few(count: Array | float, flat: int, low: Array, high: Array) -> Array:
+def are_too_few(count: Array | float, flat: int, low: Array, high: Array) -> Array | np.bool_:
     """Whether the flat weights leave less than one row, or several rows count as only one."""
     is_single = (low < high).any() & (count < 1 + _SUM_ERROR)
     return is_single | (count < flat + 1 - _SUM_ERROR)

@@ -74,7 +74,10 @@ def assign_priors(terms: Sequence[Basis], prior: Any) -> tuple[Prior, ...]:
         )
     for number, (term, given) in enumerate(zip(terms, prior, strict=True)):
         if given is not None and (objection := given.objection(term)):
-            raise InputError(f"{objection}, but term {number} is a {type(term).__name__}.")
+            raise InputError(
+                f"{objection}, but term {number} is a {type(term).__name__}; give it None for its "
+                "default."
+            )
     return tuple(default_prior(t) if p is None else p for t, p in zip(terms, prior, strict=True))
 
 

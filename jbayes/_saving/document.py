@@ -68,10 +68,8 @@ _LIKELIHOODS = {"poisson": Poisson}
 
 
 def _write_fit(fit: Any, *, stacked: bool) -> Record:
-    for name, kind in _FITS.items():
-        if type(fit) is kind.latent:
-            return {"kind": name, **kind.write(fit, stacked=stacked)}
-    raise InputError("This kind of posterior cannot be saved; pickle it.")
+    name = next(name for name, kind in _FITS.items() if type(fit) is kind.latent)
+    return {"kind": name, **_FITS[name].write(fit, stacked=stacked)}
 
 
 def _write_kind(likelihood: Likelihood | None, predictors: tuple[Latent, ...]) -> Record:

@@ -7,7 +7,6 @@ import numpy as np
 
 from jbayes import basis as bases
 from jbayes import prior as priors
-from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import replace
 from jbayes._saving import own
 from jbayes._saving.archive import DamagedError, RefusedError
@@ -71,8 +70,6 @@ def _write(kinds: dict[str, Kind], part: Any, writer: Writer) -> Record | None:
             arrays = {key: writer.numbers(getattr(part, key)) for key in kind.numbers + kind.fitted}
             settings = {key: write_label(getattr(part, key)) for key in kind.settings}
             return {"kind": name, **settings, **arrays}
-    if type(part).__module__.startswith("jbayes.") and type(part) is not bases.Custom:
-        raise InputError(f"A model with {type(part).__name__} in it cannot be saved; pickle it.")
     return None
 
 

@@ -16,7 +16,7 @@ from jbayes._model.model import Model
 from jbayes._runtime.errors import InputError, PrecisionError, SingularError
 from jbayes._runtime.numbers import all_finite
 from jbayes._runtime.precision import EPSILON
-from jbayes._runtime.trees import Array, in_trace, is_traced
+from jbayes._runtime.trees import Array, in_trace, is_traced, to_numpy
 from jbayes._solvers.dense.evidence import pose
 from jbayes._solvers.dense.posterior import DEPENDENT, DensePosterior, natural_magnitude
 from jbayes._solvers.dense.predict import mean_at
@@ -28,11 +28,30 @@ from jbayes.basis._sites import Sites
 
 # An error names at most this many features.
 _MOST_NAMED = 8
+# A square below this is too near underflow to keep its digits.
+_TINY = 1e-290
+
+
+def _require_like_units(summary: Summary) -> None:
+    """Refuse features whose squares underflow, or whose weights' squares would."""
+    squares, extent = (
+        np.asarray(summary.magnitude),
+        np.subtract(*to_numpy((summary.high, summary.low))),
+    )
+    vanishes = squares[:-1].min() < _TINY and ((extent > 0) & (extent < _TINY**0.5)).any()
+    if vanishes or 0 < squares[-1] < _TINY * squares[:-1].max():
+        raise InputError(
+            "The squares of the features, or of their weights, underflow float64; rescale the "
+            "columns of X to be nearer 1."
+        )
 
 
 def check_features(summary: Summary, rows: Rows) -> None:
-    """Refuse rows whose features or squares are not finite."""
-    if is_traced(summary.magnitude) or all_finite(np.asarray(summary.magnitude)):
+    """Refuse rows whose features, or whose squares, float64 cannot hold."""
+    if is_traced(summary.magnitude):
+        return
+    if all_finite(np.asarray(summary.magnitude)):
+        _require_like_units(summary)
         return
     mean_at(summary.basis, np.ones(summary.basis.size), Sites((rows.listed().X,)), "X")
     raise InputError("The squares of y or of the features overflow float64; rescale the data.")

@@ -236,7 +236,7 @@ def field_moments(
     field = field._replace(covariance=None)
     at = functools.partial(_moments, field, folded, noise, slow=slow, triangular=triangular)
     results = route.run(at, sites, 2)
-    routes.require_finite_mean(results[0], sites, route, "where")
     if route.single:
         single.require_range(results[1])
+    routes.require_finite_mean(results[0], sites, route, "where")
     return tuple(routes.masked(result, sites) for result in results)

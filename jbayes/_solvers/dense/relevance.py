@@ -91,7 +91,12 @@ def select(
         return swept, ridge, count + 1, *best_change(swept, ridge)
 
     def promising(state: tuple[Array, ...]) -> Array:
-        return (state[4] > tolerance) & (state[2] < _STEPS_PER_FEATURE * size)
+        going = (state[4] > tolerance) & (state[2] < _STEPS_PER_FEATURE * size)
+        if freedom is None:
+            return going
+        # Once chosen features pass through the rows, the noise only creeps on towards zero.
+        kept = (jnp.isfinite(state[1]) & jnp.isinf(limits[1])).sum(dtype=float)
+        return going & ((kept < freedom) | (size <= freedom + 2))
 
     swept = _sweep(gram, start.ridge)
     first = (swept, start.ridge, jnp.zeros((), int), *best_change(swept, start.ridge))
