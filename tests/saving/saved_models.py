@@ -156,13 +156,14 @@ def answers(name, result):
     """What a result says about its own rows, before and after it is given them a second time."""
     X, y, _, options = CASES[name]
     post = result.fit() if isinstance(result, jb.Statistics) else result
-    prediction, later = post.predict(X), post.update(X, y, **options)
+    exact = {"std_error": 0} if "std_error" in options else {}
+    prediction, later = post.predict(X, **exact), post.update(X, y, **options)
     found = {
         "mean": prediction.mean[:4],
         "variance": prediction.variance[:4],
         "log_evidence": post.log_evidence,
         "noise_variance": post.noise_variance,
-        "updated_mean": later.predict(X).mean[:4],
+        "updated_mean": later.latent(X).mean[:4],
         "updated_log_evidence": later.log_evidence,
     }
     return {key: np.asarray(value).tolist() for key, value in found.items()}
