@@ -3,6 +3,8 @@
 import datetime
 import enum
 import functools
+import re
+import zipfile
 
 import jax
 import matplotlib.pyplot as plt
@@ -308,6 +310,19 @@ def test_labels_are_made_plain_to_be_saved(plain, tmp_path):
     with refused("Make it text, a number, a date or a tuple of those, and fit again"):
         save(trees)
     assert_allclose(save(list(map(plain, trees))), [1, 2])
+
+
+def test_a_damaged_label_is_replaced_by_saving_again(post, tmp_path):
+    post.save(path := tmp_path / "model.jbayes")
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, re.sub(rb'"names": ?null', b'"names": {}', content))
+    with refused("is damaged"):
+        jb.load(path)
+    post.save(path)
+    is_the_line(jb.load(path))
 
 
 def test_the_regressor_is_given_what_it_expects():
