@@ -8,7 +8,7 @@ import numpy as np
 from jbayes._api.outputs import outputs, over_batch
 from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
 from jbayes._api.summarize import fit_stream, is_stream
-from jbayes._auto.loop import fit_best
+from jbayes._auto.represent import fit_default
 from jbayes._data.observations import Observations, read_for
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, dense_predictor, fit_dense
@@ -75,7 +75,7 @@ class _Request(NamedTuple):
         """The posterior of one output."""
         basis, prior, noise, likelihood, restarts = self
         if has_auto(basis):
-            return fit_best(rows, basis, prior, noise, columns, start=start, restarts=restarts)
+            return fit_default(rows, basis, prior, noise, columns, start=start, restarts=restarts)
         spec = self.specify(has_errors=rows.error_variance is not None)
         spec = spec if start is None else warm(spec, start)
         if has_lattice(basis, prior):

@@ -11,7 +11,7 @@ import numpy as np
 from jbayes._api import outputs, queries, report
 from jbayes._api.check import Check, responses, score
 from jbayes._api.functions import Functions
-from jbayes._auto.reach import require_in_reach
+from jbayes._auto.represent import updated_auto
 from jbayes._data.observations import Observations, read_observations
 from jbayes._data.rows import Cells, Rows
 from jbayes._data.where import at_places, places_of, read_where
@@ -32,7 +32,7 @@ from jbayes._runtime.precision import for_caller, in_float64
 from jbayes._runtime.trees import Array, Module, is_traced, namespace, replace
 from jbayes._saving.archive import FilePath
 from jbayes._saving.document import SavedPosterior, save
-from jbayes._solvers.dense.routes import masked
+from jbayes._solvers.process.latent import ProcessLatent, error_df
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
@@ -159,14 +159,23 @@ class Posterior(Module):
                 "itself."
             )
         asked = replace(self, _latents=self._predictors or self._latents)
-        found = asked._moments(lambda f: f.moments(sites, f.model.noise), at)
+        found = asked._moments(lambda f: f.predictive(sites), at)
         if self._likelihood is not None:
             return self._likelihood.predictive(found.mean, found._scale_squared)._at(at)
-        if std_error is None:
-            return found
-        _require_known_noise(self._latents[0], std_error)
-        errors = at_places(where, self._columns, std_error, "std_error")
-        return Normal(found.mean, queries.with_errors(found._scale_squared, errors, sites))._at(at)
+        if std_error is not None:
+            _require_known_noise(self._latents[0], std_error)
+            errors = at_places(where, self._columns, std_error, "std_error")
+            variance = queries.with_errors(found._scale_squared, errors, sites)
+            found = Normal(found.mean, variance, _places=at)
+        return self._with_tails(found)
+
+    def _with_tails(self, observations: Any) -> Distribution:
+        """Normal predictions, as Student-t ones of the same variance if a process says so."""
+        if not any(isinstance(latent, ProcessLatent) for latent in self._latents):
+            return observations
+        df, (mean, variance) = self._each(error_df), (observations.mean, observations.variance)
+        shrunk = ((df - 2) / df).astype(variance.dtype)[(None,) * (variance.ndim - df.ndim)]
+        return StudentT(mean, variance * shrunk, df, _places=observations._places)
 
     @in_float64
     def latent(self, where: Any, *, dtype: Any = float) -> Distribution:
@@ -187,8 +196,7 @@ class Posterior(Module):
         """The variance of the noise at each place, without any `std_error`."""
         self._require_gaussian("noise", "ask predict for the variance of y")
         sites = read_where(where, self._columns, self._count)
-        everywhere = masked(np.ones(sites.shape), sites)
-        return self._each(lambda f: f.model.noise * everywhere)
+        return self._each(lambda f: f.noise_at(sites))
 
     @in_float64
     def term(self, index: int, where: Any) -> Distribution:
@@ -272,10 +280,8 @@ class Posterior(Module):
         add = functools.partial(_updated, columns=self._columns)
         if self._batched:
             return replace(self, _latents=(outputs.over_batch(add, data, *self._latents),))
-        latents = tuple(map(add, self._latents, outputs.outputs(data)))
-        for old, new in zip(self._latents, latents, strict=True) if self._sized else ():
-            require_in_reach(old, new, self._columns)
-        return replace(self, _latents=latents)
+        add = functools.partial(updated_auto, columns=self._columns) if self._sized else add
+        return replace(self, _latents=tuple(map(add, self._latents, outputs.outputs(data))))
 
     @in_float64
     def loo(
@@ -316,7 +322,7 @@ class Posterior(Module):
         else:
             sites = Sites((data.X,))
         at = self._places(where, sites)
-        return _distribution(mean, square, df, at)
+        return self._with_tails(_distribution(mean, square, df, at))
 
     def summary(self) -> report.Report:
         """The fit as text.

@@ -18,14 +18,14 @@ import numpy as np
 
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
-from jbayes._model.protocols import Derivatives, Latent, Solver
+from jbayes._model.protocols import Derivatives, Solver, WithWeights
 from jbayes._parameters.space import Space
 from jbayes._runtime.backend import stop_gradient, while_loop, xp
 from jbayes._runtime.errors import SingularError
 from jbayes._runtime.trees import Array, in_trace
 from jbayes.likelihood import Likelihood
 
-L = TypeVar("L", bound=Latent)
+L = TypeVar("L", bound=WithWeights)
 
 _MOST_STEPS = 100
 # The mode is found when no row's f moves by more than this.
@@ -135,7 +135,7 @@ class Laplace:
         correction = self._counts @ xp.where(self._counts > 0, exchange, 0)
         return Mode(working, correction, -0.5 * variance * slope, converged)
 
-    def condition(self, model: Model) -> Latent:
+    def condition(self, model: Model) -> WithWeights:
         mode = self.mode(model)
         return corrected(self.solver.gather(mode.rows).condition(model), mode)
 

@@ -1,12 +1,15 @@
 """Predicting each training row from all the others, with the hyperparameters held."""
 
+from typing import cast
+
 import numpy as np
 
 from jbayes._data.rows import Rows
-from jbayes._model.protocols import Latent
+from jbayes._model.protocols import Latent, WithWeights
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import require
 from jbayes._runtime.trees import Array, namespace, to_numpy
+from jbayes._solvers.process.latent import ProcessLatent
 from jbayes.basis._sites import Sites
 
 # A row with less than this share of its variance left to the others is fitted by itself alone.
@@ -17,7 +20,12 @@ def leave_one_out(fit: Latent, rows: Rows) -> tuple[Array, Array, Array | None]:
     """The mean, squared scale and degrees of freedom of each row, predicted without it."""
     if rows.error_variance is None and fit.has_errors:
         raise InputError("The model was fitted with std_error; give loo the same errors.")
-    rows = rows.listed()
+    if isinstance(fit, ProcessLatent):
+        return *fit.leave_one_out(rows), None
+    return _from_leverages(cast(WithWeights, fit), rows.listed())
+
+
+def _from_leverages(fit: WithWeights, rows: Rows) -> tuple[Array, Array, Array | None]:
     mean, own, noise = fit.at_rows(rows)
     df, xp = fit.df, namespace(mean, rows.counts, rows.y)
     if xp is np:

@@ -14,7 +14,7 @@ import numpy as np
 from jbayes._data.rows import Rows
 from jbayes._inference.laplace import moments_at_rows
 from jbayes._model.model import Model
-from jbayes._model.protocols import Latent, Solver
+from jbayes._model.protocols import Solver, WithWeights
 from jbayes._runtime.backend import fold, stop_gradient, while_loop, xp
 from jbayes._runtime.trees import Array, in_trace
 from jbayes.likelihood import Likelihood
@@ -76,7 +76,9 @@ def _step(
 
 
 @np.errstate(all="ignore")
-def variational(solver: Solver, fit: Latent, likelihood: Likelihood, rows: Rows) -> Latent:
+def variational(
+    solver: Solver, fit: WithWeights, likelihood: Likelihood, rows: Rows
+) -> WithWeights:
     """The variational normal at the hyperparameters of `fit`, which is Laplace's."""
     if not likelihood._shift_per_variance:
         return fit

@@ -80,14 +80,18 @@ class Latent(Protocol):
     def has_errors(self) -> bool:
         """Whether any row came with a known error."""
 
-    def _replace(self, *, log_evidence: Array = ..., converged: Array = ...) -> Self: ...
-
     def tally(self) -> Tally: ...
 
     def mean_at(self, sites: Sites) -> Array: ...
 
     def moments(self, sites: Sites, noise: Array) -> Moments:
         """Of f at each site, with `noise` added to the variance."""
+
+    def predictive(self, sites: Sites) -> Moments:
+        """Of a new observation at each site."""
+
+    def noise_at(self, sites: Sites) -> Array:
+        """The variance of the noise at each site."""
 
     def term_moments(self, index: int, sites: Sites) -> Moments:
         """Of one `+` term."""
@@ -106,11 +110,17 @@ class Latent(Protocol):
     def weights(self) -> tuple[Array, Array, Array | None]:
         """Their means and variances, and their covariance if it is kept, in the user's basis."""
 
-    def at_rows(self, rows: Rows) -> RowMoments:
-        """With every digit, since a leverage is subtracted from 1."""
-
     def update(self, rows: Rows, columns: Columns) -> Self:
         """The posterior after more rows, with the hyperparameters held."""
+
+
+class WithWeights(Latent, Protocol):
+    """A posterior under a basis, whose rows have independent noise."""
+
+    def _replace(self, *, log_evidence: Array = ..., converged: Array = ...) -> Self: ...
+
+    def at_rows(self, rows: Rows) -> RowMoments:
+        """With every digit, since a leverage is subtracted from 1."""
 
 
 class Derivatives(NamedTuple):
@@ -136,5 +146,5 @@ class Solver(Evidence, Protocol):
     def gather(self, rows: Rows) -> Self:
         """The solver for the same X, with other responses and errors."""
 
-    def condition(self, model: Model) -> Latent:
+    def condition(self, model: Model) -> WithWeights:
         """The posterior, for a model whose hyperparameters are all numbers."""

@@ -13,6 +13,7 @@ from jbayes.basis._base import Basis, side_by_side
 from jbayes.basis._kernel import Kernel
 from jbayes.prior import Flat, Isotropic, Markov, Prior, Smooth
 from jbayes.prior._markov import refuse_dense_use
+from jbayes.prior._process import Process
 from jbayes.prior._spectral import Spectral
 
 # The most M × M arrays that a fit holds at once.
@@ -109,7 +110,11 @@ def as_given(model: Model, listed: bool) -> Prior | list[Prior]:
     chosen = [part for part in model.parts if not isinstance(part.prior, Flat)]
     if not listed and (len(model.priors) == 1 or not chosen):
         return model.priors[0]
-    if not listed and len(chosen) == 1 and isinstance(chosen[0].prior, Markov | Smooth | Spectral):
+    if (
+        not listed
+        and len(chosen) == 1
+        and isinstance(chosen[0].prior, Markov | Process | Smooth | Spectral)
+    ):
         others = [part.term for part in model.parts if part.place != chosen[0].place]
         if all(isinstance(default_prior(term), Flat) for term in others):
             return chosen[0].prior

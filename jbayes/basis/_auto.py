@@ -30,9 +30,11 @@ class Auto(Basis):
     columns: tuple[Hashable, ...] | None = eqx.field(static=True)
     bounds: Array | None
     indices: tuple[int, ...] = eqx.field(static=True, repr=False)
+    # Whether a fit holds the term's process at its rows, so that the term has no weights.
+    at_rows: bool = eqx.field(static=True, repr=False)
 
     def __init__(self, columns: Any = None, bounds: Any = None) -> None:
-        self.columns, self.indices = as_selection(columns), ()
+        self.columns, self.indices, self.at_rows = as_selection(columns), (), False
         if bounds is not None:
             bounds = as_finite(bounds, "bounds", rank=2)
             if bounds.shape[-1:] != (2,):
@@ -43,7 +45,7 @@ class Auto(Basis):
 
     @property
     def size(self) -> int:
-        _unsized()
+        return 0 if self.at_rows else _unsized()
 
     @property
     def reads(self) -> tuple[int, ...]:
@@ -58,7 +60,7 @@ class Auto(Basis):
                 f"bounds has {len(self.bounds)} pairs but Auto reads {len(indices)} columns; "
                 "give one (low, high) pair for each."
             )
-        return replace(self, indices=indices)
+        return replace(self, indices=indices, at_rows=False)
 
     def features(self, X: Array) -> Array:
         _unsized()

@@ -17,6 +17,7 @@ from jbayes._solvers.dense.gather import gather, root_is_cheap
 from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.posterior import DensePosterior
 from jbayes._solvers.dense.predict import Field
+from jbayes._solvers.dense.routes import masked
 from jbayes._solvers.dense.summary import Summary, added, with_root
 from jbayes._solvers.dense.unresolved import Unresolved
 from jbayes._solvers.dense.weights import written_term, written_weights
@@ -62,6 +63,12 @@ class DenseLatent(DensePosterior):
 
     def moments(self, sites: Sites, noise: Array) -> Moments:
         return predict.field_moments(self.field, sites, noise, triangular=not self.model.is_rotated)
+
+    def predictive(self, sites: Sites) -> Moments:
+        return self.moments(sites, self.model.noise)
+
+    def noise_at(self, sites: Sites) -> Array:
+        return self.model.noise * masked(np.ones(sites.shape), sites)
 
     def term_moments(self, index: int, sites: Sites) -> Moments:
         field = written_term(self.field, index=index)

@@ -13,6 +13,7 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import Array
 from jbayes._solvers.dense.predict import Field, field_moments
+from jbayes._solvers.dense.routes import masked
 from jbayes._solvers.dense.unresolved import Unresolved
 from jbayes._solvers.dense.weights import written_term, written_weights
 from jbayes._solvers.lattice import functionals, predict
@@ -55,6 +56,12 @@ class LatticeLatent(LatticePosterior):
 
     def moments(self, sites: Sites, noise: Array) -> Moments:
         return predict.moments_at(self, sites, noise)
+
+    def predictive(self, sites: Sites) -> Moments:
+        return self.moments(sites, self.model.noise)
+
+    def noise_at(self, sites: Sites) -> Array:
+        return self.model.noise * masked(np.ones(sites.shape), sites)
 
     def term_moments(self, index: int, sites: Sites) -> Moments:
         if index == (place := self.terms.place):

@@ -1,0 +1,72 @@
+"""One choice of parts for the process, fitted, with the evidence for that choice."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._auto.hyperpriors import hyperprior
+from jbayes._inference.search import maximise
+from jbayes._model.protocols import Derivatives
+from jbayes._runtime.trees import Array, replace
+from jbayes._solvers.process.blocks import Blocks
+from jbayes._solvers.process.evidence import Sample, differentiate
+from jbayes.prior._process import Points, Process
+
+
+class Candidate(NamedTuple):
+    """A process at its posterior mode."""
+
+    process: Process
+    spreads: dict[str, float]  # of its fields
+    precision: np.ndarray  # of its hyperparameters
+    log_evidence: float  # with those integrated out, by Laplace's method
+    converged: bool
+
+    def with_parts(self, **parts: np.ndarray) -> Process:
+        """The process with further parts, or with other values for some."""
+        return replace(self.process, parts=self.process.parts | parts)
+
+
+class Fitter(NamedTuple):
+    """Fits processes to one sample."""
+
+    sample: Sample
+    blocks: Blocks
+    extent: float  # the range of the data in the frame
+
+    def seen_by(self, process: Process) -> "Fitter":
+        """The fitter with the bumps of a process at its rows."""
+        rows, place = self.sample.rows, self.sample.rows.points.place
+        points = Points(place, place[:, :0] if process.bumps is None else process.bumps(place))
+        return self._replace(sample=self.sample._replace(rows=rows._replace(points=points)))
+
+    def log_posterior(self, process: Process, prior: np.ndarray) -> Derivatives:
+        """That of the hyperparameters, less the constant that Laplace's method cancels."""
+        (mean, spread), found = prior, differentiate(process, self.sample, self.blocks)
+        z = (process.vector - mean) / spread
+        value = found.value - 0.5 * z @ z - np.log(spread).sum()
+        return Derivatives(
+            value, found.gradient - z / spread, found.information + np.diag(spread**-2)
+        )
+
+    def fit(
+        self, starts: list[Process], tolerance: float, spreads: dict[str, float] | None = None
+    ) -> Candidate:
+        """The best mode that is reached from some starts, which have the same parts."""
+        first, spreads = starts[0], spreads or {}
+        fitter, prior = self.seen_by(first), hyperprior(first, self.extent, spreads)
+
+        def objective(vector: Array) -> Derivatives:
+            return fitter.log_posterior(first.at(vector), prior)
+
+        vectors = np.array([start.vector for start in starts])
+        point, at, converged = maximise(objective, vectors, tolerance, traceable=False)
+        precision = np.asarray(at.information)
+        evidence = float(at.value) - 0.5 * np.linalg.slogdet(precision)[1]
+        return Candidate(
+            first.at(point),
+            spreads,
+            precision,
+            np.nan_to_num(evidence, nan=-np.inf),
+            bool(converged),
+        )

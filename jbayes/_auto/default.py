@@ -1,0 +1,175 @@
+"""The default model on few rows: learn the process, and then choose how to hold it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbayes._auto import learn, tails
+from jbayes._auto.candidates import Candidate
+from jbayes._auto.outliers import find_outliers
+from jbayes._data.rows import Rows
+from jbayes._model.centring import centred, middle
+from jbayes._model.model import Model
+from jbayes._model.specify import assign_priors
+from jbayes._runtime.blas import numpy_on_one_thread
+from jbayes._runtime.trees import replace
+from jbayes._solvers.process.evidence import Sample
+from jbayes._solvers.process.latent import ProcessLatent, condition
+from jbayes._solvers.process.posterior import (
+    design_of,
+    observed_of,
+    place_of,
+    points_of,
+    process_of,
+)
+from jbayes.basis import Auto, Basis
+from jbayes.basis._base import side_by_side
+from jbayes.prior import Isotropic
+from jbayes.prior._process import Process
+
+# The process is held at no more than this many distinct rows.
+MOST_ROWS = 2048
+# It reads no more than this many columns.
+MOST_COLUMNS = 50
+# The frame treats two columns as if their correlation were at most this.
+_MOST_CORRELATION = 0.95
+# Outliers are looked for at most this many times, since gross ones hide the rest.
+_SEARCHES_FOR_OUTLIERS = 3
+
+
+class Learned(NamedTuple):
+    """A model with its process learned, and the rows that it was learned from."""
+
+    model: Model
+    found: Candidate
+    rows: Rows
+    outlying: np.ndarray
+    offset: np.ndarray
+
+
+def distinct(rows: Rows) -> Rows:
+    """Observed rows in a fixed order, with the counts of exact copies added up."""
+    errors = [] if rows.error_variance is None else [rows.error_variance]
+    table, place = np.unique(
+        np.column_stack([rows.X, rows.y, *errors]), axis=0, return_inverse=True
+    )
+    X, y, known = np.split(table, np.cumsum([rows.X.shape[1], 1]), axis=1)
+    counts = np.bincount(place.ravel(), rows.counts)
+    return Rows(counts, X, y[:, 0], known[:, 0] if known.size else None)
+
+
+def _blank(columns: np.ndarray, scale: float) -> Process:
+    """A process with no parts, in the frame where the columns have variance 1.
+
+    Two columns are also made uncorrelated, so that turning the plane changes nothing.
+    """
+    centre = columns.mean(axis=0)
+    matrix = np.diag(1 / (abs(columns - centre).max(axis=0)))
+    matrix = matrix / ((columns - centre) @ matrix).std(axis=0)
+    if len(centre) == 2:
+        correlation = np.clip(
+            ((columns - centre) @ matrix).prod(axis=1).mean(), -_MOST_CORRELATION, _MOST_CORRELATION
+        )
+        along, across = (1 + correlation) ** -0.5, (1 - correlation) ** -0.5
+        matrix = matrix @ (along * np.ones((2, 2)) + across * np.array([[1, -1], [-1, 1]])) / 2
+    one = np.ones(())
+    return Process(centre, matrix, scale * one, {}, None, np.zeros((0, 0)), one, np.inf * one)
+
+
+def _with_process(model: Model, process: Process) -> Model:
+    place = place_of(model)
+    return model._replace(priors=(*model.priors[:place], process, *model.priors[place + 1 :]))
+
+
+def _ridges(model: Model) -> dict[str, slice]:
+    """The weights of each term whose variance is learned, by the name of its part."""
+    numbered = enumerate(model.parts)
+    return {f"term {k}": part.place for k, part in numbered if isinstance(part.prior, Isotropic)}
+
+
+def _sample(model: Model, rows: Rows, outlying: np.ndarray) -> tuple[Model, Sample]:
+    """The model in the unit of what its flat terms leave of y, and the rows in that unit."""
+    design, usual = np.asarray(design_of(model, rows.X)), outlying == 0
+    flat = design[:, model.directions()[0]]
+    flat = np.linalg.qr(flat)[0] * np.sqrt(len(flat))
+    y = rows.y - flat @ np.linalg.lstsq(flat[usual], rows.y[usual])[0]
+    largest = abs(y[usual]).max()
+    scale = largest * np.sqrt(np.mean((y[usual] / largest) ** 2))
+    model = _with_process(model, replace(process_of(model), scale=np.array(scale)))
+    ridges = {name: _unit_features(design[:, place]) for name, place in _ridges(model).items()}
+    return model, Sample(observed_of(model, rows, outlying), y / scale, flat, ridges)
+
+
+def _unit_features(features: np.ndarray) -> np.ndarray:
+    return features / np.sqrt((features**2).mean())
+
+
+def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
+    """The model with a process in place of `Auto`'s prior, centred; and the offset of y."""
+    terms = [replace(t, at_rows=True) if isinstance(t, Auto) else t for t in basis.terms]
+    model = Model(side_by_side(terms), assign_priors(basis.terms, prior), np.zeros(()))
+    if not isinstance(model.priors[place_of(model)], Process):
+        model = _with_process(model, _blank(rows.X[:, terms[place_of(model)].reads], 1.0))
+    origin, _ = middle(rows._replace(counts=np.ones(len(rows.y))), model.basis)
+    # The median is near the bulk of y, even beside gross errors.
+    return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
+
+
+def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
+    """Learn the process and the other terms' variances, and find the outliers."""
+    outlying, shifted = np.zeros(len(rows.y)), rows._replace(y=rows.y - offset)
+    with numpy_on_one_thread(), np.errstate(all="ignore"):
+        for search in range(_SEARCHES_FOR_OUTLIERS + 1):
+            model, sample = _sample(model, shifted, outlying)
+            first = learn.stationary(sample, process_of(model)).process
+            if search == _SEARCHES_FOR_OUTLIERS:
+                break
+            residuals = find_outliers(first, sample) * (outlying == 0) * first.scale
+            if not residuals.any():
+                break
+            outlying = outlying + (10 * residuals) ** 2
+        found = learn.refined(sample, first)
+    return Learned(model, found, rows, outlying, offset)
+
+
+def _filled(learned: Learned) -> Model:
+    """The model with every learned value in its place."""
+    model, found, rows = learned[:3]
+    priors, parts, design = list(model.priors), dict(found.process.parts), design_of(model, rows.X)
+    for name, place in _ridges(model).items():
+        unit = (design[:, place] ** 2).sum(axis=1).mean() / found.process.scale**2
+        priors[int(name.split()[1])] = Isotropic(unit / np.exp(parts.pop(name)[0]))
+    own = sum(map(len, parts.values()))
+    uncertainty = np.linalg.cholesky(np.linalg.inv(found.precision)[:own, :own])
+    df = tails.scale_df(found, len(np.unique(observed_of(model, rows, learned.outlying).sites)))
+    process = replace(
+        found.process,
+        parts=parts,
+        uncertainty=uncertainty,
+        inflation=np.array(df / (df - 2)),
+        df=np.array(df),
+    )
+    return _with_process(model._replace(priors=tuple(priors)), process)
+
+
+def with_noise(model: Model, rows: Rows) -> Model:
+    """The model with the mean variance of the noise over the rows."""
+    process = process_of(model)
+    noise = process.noise(points_of(model, rows.X)).mean()
+    return model._replace(noise=np.asarray(process.inflation * process.scale**2 * noise))
+
+
+def at_rows(learned: Learned, missing: int) -> ProcessLatent:
+    """Hold a learned process at its rows."""
+    _, found, rows, outlying, offset = learned
+    model = with_noise(_filled(learned), rows)
+    fit = condition(model, rows, outlying, offset, missing, np.array(found.converged))
+    process, solution = process_of(model), fit.solution
+    own = (solution.root**2).sum(axis=0) - (
+        (solution.weight_root @ solution.seen.T @ solution.root) ** 2
+    ).sum(axis=0)
+    residuals = np.where(
+        outlying > 0, np.inf, solution.alpha[:, 0] / np.sqrt(np.maximum(own, 1e-300))
+    )
+    df = max(1 / (1 / process.df + 1 / tails.error_df(residuals)), 3.0)
+    return fit._replace(model=_with_process(model, replace(process, df=np.array(df))))

@@ -1,0 +1,82 @@
+"""Whether the amplitude of the process, or the noise, varies from place to place."""
+
+import itertools
+
+import numpy as np
+
+from jbayes._auto.candidates import Candidate, Fitter
+from jbayes._auto.hyperpriors import hyperprior
+from jbayes._runtime.trees import replace
+from jbayes.prior._bumps import Bumps
+
+FIELDS = ("amplitude", "noise_field")
+# The standard deviations of a log field that are weighed against each other, and against none.
+_SPREADS = (0.0, 0.15, 0.3, 0.6, 1.2)
+# The finest layer of bumps has at least this many sites for each bump.
+_SITES_FOR_A_BUMP = 4
+# It has at most this many bumps.
+_MOST_BUMPS = 64
+# The coarsest layer has this many, and each of the others this many times the one before.
+_GROWTH = 4
+# The spreads are estimated again at most this many times.
+_ROUNDS = 2
+# Fields are kept if they gain this much log evidence.
+_CLEAR = 1.5
+# The gain in log posterior that is not worth another step.
+_TOLERANCE = 0.3
+
+
+def _bumps(fitter: Fitter) -> Bumps | None:
+    sites = np.asarray(fitter.sample.rows.points.place)[
+        np.unique(fitter.sample.rows.sites, return_index=True)[1]
+    ]
+    most = min(len(sites) // _SITES_FOR_A_BUMP, _MOST_BUMPS)
+    counts = list(itertools.takewhile(most.__ge__, (_GROWTH**k for k in itertools.count(1))))
+    return Bumps.among(sites, counts) if counts else None
+
+
+def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, float]:
+    """The spreads that the slope and curvature of the evidence favour, at level fields."""
+    level = replace(plain.with_parts(**dict.fromkeys(FIELDS, np.zeros(bumps.size))), bumps=bumps)
+    prior = hyperprior(level, fitter.extent, dict.fromkeys(FIELDS, 1.0))
+    _, gradient, information, _ = fitter.seen_by(level).log_posterior(level, prior)
+
+    def log_evidence(spreads: tuple[float, ...]) -> float:
+        units = np.ones(len(gradient))
+        for name, spread in zip(FIELDS, spreads, strict=True):
+            units[level.places[name]] = spread
+        precision = information * np.outer(units, units) + np.diag(1 - units**2)
+        gain = (slope := gradient * units) @ np.linalg.solve(precision, slope)
+        return 0.5 * (gain - np.linalg.slogdet(precision)[1]) - 0.5 * _CLEAR * np.count_nonzero(
+            spreads
+        )
+
+    best = max(itertools.product(_SPREADS, repeat=2), key=log_evidence)
+    return {name: spread for name, spread in zip(FIELDS, best, strict=True) if spread}
+
+
+def determined(candidate: Candidate, name: str) -> float:
+    """The number of a field's weights that the rows determine."""
+    variances = np.diag(np.linalg.inv(candidate.precision))[candidate.process.places[name]]
+    return float((1 - variances / candidate.spreads[name] ** 2).sum())
+
+
+def _next_spread(candidate: Candidate, name: str) -> float:
+    """MacKay's update, within the range that is considered."""
+    weights = candidate.process.parts[name]
+    spread = np.sqrt(weights @ weights / max(determined(candidate, name), 0.5))
+    return float(np.clip(spread, _SPREADS[1] / 2, 1.25 * _SPREADS[-1]))
+
+
+def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
+    """The candidate with either field or both, if they are clearly better than neither."""
+    if (bumps := _bumps(fitter)) is None or not (spreads := _first_spreads(fitter, plain, bumps)):
+        return plain
+    start = replace(plain.with_parts(**dict.fromkeys(spreads, np.zeros(bumps.size))), bumps=bumps)
+    found = fitter.fit([start], _TOLERANCE, spreads)
+    for _ in range(_ROUNDS):
+        spreads = {name: _next_spread(found, name) for name in spreads}
+        if all(0.8 < spreads[name] / found.spreads[name] < 1.25 for name in spreads):
+            break
+        found = fitter.fit([found.process], _TOLERANCE, spreads)
+    return found if found.log_evidence > plain.log_evidence + _CLEAR else plain

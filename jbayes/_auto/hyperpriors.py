@@ -1,0 +1,63 @@
+"""What the default model expects of its process before it sees y.
+
+Every hyperparameter is normal on its unconstrained scale, where y and each column have variance 1.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jbayes.prior._process import Process
+
+# The mean and standard deviation of the log variance of each part; "" is any other term.
+_LOG_VARIANCE = {
+    "noise": (-3, 4),
+    "site": (-3, 4),
+    "trend": (-2, 3),
+    "rough": (-2, 3),
+    "": (-1, 3),
+}
+# A lengthscale is expected near this share of the range of the data, on a line or in a plane.
+_LENGTH = 0.3
+# That of the broad component, and that of a season's drift, is expected near this multiple of it.
+_LONG = 2.0
+# The standard deviation of a log lengthscale.
+_LENGTH_SPREAD = 1.5
+# That of the departures from it by direction in a plane, and by column elsewhere.
+_TILT_SPREAD, _COLUMN_SPREAD = 0.5, 1.0
+# That of a log period about the one that was found, and of the logit of the harmonics' ratio.
+_PERIOD_SPREAD, _RATIO_SPREAD = 1.0, 1.5
+
+
+def usual_length(extent: float, columns: int) -> float:
+    """The expected lengthscale. Distances grow as the root of the number of columns."""
+    return _LENGTH * extent * (2 * np.sqrt(columns) if columns > 2 else 1)
+
+
+def _of_part(name: str, values: np.ndarray, extent: float, columns: int) -> np.ndarray:
+    level = _LOG_VARIANCE.get(name, _LOG_VARIANCE[""])
+    if name == "season":
+        rest = [
+            (values[1], _PERIOD_SPREAD),
+            (-1, _RATIO_SPREAD),
+            (np.log(_LONG * extent), _LENGTH_SPREAD),
+        ]
+    else:
+        length = _LONG * extent if name == "broad" else usual_length(extent, columns)
+        shape = (0, _TILT_SPREAD if columns == 2 else _COLUMN_SPREAD)
+        rest = [(np.log(length), _LENGTH_SPREAD), *[shape] * len(values)]
+    return np.array([level, *rest][: len(values)], float)
+
+
+def hyperprior(process: Process, extent: float, spreads: Mapping[str, float]) -> np.ndarray:
+    """The mean and the standard deviation of each entry of `process.vector`, as two rows.
+
+    `spreads` has the standard deviation of each field, on the log scale.
+    """
+    each = (
+        np.tile([0, spreads[name]], (len(values), 1))
+        if name in spreads
+        else _of_part(name, values, extent, len(process.centre))
+        for name, values in ((name, np.asarray(process.parts[name])) for name in process.names)
+    )
+    return np.concatenate(list(each)).T

@@ -1,0 +1,194 @@
+"""The answers to every question of a process that is held at its rows."""
+
+import functools
+from typing import Self
+
+import jax
+import numpy as np
+
+from jbayes._data.rows import Rows
+from jbayes._model.model import Model
+from jbayes._model.protocols import Drawn, Latent, Moments, Tally
+from jbayes._runtime.backend import xp
+from jbayes._runtime.device import require_memory
+from jbayes._runtime.errors import InputError
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.numbers import require
+from jbayes._runtime.trees import Array, is_traced, namespace, to_numpy
+from jbayes._solvers.process import functionals, predict
+from jbayes._solvers.process.posterior import (
+    ProcessPosterior,
+    left_out,
+    observed_of,
+    process_of,
+    solve,
+)
+from jbayes._tables.columns import Columns
+from jbayes.basis._sites import Sites
+
+# Conditioning holds about this many matrices with a row and a column for each row of data.
+_SQUARE_ARRAYS = 16
+# A Student-t with this many degrees of freedom is normal to twelve digits.
+_NORMAL = 1e12
+
+
+@kernel(mode="numpy")
+def _weights(fit: ProcessPosterior) -> tuple[Array, Array]:
+    (shift, matrix), process = predict.as_written(fit), process_of(fit.model)
+    mean, _, root = predict.of_features(fit, matrix)
+    return shift + process.scale * mean, process.inflation * process.scale**2 * root @ root.T
+
+
+@kernel(mode="numpy")
+def _at_rows(fit: ProcessPosterior) -> tuple[Array, Array, Array, Array]:
+    """For each row: its residual and its leverage; and f's mean and variance without that row."""
+    model, found, process = fit.model, fit.solution, process_of(fit.model)
+    rows, precision = observed_of(model, fit.rows, fit.outlying), left_out(found)
+    errors = xp.diag(rows.own_variance(process) / rows.counts)
+    errors += xp.where(
+        rows.sites[:, None] == rows.sites[None, :], process.error("site", rows.points)[:, None], 0
+    )
+    # The errors e = y - f have the posterior mean Eα, and the covariance E - EPE.
+    alpha, own = found.alpha[:, 0], xp.diag(precision)
+    spread = errors @ precision if "site" in process.parts else xp.diag(errors)[:, None] * precision
+    residual, leverage = errors @ alpha, 1 - xp.diag(spread)
+    variance = xp.diag(errors) - (spread * errors).sum(axis=1) + leverage**2 / own
+    unit = process.scale
+    mean = fit.rows.y - unit * (residual + leverage * alpha / own)
+    return unit * residual, leverage, mean, process.inflation * unit**2 * variance
+
+
+def condition(
+    model: Model, rows: Rows, outlying: Array, offset: Array, missing: int, converged: Array
+) -> "ProcessLatent":
+    """The posterior given some observed rows, under a model whose hyperparameters are held."""
+    subject = f"A process at {len(rows.y):,} rows"
+    require_memory(_SQUARE_ARRAYS * len(rows.y) ** 2, subject, "fit again on all the rows")
+    found = solve(model, rows, outlying, offset)
+    return ProcessLatent(model, rows, outlying, offset, found, np.asarray(missing), converged)
+
+
+class ProcessLatent(ProcessPosterior):
+    """The `Latent` of the default model's process, held at its rows."""
+
+    __slots__ = ()
+
+    @property
+    def log_evidence(self) -> Array:
+        return self.solution.log_evidence
+
+    @property
+    def df(self) -> None:
+        return None
+
+    @property
+    def effective_size(self) -> Array:
+        return _at_rows(self)[1].sum()
+
+    @property
+    def mean_square(self) -> Array:
+        return self.model.noise
+
+    @property
+    def low(self) -> Array:
+        return self.rows.X.min(axis=0)
+
+    @property
+    def high(self) -> Array:
+        return self.rows.X.max(axis=0)
+
+    @property
+    def has_errors(self) -> bool:
+        return self.rows.error_variance is not None
+
+    def tally(self) -> Tally:
+        counts, y, residual = to_numpy((self.rows.counts, self.rows.y, _at_rows(self)[0]))
+        weight = counts * (np.asarray(self.outlying) == 0)
+        spread = weight @ (y - np.average(y, weights=weight)) ** 2
+        r_squared = 1 - weight @ residual**2 / spread if spread > 0 else np.nan
+        return Tally(float(counts.sum()), int(self.missing), float(r_squared))
+
+    def mean_at(self, sites: Sites) -> Array:
+        return predict.over_sites(predict.means, self, sites, 1)[0]
+
+    def noise_at(self, sites: Sites) -> Array:
+        return predict.over_sites(predict.noises, self, sites, 1)[0]
+
+    def _moments(self, sites: Sites, *, noisy: bool) -> Moments:
+        return predict.over_sites(functools.partial(predict.moments, noisy=noisy), self, sites, 2)
+
+    def moments(self, sites: Sites, noise: Array) -> Moments:
+        mean, variance = self._moments(sites, noisy=False)
+        return mean, variance + noise.astype(variance.dtype)
+
+    def predictive(self, sites: Sites) -> Moments:
+        return self._moments(sites, noisy=True)
+
+    def term_moments(self, index: int, sites: Sites) -> Moments:
+        function = functools.partial(predict.term_moments, index=index)
+        return predict.over_sites(function, self, sites, 2)
+
+    def slope_moments(self, sites: Sites, column: int) -> Moments:
+        function = functools.partial(predict.slope_moments, column=column)
+        return predict.over_sites(function, self, sites, 2)
+
+    def weighted_sum(self, sites: Sites, shares: Array) -> Moments:
+        return functionals.weighted_sum(self, sites, shares)
+
+    def joint_covariance(self, X: Array) -> Array:
+        return functionals.covariance(self, X)
+
+    def draw(self, key: Array, count: int) -> Drawn:
+        raise NotImplementedError
+
+    def weights(self) -> tuple[Array, Array, Array]:
+        mean, joint = _weights(self)
+        return mean, namespace(joint).diag(joint), joint
+
+    def leave_one_out(self, rows: Rows) -> tuple[Array, Array]:
+        """The mean and variance of each of some of the rows, predicted from all the others."""
+        rows = rows.listed()
+        mean, variance = self._moments(sites := Sites((rows.X,)), noisy=False)
+        own, xp = _at_rows(self)[2:], namespace(mean, rows.y)
+        same = rows.y[:, None] == self.rows.y[None, :]
+        for given, held in zip(rows.X.T, self.rows.X.T, strict=True):
+            same &= given[:, None] == held[None, :]
+        known, place = same.any(axis=1), same.argmax(axis=1)
+        require(
+            known | xp.isnan(rows.y) | (rows.counts == 0),
+            "These are not the rows that were fitted; loo needs those, or some of them.",
+        )
+        mean, variance = (
+            xp.where(known, a[place], b) for a, b in zip(own, (mean, variance), strict=True)
+        )
+        errors = 0 if rows.error_variance is None else rows.error_variance
+        return mean, variance + self.noise_at(sites) + errors
+
+    def update(self, rows: Rows, columns: Columns) -> Self:
+        """It conditions on all the rows again."""
+        if is_traced(rows):
+            raise InputError(
+                "This fit holds its rows, so update cannot run under jit, vmap or grad. Call it "
+                "outside, or fit with prior=jb.prior.Matern()."
+            )
+        old, new = to_numpy(self.rows), to_numpy(rows.observed())
+        both, outlying = joined(old, new), np.r_[self.outlying, np.zeros(len(new.y))]
+        missing = int(self.missing) + rows.missing()
+        return type(self)(
+            *condition(self.model, both, outlying, self.offset, missing, self.converged)
+        )
+
+
+def joined(first: Rows, second: Rows) -> Rows:
+    """Two sets of listed rows as one."""
+    if first.error_variance is not None or second.error_variance is not None:
+        first, second = (
+            r._replace(error_variance=np.zeros(len(r.y))) if r.error_variance is None else r
+            for r in (first, second)
+        )
+    return jax.tree.map(lambda *parts: np.concatenate(parts), first, second)
+
+
+def error_df(fit: Latent) -> Array:
+    """The degrees of freedom of a new observation. Any other kind of fit is as good as normal."""
+    return process_of(fit.model).df if isinstance(fit, ProcessLatent) else np.array(_NORMAL)

@@ -1,0 +1,151 @@
+"""The posterior of a `Process` and of the terms beside it, held at the rows.
+
+With K the covariance of the rows, R the inverse of its Cholesky factor, k the covariances of a
+point with the rows, and φ its features in the other terms, the function there has
+
+    mean = φᵀβ + kᵀα,    variance = prior - |Rk|² + |W(φ - ΦᵀK⁻¹k)|² + |SᵀJ|².
+
+WᵀW is the covariance of β, SSᵀ is that of the hyperparameters, and J is the mean's slope by them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._data.rows import Rows
+from jbayes._model.model import Model
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import xp
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array, in_trace
+from jbayes._solvers.process.joint import Observed, of_copies, of_observations
+from jbayes.basis import Auto
+from jbayes.prior import Isotropic
+from jbayes.prior._process import Points, Process
+
+
+class Solution(NamedTuple):
+    """What conditioning finds, in the unit of the process."""
+
+    points: Points  # of the rows
+    root: Array  # R
+    seen: Array  # RΦ
+    weight_root: Array  # W
+    # The first column of each belongs to y. The others make up the rows' share of SᵀJ.
+    alpha: Array
+    beta: Array
+    log_evidence: Array
+
+
+class ProcessPosterior(NamedTuple):
+    """The model, the rows that it holds, and their solution."""
+
+    model: Model  # whose other terms are centred, and whose noise is the mean over the rows
+    rows: Rows  # observed, with an `error_variance` if any had one
+    outlying: Array  # the further error variance of each row that is an outlier, and otherwise 0
+    offset: Array  # the constant that was taken from y
+    solution: Solution
+    missing: Array
+    converged: Array
+
+
+class Loadings(NamedTuple):
+    """How f at some points depends on the rows, in the unit of the process."""
+
+    mean: Array  # (count,)
+    explained: Array  # Rk: (count, rows)
+    added: Array  # (count, weights + hyperparameters)
+
+
+def place_of(model: Model) -> int:
+    """The number of the term that the process belongs to."""
+    return [isinstance(term, Auto) for term in model.basis.terms].index(True)
+
+
+def process_of(model: Model) -> Process:
+    process = model.priors[place_of(model)]
+    assert isinstance(process, Process)
+    return process
+
+
+def points_of(model: Model, X: Array) -> Points:
+    """Rows of X in the frame of the model's process."""
+    return process_of(model).points(X[:, np.array(model.basis.terms[place_of(model)].reads)])
+
+
+def design_of(model: Model, X: Array) -> Array:
+    """The features of the other terms, as (count, size), less any reference levels."""
+    parts = [term.features(X).T for term in model.basis.terms if not isinstance(term, Auto)]
+    used = np.logical_or(*model.directions())
+    return xp.concatenate([X[:, :0], *parts], axis=1) * used[None, :].astype(float)
+
+
+def observed_of(model: Model, rows: Rows, outlying: Array) -> Observed:
+    """Rows as the process sees them."""
+    points, unit = points_of(model, rows.X), process_of(model).scale ** 2
+    known = outlying + (0 if rows.error_variance is None else rows.error_variance)
+    columns = rows.X[:, np.array(model.basis.terms[place_of(model)].reads)]
+    sites = xp.unique(columns, axis=0, return_inverse=True, **_sized(len(columns)))[1]
+    return Observed(points, rows.counts, known / unit, sites.ravel())
+
+
+def _sized(count: int) -> dict[str, int]:
+    return {"size": count} if in_trace() else {}
+
+
+def _weight_precisions(model: Model) -> Array:
+    """Those of the other terms' weights. A reference level gets 1, and has no feature."""
+    each = [
+        xp.full(term.size, prior.precision if isinstance(prior, Isotropic) else 0.0)
+        for prior, term, _ in model.parts
+    ]
+    unused = ~np.logical_or(*model.directions())
+    return xp.concatenate(each) * process_of(model).scale ** 2 + unused.astype(float)
+
+
+@kernel(mode="numpy")
+def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Solution:
+    """Condition on some rows. It costs their number cubed."""
+    process, observed = process_of(model), observed_of(model, rows, outlying)
+    values, tangents = of_observations(process, observed)
+    root = linalg.invert(linalg.cholesky(values), exact=False)
+    seen, precisions = linalg.product(root, design_of(model, rows.X)), _weight_precisions(model)
+    upper = xp.linalg.qr(xp.concatenate([seen, xp.diag(xp.sqrt(precisions))]), mode="r")
+    weight_root = linalg.invert(upper.T, exact=True)
+
+    def coefficients(responses: Array) -> tuple[Array, Array]:
+        whitened = linalg.product(root, responses)
+        beta = weight_root.T @ (weight_root @ (seen.T @ whitened))
+        return linalg.product(root.T, whitened - seen @ beta), beta
+
+    y = ((rows.y - offset) / process.scale)[:, None]
+    alpha, beta = coefficients(y)
+    by_slopes = coefficients(tangents(alpha.T) @ process.uncertainty)
+    flat = model.directions()[0].sum()
+    log_roots = xp.log(xp.concatenate([xp.diag(root), abs(xp.diag(weight_root))])).sum()
+    log_prior = 0.5 * xp.log(xp.where(precisions > 0, precisions, 1)).sum()
+    log_evidence = log_roots + log_prior - 0.5 * (y * alpha).sum() + of_copies(process, observed)
+    log_evidence -= 0.5 * (len(y) - flat) * np.log(2 * np.pi)
+    log_evidence -= (rows.counts.sum() - flat) * xp.log(process.scale)
+    alpha, beta = (xp.hstack(pair) for pair in zip((alpha, beta), by_slopes, strict=True))
+    return Solution(observed.points, root, seen, weight_root, alpha, beta, log_evidence)
+
+
+def loadings(fit: ProcessPosterior, cross: Array, slopes: Array, design: Array) -> Loadings:
+    """From the covariances with the rows, their `tangents` along α, and the other features."""
+    found, process = fit.solution, process_of(fit.model)
+    fitted, explained = cross @ found.alpha + design @ found.beta, cross @ found.root.T
+    by_weights = (design - explained @ found.seen) @ found.weight_root.T
+    by_parameters = slopes @ process.uncertainty[: slopes.shape[1]] - fitted[:, 1:]
+    return Loadings(fitted[:, 0], explained, xp.concatenate([by_weights, by_parameters], axis=1))
+
+
+def loadings_at(fit: ProcessPosterior, points: Points, design: Array) -> Loadings:
+    values, tangents = process_of(fit.model).covariance(points, fit.solution.points)
+    return loadings(fit, values, tangents(fit.solution.alpha[None, :, 0]), design)
+
+
+def left_out(found: Solution) -> Array:
+    """The matrix P whose product with y is α. Row i, left out, has residual αᵢ / Pᵢᵢ."""
+    flat = found.weight_root @ found.seen.T @ found.root
+    return linalg.product(found.root.T, found.root) - flat.T @ flat

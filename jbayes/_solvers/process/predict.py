@@ -1,0 +1,165 @@
+"""Means and variances of a process that is held at its rows. Each costs the rows squared."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from jbayes._runtime.backend import put, xp
+from jbayes._runtime.kernel import kernel
+from jbayes._runtime.trees import Array
+from jbayes._solvers.dense import tiling
+from jbayes._solvers.dense.routes import Route, masked
+from jbayes._solvers.process.posterior import (
+    Loadings,
+    ProcessPosterior,
+    design_of,
+    loadings,
+    loadings_at,
+    place_of,
+    points_of,
+    process_of,
+)
+from jbayes.basis._base import unit_weights
+from jbayes.basis._sites import Sites
+from jbayes.prior._components import metric_root
+from jbayes.prior._process import Points
+
+# A chunk of points has about this many covariances with the rows.
+_ENTRIES = 1 << 17
+# The slope of a smooth process is a difference over this share of its shortest lengthscale.
+_SHORT_STEP = 2e-3
+
+
+def over_sites(
+    function: Callable[..., tuple[Array, ...]], fit: ProcessPosterior, sites: Sites, outputs: int
+) -> tuple[Array, ...]:
+    """A kernel of the fit, of the sites' arrays and of a route, over all the sites."""
+    length = 1 << max((_ENTRIES // len(fit.rows.y)).bit_length(), 7)
+    chunk = tiling.spread(length, sites.shape, 1) if sites.layout else (length,)
+    route = Route(sites.layout, False, chunk, chunk)
+    results = route.run(functools.partial(function, fit), sites, outputs)
+    return tuple(masked(result, sites) for result in results)
+
+
+def in_units(fit: ProcessPosterior, found: Loadings, prior: Array) -> tuple[Array, Array]:
+    """The mean, less the offset, and the variance in the units of y."""
+    process = process_of(fit.model)
+    taken, added = ((part * part).sum(axis=-1) for part in found[1:])
+    return process.scale * found.mean, process.inflation * process.scale**2 * (
+        prior - taken + added
+    )
+
+
+def noise_at(fit: ProcessPosterior, points: Points) -> Array:
+    process = process_of(fit.model)
+    return process.inflation * process.scale**2 * process.noise(points)
+
+
+@kernel("route", mode="numpy")
+def means(fit: ProcessPosterior, arrays: Sequence[Array], *, route: Route) -> tuple[Array, ...]:
+    model, found, process = fit.model, fit.solution, process_of(fit.model)
+
+    def at(sites: Sites) -> tuple[Array, ...]:
+        cross = process.covariance(points_of(model, X := sites.points()), found.points).values
+        mean = cross @ found.alpha[:, 0] + design_of(model, X) @ found.beta[:, 0]
+        return (fit.offset + process.scale * mean,)
+
+    return route.assemble(at, arrays, 1)
+
+
+@kernel("route", mode="numpy")
+def noises(fit: ProcessPosterior, arrays: Sequence[Array], *, route: Route) -> tuple[Array, ...]:
+    return route.assemble(lambda at: (noise_at(fit, points_of(fit.model, at.points())),), arrays, 1)
+
+
+@kernel("route", "noisy", mode="numpy")
+def moments(
+    fit: ProcessPosterior, arrays: Sequence[Array], *, route: Route, noisy: bool
+) -> tuple[Array, ...]:
+    def at(sites: Sites) -> tuple[Array, ...]:
+        points = points_of(fit.model, X := sites.points())
+        found = loadings_at(fit, points, design_of(fit.model, X))
+        mean, variance = in_units(fit, found, process_of(fit.model).variance(points))
+        return fit.offset + mean, variance + noise_at(fit, points) if noisy else variance
+
+    return route.assemble(at, arrays, 2)
+
+
+@kernel("route", "index", mode="numpy")
+def term_moments(
+    fit: ProcessPosterior, arrays: Sequence[Array], *, route: Route, index: int
+) -> tuple[Array, ...]:
+    """Of one term as the user wrote it, with no centring."""
+    model, size = fit.model, fit.model.basis.size
+    shift, matrix = as_written(fit)
+
+    def at(sites: Sites) -> tuple[Array, ...]:
+        X, (_, term, place) = sites.points(), model.parts[index]
+        if index == place_of(model):
+            found = loadings_at(fit, points := points_of(model, X), xp.zeros((len(X), size)))
+            return in_units(fit, found, process_of(model).variance(points))
+        features = term.centred(None).features(X).T
+        mean, variance = in_units(fit, of_features(fit, features @ matrix[place]), xp.zeros(len(X)))
+        return mean + features @ shift[place], variance
+
+    return route.assemble(at, arrays, 2)
+
+
+def of_features(fit: ProcessPosterior, design: Array) -> Loadings:
+    """The loadings of a sum of the weights alone."""
+    cross = xp.zeros((len(design), len(fit.rows.y)))
+    return loadings(fit, cross, cross[:, :0], design)
+
+
+def as_written(fit: ProcessPosterior) -> tuple[Array, Array]:
+    """(a, B) such that the weights of the basis as written are a + B times the centred ones."""
+    basis, used = fit.model.basis, np.logical_or(*fit.model.directions())
+    unit, matrix = unit_weights(basis), xp.diag(xp.asarray(used, float))
+    for _, term, place in fit.model.parts:
+        if (change := term.centred(None).recentring(term)) is not None:
+            matrix = put(matrix, (place, place), change[1])
+            matrix = put(matrix, (slice(None), place), matrix[:, place] + xp.outer(unit, change[0]))
+    return fit.offset * unit, matrix
+
+
+def slope_step(fit: ProcessPosterior, column: int) -> Array:
+    """The length along a column over which a slope is taken.
+
+    A rough process has no derivative, so its slope is that over the spacing of the rows.
+    """
+    process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
+    extent = xp.ptp(fit.rows.X[:, column])
+    if column not in reads:
+        return _SHORT_STEP * extent
+    if "rough" in process.parts:
+        return extent / len(fit.rows.y) ** (1 / len(reads))
+    along = process.matrix[reads.index(column)]
+    rates = [xp.linalg.norm(along @ metric_root(process.parts["smooth"][1:], len(reads)))]
+    if "season" in process.parts:
+        rates.append(8 * abs(along[0]) / xp.exp(process.parts["season"][1]))
+    return _SHORT_STEP / xp.max(xp.stack(rates))
+
+
+@kernel("route", "column", mode="numpy")
+def slope_moments(
+    fit: ProcessPosterior, arrays: Sequence[Array], *, route: Route, column: int
+) -> tuple[Array, ...]:
+    model, process, step = fit.model, process_of(fit.model), slope_step(fit, column)
+
+    def at(sites: Sites) -> tuple[Array, ...]:
+        half = 0.5 * step * np.eye(sites.width)[None, column]
+        ends = sites.points() + half, sites.points() - half
+        ahead, behind = (points_of(model, X) for X in ends)
+        each = (
+            loadings_at(fit, p, design_of(model, X))
+            for p, X in zip((ahead, behind), ends, strict=True)
+        )
+        alone = jax.tree.map(lambda array: array[:, None], (ahead, behind))
+        prior = process.variance(ahead) + process.variance(behind)
+        prior -= 2 * process.covariance(*alone).values[:, 0, 0]
+        mean, variance = in_units(fit, jax.tree.map(xp.subtract, *each), prior)
+        return mean / step, variance / step**2
+
+    return route.assemble(at, arrays, 2)

@@ -1,0 +1,165 @@
+"""The covariance functions that a `Process` adds up, each with its derivatives.
+
+Points have shape (..., count, d), in the frame of the process. Hyperparameters are unconstrained.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array
+
+# The step of the central difference that differentiates a metric, which is a tiny matrix.
+_STEP = 1e-5
+# Over more columns than this, distances come from a matrix product.
+_FEW_COLUMNS = 3
+# Points closer than this many lengthscales coincide.
+_COINCIDENT = 1e-7
+
+
+class Covariance(NamedTuple):
+    """Covariances Kᵢⱼ between two sets of points."""
+
+    values: Array  # (..., i, j)
+    # From weights wᵢⱼ to Σⱼ wᵢⱼ ∂Kᵢⱼ/∂θ, of shape (..., i, hyperparameters).
+    tangents: Callable[[Array], Array]
+
+
+def _transposed(matrices: Array) -> Array:
+    return xp.swapaxes(matrices, -1, -2)
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """Between each point of `a` and each of `b`."""
+    if a.shape[-1] <= _FEW_COLUMNS:
+        gaps = ((a[..., :, None, k] - b[..., None, :, k]) ** 2 for k in range(a.shape[-1]))
+        return functools.reduce(xp.add, gaps)
+    lengths = (a * a).sum(axis=-1)[..., :, None] + (b * b).sum(axis=-1)[..., None, :]
+    square = lengths - 2 * a @ _transposed(b)
+    return xp.where(square > 1e-14 * lengths, square, 0)
+
+
+def shape_count(columns: int) -> int:
+    """The number of hyperparameters that make a lengthscale differ by direction."""
+    return {1: 0, 2: 2}.get(columns, columns)
+
+
+def metric_root(lengths: Array, columns: int) -> Array:
+    """The symmetric matrix that divides steps by their lengthscales.
+
+    `lengths` is a log lengthscale, and then its `shape_count` departures. In a plane they are the
+    entries of a matrix logarithm, so no direction is special. Otherwise each column has one.
+    """
+    if columns != 2:
+        return xp.diag(xp.exp(-lengths[:1] - (lengths[1:] if columns > 1 else 0)))
+    size, (along, across) = xp.sqrt(lengths[1] ** 2 + lengths[2] ** 2 + 1e-30), lengths[1:]
+    tilt = xp.stack([xp.stack([along, across]), xp.stack([across, -along])])
+    return xp.exp(-lengths[0]) * (xp.cosh(size) * xp.eye(2) + xp.sinh(size) / size * tilt)
+
+
+def metric_slopes(lengths: Array, columns: int) -> Array:
+    """The derivative of the squared `metric_root` by each of `lengths`."""
+
+    def metric(step: np.ndarray) -> Array:
+        return (root := metric_root(lengths + step, columns)) @ root
+
+    steps = _STEP * np.eye(len(lengths))
+    return xp.stack([(metric(step) - metric(-step)) / (2 * _STEP) for step in steps])
+
+
+def _matern(square: Array, nu: float) -> tuple[Array, Callable[[], Array]]:
+    """The correlation, and its derivative by the squared distance."""
+    z = xp.sqrt(2 * nu * square + 1e-300)  # at zero the root has no derivative
+    decay = xp.exp(-z)
+    if nu == 0.5:
+        return decay, lambda: -0.5 * decay / xp.where(z > _COINCIDENT, z, np.inf)
+    once = (1 + z) * decay
+    return (
+        (once, lambda: -1.5 * decay)
+        if nu == 1.5
+        else (
+            once + (5 / 3) * square * decay,
+            lambda: (-5 / 6) * once,
+        )
+    )
+
+
+def matern(nu: float, parameters: Array, a: Array, b: Array) -> Covariance:
+    """The parameters are the log variance, and then the `lengths` of `metric_root`."""
+    columns, variance = a.shape[-1], xp.exp(parameters[0])
+    root = metric_root(parameters[1:], columns)
+    correlation, slope = _matern(squared_distances(a @ root, b @ root), nu)
+    values, slope = variance * correlation, functools.cache(slope)
+
+    def tangents(weights: Array) -> Array:
+        # (a - b)ᵀM(a - b) is expanded, so that one matrix product serves every hyperparameter.
+        slopes = variance * metric_slopes(parameters[1:], columns)
+        middle, joined = b.mean(axis=-2, keepdims=True), _transposed(slopes.reshape(-1, columns))
+        left, right = (xp.expand_dims(points - middle, -2) for points in (a, b))
+        turned, other = (
+            (x[..., 0, :] @ joined).reshape(*x.shape[:-2], len(slopes), columns)
+            for x in (left, right)
+        )
+        moments = [xp.ones_like(b[..., :1]), right[..., 0, :], (other * right).sum(axis=-1)]
+        sums = (weights * slope()) @ xp.concatenate(moments, axis=-1)
+        steps = left * sums[..., None, :1] - 2 * sums[..., None, 1 : 1 + columns]
+        by_length = (turned * steps).sum(axis=-1) + sums[..., 1 + columns :]
+        return xp.concatenate([row_sums(weights, values), by_length], axis=-1)
+
+    return Covariance(values, tangents)
+
+
+def season(parameters: Array, a: Array, b: Array) -> Covariance:
+    """Waves of one period along one column, whose shape drifts as a Matérn 3/2 process does.
+
+    The parameters are the log variance, the log period, the logit of the ratio ρ of each harmonic's
+    variance to the one before, and the log of the lengthscale of the drift.
+    """
+    variance, period, odds, memory = xp.exp(parameters)
+    ratio, lag = odds / (1 + odds), a[..., :, None, 0] - b[..., None, :, 0]
+    (sine_a, cosine_a), (sine_b, cosine_b) = (
+        (xp.sin(turn := 2 * math.pi / period * x), xp.cos(turn)) for x in (a, _transposed(b))
+    )
+    cosine, square = cosine_a * cosine_b + sine_a * sine_b, (lag / memory) ** 2
+    # The sum over harmonics k of (1 - ρ) ρᵏ⁻¹ cos kφ.
+    inverse = 1 / (1 + ratio**2 - 2 * ratio * cosine)
+    waves, (drift, slope) = (1 - ratio) * (cosine - ratio) * inverse, _matern(square, 1.5)
+    values = variance * waves * drift
+
+    @functools.cache
+    def slopes() -> list[Array]:
+        phase, sine = 2 * math.pi / period * lag, sine_a * cosine_b - cosine_a * sine_b
+        by_period = (1 - ratio) * (1 - ratio**2) * inverse**2 * sine * phase
+        by_ratio = (2 * ratio - 1 - cosine - 2 * waves * (ratio - cosine)) * inverse
+        by_shape = (variance * drift * part for part in (by_period, ratio * (1 - ratio) * by_ratio))
+        return [values, *by_shape, -2 * variance * waves * slope() * square]
+
+    return Covariance(
+        values, lambda weights: xp.concatenate([row_sums(weights, k) for k in slopes()], axis=-1)
+    )
+
+
+def linear(parameters: Array, a: Array, b: Array) -> Covariance:
+    """Independent slopes along the columns. The parameter is the log of their total variance."""
+    values = xp.exp(parameters[0]) / a.shape[-1] * a @ _transposed(b)
+    return Covariance(values, lambda weights: row_sums(weights, values))
+
+
+def row_sums(weights: Array, values: Array) -> Array:
+    """Σⱼ wᵢⱼ vᵢⱼ, with a last axis of length 1."""
+    return xp.einsum("...ij,...ij->...i", xp.broadcast_to(weights, values.shape), values)[..., None]
+
+
+# The components by name. Fields scale all but the trend and the broad one.
+COMPONENTS: dict[str, Callable[[Array, Array, Array], Covariance]] = {
+    "trend": linear,
+    "broad": functools.partial(matern, 2.5),
+    "smooth": functools.partial(matern, 2.5),
+    "rough": functools.partial(matern, 0.5),
+    "season": season,
+}
+SCALED = ("smooth", "rough", "season")

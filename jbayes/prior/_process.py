@@ -1,0 +1,128 @@
+"""The process that the default model learns."""
+
+import functools
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, replace
+from jbayes.basis import Auto, Basis
+from jbayes.prior._base import Prior
+from jbayes.prior._bumps import Bumps
+from jbayes.prior._components import COMPONENTS, SCALED, Covariance, row_sums
+
+# The parts that f depends on, and then those of the noise. Hyperparameters come in this order.
+OF_FUNCTION = (*COMPONENTS, "amplitude")
+OF_NOISE = ("noise", "site", "noise_field")
+# The least variance of a row's own error, beside the variance of y. It keeps factorisations sound.
+LEAST_NOISE = 1e-10
+
+
+class Points(NamedTuple):
+    """Points in the frame of a process, with its bumps there."""
+
+    place: Array  # (..., count, d)
+    bumps: Array  # (..., count, size)
+
+
+class Process(Prior):
+    """A Gaussian process over the columns of an `Auto` term, and the noise about it.
+
+    f is a linear trend, plus Matérn components that are broad, smooth and rough, plus a season. One
+    field multiplies the last three, and another the noise. Any part may be absent. `jb.fit` learns
+    it, and holds it if it is passed back as a prior.
+    """
+
+    spans_terms: ClassVar[bool] = False
+
+    centre: Array  # the frame is (x - centre) @ matrix
+    matrix: Array
+    scale: Array  # the unit of y in which the hyperparameters are given
+    parts: dict[str, Array]  # the hyperparameters of each part that is present
+    bumps: Bumps | None
+    uncertainty: Array  # a root of the posterior covariance of `vector`
+    inflation: Array  # multiplies every variance, for what fitting the scales has used of the rows
+    df: Array  # of a new observation
+
+    def __repr__(self) -> str:
+        return f"Process({', '.join(self.names)})"
+
+    def objection(self, term: Basis) -> str | None:
+        fits = isinstance(term, Auto) and len(term.reads) == len(self.centre)
+        return None if fits else f"This Process needs an Auto term of {len(self.centre)} column(s)"
+
+    def log_variance(self, term: Basis) -> Array:
+        return xp.zeros(0)
+
+    @property
+    def names(self) -> list[str]:
+        """The parts that are present, in order. Any others belong to terms beside this one."""
+        own = [name for name in OF_FUNCTION + OF_NOISE if name in self.parts]
+        return own + sorted(self.parts.keys() - set(own))
+
+    @property
+    def vector(self) -> Array:
+        return xp.concatenate([self.parts[name] for name in self.names])
+
+    @property
+    def places(self) -> dict[str, slice]:
+        """Where the hyperparameters of each part are in `vector`."""
+        ends = np.cumsum([0, *(len(self.parts[name]) for name in self.names)]).tolist()
+        return dict(zip(self.names, map(slice, ends, ends[1:]), strict=False))
+
+    def at(self, vector: Array) -> "Process":
+        return replace(self, parts={name: vector[place] for name, place in self.places.items()})
+
+    def points(self, columns: Array) -> Points:
+        """The values of the columns that the process reads, as (count, d), in its frame."""
+        place = (columns - self.centre[None, :]) @ self.matrix
+        return Points(place, place[:, :0] if self.bumps is None else self.bumps(place))
+
+    def field(self, name: str, points: Points) -> Array:
+        """The factor by which "amplitude" or "noise_field" multiplies a standard deviation."""
+        if name not in self.parts:
+            return xp.ones(points.place.shape[:-1])
+        return xp.exp(points.bumps @ self.parts[name])
+
+    def error(self, name: str, points: Points) -> Array:
+        """The variance of a row's own "noise", or of the error that the rows at a "site" share."""
+        level = xp.exp(self.parts[name][0]) if name in self.parts else 0.0
+        return level * self.field("noise_field", points) ** 2
+
+    def noise(self, points: Points) -> Array:
+        """The variance of a new observation about f."""
+        return self.error("noise", points) + self.error("site", points) + LEAST_NOISE
+
+    def variance(self, points: Points) -> Array:
+        """The variance of f."""
+        square, total = self.field("amplitude", points) ** 2, xp.zeros(points.place.shape[:-1])
+        for name in COMPONENTS.keys() & self.parts.keys() - {"trend"}:
+            total = total + xp.exp(self.parts[name][0]) * (square if name in SCALED else 1)
+        slopes = xp.exp(self.parts["trend"][0]) if "trend" in self.parts else 0.0
+        return total + slopes * (points.place**2).mean(axis=-1)
+
+    def covariance(self, a: Points, b: Points) -> Covariance:
+        """The covariance of f, with its derivatives by the parts that are `OF_FUNCTION`."""
+        each = {
+            k: make(self.parts[k], a.place, b.place)
+            for k, make in COMPONENTS.items()
+            if k in self.parts
+        }
+        scaled = functools.reduce(xp.add, (each[k].values for k in each if k in SCALED))
+        left, right = (self.field("amplitude", points) for points in (a, b))
+        if has_field := "amplitude" in self.parts:
+            scaled = left[..., :, None] * scaled * right[..., None, :]
+        values = functools.reduce(xp.add, (each[k].values for k in each if k not in SCALED), scaled)
+
+        def tangents(weights: Array) -> Array:
+            inner = weights * right[..., None, :] if has_field else weights
+            found = [
+                left[..., None] * one.tangents(inner) if name in SCALED else one.tangents(weights)
+                for name, one in each.items()
+            ]
+            if has_field:
+                found.append(a.bumps * row_sums(weights, scaled) + (weights * scaled) @ b.bumps)
+            return xp.concatenate(found, axis=-1)
+
+        return Covariance(values, tangents)
