@@ -26,6 +26,8 @@ from jbayes._runtime.trees import is_traced
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.specify import has_lattice, specify_lattice
+from jbayes._solvers.process.latent import ProcessLatent
+from jbayes._tables.alignment import row_labels
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
@@ -94,6 +96,14 @@ def _predictor(likelihood: Likelihood, fit: Latent, rows: Rows) -> Latent:
         return lattice_predictor(fit, likelihood, rows)
     assert isinstance(fit, DenseLatent)
     return dense_predictor(fit, likelihood, rows)
+
+
+def _naming_outliers(fits: tuple[Latent, ...], data: Observations, X: Any) -> tuple[Latent, ...]:
+    labels = None if data.grid or not (found := row_labels(X)) else found.index
+    return tuple(
+        fit.naming_outliers(outputs(data)[k], labels) if isinstance(fit, ProcessLatent) else fit
+        for k, fit in enumerate(fits)
+    )
 
 
 def _noise_of(likelihood: Any, noise_variance: Any) -> Any:
@@ -198,6 +208,7 @@ def fit(
     else:
         one = functools.partial(request.fit, data.columns)
         latents = tuple(map(one, outputs(data), starts_of(start, count)))
+        latents = _naming_outliers(latents, data, X)
     predictors = tuple(map(_predictor, [family] * count, latents, outputs(data))) if family else ()
     warn_unless_converged(latents)
     listed = isinstance(prior, list | tuple)

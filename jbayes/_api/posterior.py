@@ -68,6 +68,12 @@ def _updated(latent: Latent, rows: Rows, *, columns: Columns) -> Latent:
     return latent.update(rows, columns)
 
 
+def _size(latent: Latent) -> str:
+    if isinstance(latent, ProcessLatent):
+        return f"a process at {latent.rows.y.shape[-1]:,} rows"
+    return f"{latent.model.basis.size:,} weight{'s' * (latent.model.basis.size != 1)}"
+
+
 class Posterior(Module):
     """A fitted model: an immutable pytree.
 
@@ -328,7 +334,7 @@ class Posterior(Module):
         """The fit as text.
 
         The result also has `.rows`, `.missing`, `.effective_degrees_of_freedom`, `.r_squared`,
-        and `.lengthscales` by column name.
+        `.lengthscales` by column name, and `.outliers`, which are row numbers from 0.
         """
         with jax.enable_x64(True):
             reports = [
@@ -398,9 +404,9 @@ class Posterior(Module):
         return in_seconds(stacked, self._columns)
 
     def __repr__(self) -> str:
-        sizes = ", ".join(dict.fromkeys(f"{latent.model.basis.size:,}" for latent in self._latents))
+        sizes = ", ".join(dict.fromkeys(map(_size, self._latents)))
         more = f", {self._count} outputs" if self._has_outputs else ""
-        return f"Posterior({naming.inputs(self._columns)}; {sizes} weights{more})"
+        return f"Posterior({naming.inputs(self._columns)}; {sizes}{more})"
 
 
 def starts_of(start: Any, count: int) -> list[Latent | None]:

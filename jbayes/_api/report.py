@@ -7,15 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbayes._api.findings import Findings, findings
 from jbayes._display.text import Text, duration, numbers, time_unit
 from jbayes._model.model import Model
 from jbayes._model.protocols import Latent
+from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Lattice
 from jbayes.basis._base import spans
 from jbayes.basis._names import column_captions, names_read, own_names
 from jbayes.likelihood import Likelihood
 from jbayes.prior import ARD, Markov, Normal, Prior
+from jbayes.prior._process import Process
 
 # Weights are listed for terms whose features have names, up to this many.
 _MOST_LISTED = 25
@@ -30,6 +33,7 @@ class Report(Text):
     effective_degrees_of_freedom: float
     r_squared: float
     lengthscales: dict[str, float]
+    outliers: Any  # an array of row numbers, or a list of those for several outputs
 
 
 def _number(value: float) -> str:
@@ -61,10 +65,8 @@ def _describe_term(term: Basis, columns: Columns) -> str:
         ]
         return f"{type(factor).__name__}({'; '.join([inside, *learned])})"
 
-    return (
-        " * ".join(map(one, term.factors))
-        + f", size {' × '.join(f'{f.size:,}' for f in term.factors)}"
-    )
+    size = f", size {' × '.join(f'{f.size:,}' for f in term.factors)}"
+    return " * ".join(map(one, term.factors)) + size * (term.size > 0)
 
 
 def _describe_meshes(prior: Markov, lattice: Lattice, columns: Columns) -> Iterator[str]:
@@ -75,7 +77,9 @@ def _describe_meshes(prior: Markov, lattice: Lattice, columns: Columns) -> Itera
             yield f"      {name} {_extent(getattr(prior, name)[k], lattice, columns)}{tilted}"
 
 
-def _describe_prior(prior: Prior, term: Basis, columns: Columns) -> str:
+def _describe_prior(prior: Prior, term: Basis, columns: Columns, found: Findings) -> str:
+    if isinstance(prior, Process):
+        return "\n    ".join(["Gaussian process, whose variance divides into", *found.components])
     if isinstance(prior, Markov) and isinstance(term, Lattice):
         return "\n".join(["Markov", *_describe_meshes(prior, term, columns)])
     if isinstance(prior, ARD):
@@ -139,7 +143,10 @@ def report(
     rows, missing, r_squared = latent.tally()
     mean, square = jax.device_get(latent.weights()[:2])
     r_squared = float("nan") if likelihood else r_squared
-    priors = model.priors * len(model.basis.terms)
+    priors, held = model.priors * len(model.basis.terms), isinstance(latent, ProcessLatent)
+    told = (
+        findings(latent, columns) if isinstance(latent, ProcessLatent) else Findings([], [], {}, ())
+    )
     family = (
         "" if latent.df is None else f", on {float(latent.df):g} degrees of freedom (Student-t)"
     )
@@ -147,7 +154,7 @@ def report(
         f"Posterior from {rows:,.10g} rows"
         + (f", with {missing:,} more missing" if missing else ""),
         *(
-            f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns)}"
+            f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns, told)}"
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
         *[_MOVED] * (sized and any(isinstance(p, Markov) for p in priors)),
@@ -156,15 +163,18 @@ def report(
         f"  likelihood                     {likelihood!r}, by Laplace's method"
         if likelihood
         else f"  noise standard deviation       {float(model.noise) ** 0.5:.4g}{family}",
-        f"  effective degrees of freedom   {edf:.4g} of {model.basis.size:,}",
+        f"  effective degrees of freedom   {edf:.4g}" + f" of {model.basis.size:,}" * (not held),
         *[f"  R²                             {r_squared:.4f}"] * (likelihood is None),
         f"  log evidence                   {float(latent.log_evidence):.4f}",
         *([] if latent.converged else ["  The search for hyperparameters did not converge."]),
+        *[""] * held,
+        *(f"  {remark}" for remark in told.remarks),
     ]
     found = Report("\n".join(lines))
     found.rows, found.missing = rows, missing
     found.effective_degrees_of_freedom, found.r_squared = edf, r_squared
-    found.lengthscales = _lengthscales(model, columns)
+    found.lengthscales = _lengthscales(model, columns) | told.lengthscales
+    found.outliers = np.array(told.outliers, int)
     return found
 
 
@@ -173,8 +183,8 @@ def combine(reports: list[Report], columns: Columns) -> Report:
     names = columns.outputs or range(len(reports))
     shown = [f"Output {k}: {one}" for k, one in zip(names, reports[:_MOST_LISTED], strict=False)]
     found = Report("\n\n".join(shown + ["…"] * (len(reports) > len(shown))))
-    for name in Report.__annotations__.keys() - {"lengthscales"}:
+    for name in Report.__annotations__.keys() - {"lengthscales", "outliers"}:
         setattr(found, name, np.array([getattr(one, name) for one in reports]))
     each: Any = {k: np.array([r.lengthscales[k] for r in reports]) for k in reports[0].lengthscales}
-    found.lengthscales = each
+    found.lengthscales, found.outliers = each, [one.outliers for one in reports]
     return found

@@ -9,7 +9,7 @@ import jax
 from jbayes._model.protocols import Latent
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import is_traced
-from jbayes._saving import archive, dense, lattice
+from jbayes._saving import archive, dense, lattice, process
 from jbayes._saving.archive import DamagedError, FilePath, RefusedError
 from jbayes._saving.context import Reader, Record
 from jbayes._saving.labels import read_columns, write_columns
@@ -17,6 +17,7 @@ from jbayes._saving.parts import find_kind
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.summary import Summary
 from jbayes._solvers.lattice.latent import LatticeLatent
+from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
 from jbayes.likelihood import Likelihood, Poisson
@@ -61,6 +62,7 @@ class FitKind(NamedTuple):
 _FITS = {
     "dense": FitKind(DenseLatent, dense.write_fit, dense.read_fit),
     "lattice": FitKind(LatticeLatent, lattice.write_fit, lattice.read_fit),
+    "process": FitKind(ProcessLatent, process.write_fit, process.read_fit),
 }
 
 

@@ -1,7 +1,7 @@
 """The answers to every question of a process that is held at its rows."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,10 +13,12 @@ from jbayes._runtime.backend import xp
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import kernel
+from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import require
 from jbayes._runtime.trees import Array, is_traced, namespace, to_numpy
 from jbayes._solvers.process import functionals, predict
 from jbayes._solvers.process.posterior import (
+    Outliers,
     ProcessPosterior,
     left_out,
     observed_of,
@@ -58,12 +60,24 @@ def _at_rows(fit: ProcessPosterior) -> tuple[Array, Array, Array, Array]:
     return unit * residual, leverage, mean, process.inflation * unit**2 * variance
 
 
+def require_room_for(rows: int, weights: int, remedy: str) -> None:
+    """Refuse to condition on more rows than memory allows."""
+    require_memory(_SQUARE_ARRAYS * (rows + weights) ** 2, f"A process at {rows:,} rows", remedy)
+
+
+def _matches(given: Rows, held: Rows) -> Array:
+    """Whether each given row has the X and the y of each held one."""
+    same = given.y[:, None] == held.y[None, :]
+    for first, second in zip(given.X.T, held.X.T, strict=True):
+        same &= first[:, None] == second[None, :]
+    return same
+
+
 def condition(
     model: Model, rows: Rows, outlying: Array, offset: Array, missing: int, converged: Array
 ) -> "ProcessLatent":
     """The posterior given some observed rows, under a model whose hyperparameters are held."""
-    subject = f"A process at {len(rows.y):,} rows"
-    require_memory(_SQUARE_ARRAYS * len(rows.y) ** 2, subject, "fit again on all the rows")
+    require_room_for(len(rows.y), model.basis.size, "fit all the rows with prior left out")
     found = solve(model, rows, outlying, offset)
     return ProcessLatent(model, rows, outlying, offset, found, np.asarray(missing), converged)
 
@@ -150,9 +164,7 @@ class ProcessLatent(ProcessPosterior):
         rows = rows.listed()
         mean, variance = self._moments(sites := Sites((rows.X,)), noisy=False)
         own, xp = _at_rows(self)[2:], namespace(mean, rows.y)
-        same = rows.y[:, None] == self.rows.y[None, :]
-        for given, held in zip(rows.X.T, self.rows.X.T, strict=True):
-            same &= given[:, None] == held[None, :]
+        same = _matches(rows, self.rows)
         known, place = same.any(axis=1), same.argmax(axis=1)
         require(
             known | xp.isnan(rows.y) | (rows.counts == 0),
@@ -174,9 +186,19 @@ class ProcessLatent(ProcessPosterior):
         old, new = to_numpy(self.rows), to_numpy(rows.observed())
         both, outlying = joined(old, new), np.r_[self.outlying, np.zeros(len(new.y))]
         missing = int(self.missing) + rows.missing()
-        return type(self)(
-            *condition(self.model, both, outlying, self.offset, missing, self.converged)
-        )
+        found = condition(self.model, both, outlying, self.offset, missing, self.converged)
+        return type(self)(*found._replace(outliers=self.outliers))
+
+    def naming_outliers(self, rows: Rows, labels: Any) -> Self:
+        """The fit with its outliers found among its rows as they came, and among any labels."""
+        if not (held := np.flatnonzero(np.asarray(self.outlying))).size:
+            return self
+        rows = jax.tree.map(fetch, rows)
+        alike = np.flatnonzero(np.isin(rows.y, np.asarray(self.rows.y)[held]) & (rows.counts > 0))
+        numbers = alike[_matches(rows.take(alike), to_numpy(self.rows).take(held)).any(axis=1)]
+        names = numbers if labels is None else labels[numbers]
+        found = Outliers(tuple(numbers.tolist()), tuple(map(str, names.tolist())))
+        return self._replace(outliers=found)
 
 
 def joined(first: Rows, second: Rows) -> Rows:

@@ -10,6 +10,7 @@ WᵀW is the covariance of β, SSᵀ is that of the hyperparameters, and J is th
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jbayes._data.rows import Rows
@@ -37,6 +38,14 @@ class Solution(NamedTuple):
     log_evidence: Array
 
 
+@jax.tree_util.register_static
+class Outliers(NamedTuple):
+    """The outliers among the rows as the user passed them."""
+
+    numbers: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()  # their index labels, or else their numbers
+
+
 class ProcessPosterior(NamedTuple):
     """The model, the rows that it holds, and their solution."""
 
@@ -47,6 +56,7 @@ class ProcessPosterior(NamedTuple):
     solution: Solution
     missing: Array
     converged: Array
+    outliers: Outliers = Outliers()
 
 
 class Loadings(NamedTuple):

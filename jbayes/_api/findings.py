@@ -1,0 +1,154 @@
+"""What the default model's process has found, in words and in the units of the data."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._display.text import duration, show
+from jbayes._runtime.trees import to_numpy
+from jbayes._solvers.process.posterior import ProcessPosterior, place_of, process_of
+from jbayes._tables.captions import Caption
+from jbayes._tables.columns import Columns
+from jbayes.prior._components import COMPONENTS, SCALED, metric_root, metric_slopes
+from jbayes.prior._process import Points, Process
+
+# The components that have lengthscales.
+_MATERN = ("broad", "smooth", "rough")
+# Shares of the variance are measured on about this many rows at most.
+_MOST_ROWS = 400
+# A component is listed if it has this share of the variance, or more variance than the noise.
+_MATTERS = 0.01
+# In a plane, a component is clearly turned if its axes have this correlation,
+_TURNED = 0.3
+# and that is this many standard errors from zero.
+_CLEARLY = 2.5
+# A field grows with a column if its logarithm has this correlation with it.
+_GROWS = 0.85
+# Tails are heavy on fewer degrees of freedom than this.
+_HEAVY = 15
+# At most this many columns, or outliers, are named in one line.
+_MOST_NAMED = 12
+_FIELDS = {
+    "amplitude": "The function's variation",
+    "noise_field": "The noise",
+}
+
+
+class Findings(NamedTuple):
+    components: list[str]  # a line for each
+    remarks: list[str]
+    lengthscales: dict[str, float]  # along each column, the shortest of the listed components
+    outliers: tuple[int, ...]
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_NAMED] + ["…"] * (len(items) > _MOST_NAMED))
+
+
+def _length(value: float, caption: Caption) -> str:
+    return duration(value) if caption.is_time else f"{value:.4g}"
+
+
+def _variances(process: Process, points: Points) -> dict[str, float]:
+    """The variance among the rows that each part is expected to cause."""
+    some = Points(*(array[:: 1 + len(array) // _MOST_ROWS] for array in points))
+    found = {}
+    for name in (name for name in COMPONENTS if name in process.parts):
+        values = COMPONENTS[name](process.parts[name], some.place, some.place).values
+        if name in SCALED:
+            values = values * np.outer(*[process.field("amplitude", some)] * 2)
+        found[name] = float(np.diag(values).mean() - values.mean())
+    errors = (name for name in ("site", "noise") if name in process.parts)
+    return found | {name: float(process.error(name, points).mean()) for name in errors}
+
+
+def _metric(process: Process, name: str) -> np.ndarray:
+    """The M for which a step s in the columns is √(sᵀMs) lengthscales."""
+    root = process.matrix @ metric_root(process.parts[name][1:], len(process.centre))
+    return np.asarray(root @ root.T)
+
+
+def _is_turned(process: Process, name: str) -> bool:
+    metric, (first, second) = _metric(process, name), np.asarray(process.matrix)
+    slopes = first @ metric_slopes(process.parts[name][1:], 2) @ second
+    error = np.linalg.norm(slopes @ process.uncertainty[process.places[name]][1:])
+    return bool(abs(metric[0, 1]) > max(_CLEARLY * error, _TURNED * np.diag(metric).prod() ** 0.5))
+
+
+def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
+    metric = _metric(process, name)
+    if len(captions) == 2 and not any(c.is_time for c in captions) and _is_turned(process, name):
+        rates, axes = np.linalg.eigh(metric)
+        angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0])) % 180
+        return (
+            f"lengthscale {rates[0] ** -0.5:.4g} at {angle:.0f}° from {captions[0].name} towards "
+            f"{captions[1].name}, and {rates[1] ** -0.5:.4g} across that"
+        )
+    pairs = zip(np.diag(metric) ** -0.5, captions, strict=True)
+    return "lengthscale " + _listed([f"{_length(x, c)} along {c.name}" for x, c in pairs])
+
+
+def _component(process: Process, name: str, captions: list[Caption]) -> str:
+    if name in _MATERN:
+        return f"{name} variation, with {_lengths(process, name, captions)}"
+    if name == "season":
+        period, memory = np.exp(process.parts[name][1::2]) / abs(process.matrix[0, 0])
+        period, memory = (_length(value, captions[0]) for value in (period, memory))
+        return f"a season with period {period}, whose shape changes over {memory}"
+    if name == "trend":
+        return "a linear trend"
+    deviation = process.scale * np.exp(process.parts[name][0] / 2)
+    is_level = "noise_field" not in process.parts
+    words = "noise" if name == "noise" else "an error that the rows at one site share"
+    return words + f", with standard deviation {deviation:.4g}" * is_level
+
+
+def _field(name: str, factors: np.ndarray, X: np.ndarray, captions: list[Caption]) -> str:
+    """Where a field is high, and its range over the rows."""
+    with np.errstate(all="ignore"):
+        along = np.nan_to_num([np.corrcoef(np.log(factors), column)[0, 1] for column in X.T])
+    if abs(along[best := int(np.argmax(abs(along)))]) > _GROWS:
+        where = f"{'grows' if along[best] > 0 else 'shrinks'} with {captions[best].name}"
+    else:
+        pairs = zip(X[np.argmax(factors)], captions, strict=True)
+        values = [(c.restore(np.array([x]))[0], c) for x, c in pairs]
+        where = "is greatest near " + _listed([f"{c.name} = {show(x, c)}" for x, c in values])
+    low, high = np.array([factors.min(), factors.max()]) / np.sqrt((factors**2).mean())
+    return (
+        f"{_FIELDS[name]} {where}. Its standard deviation runs from {low:.2g} to {high:.2g} times "
+        "the overall one."
+    )
+
+
+def _remarks(fit: ProcessPosterior, X: np.ndarray, captions: list[Caption]) -> Iterator[str]:
+    process = process_of(fit.model)
+    for name in (name for name in _FIELDS if name in process.parts):
+        yield _field(name, np.asarray(process.field(name, fit.solution.points)), X, captions)
+    if process.df < _HEAVY:
+        yield f"Predictions have heavy tails: Student-t, on {process.df:.2g} degrees of freedom."
+    if count := len(fit.outliers.names):
+        treated = (
+            "1 row is treated as an outlier"
+            if count == 1
+            else f"{count} rows are treated as outliers"
+        )
+        yield f"{treated}: row{'s' * (count > 1)} {_listed(list(fit.outliers.names))}."
+    yield "The fit holds the training rows, and so does any file that is saved from it."
+
+
+def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
+    fit = to_numpy(fit)
+    process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
+    captions = [columns.caption(index) for index in reads]
+    variances = _variances(process, fit.solution.points)
+    total = sum(variances.values())
+    least = min(_MATTERS * total, variances["noise"] + variances.get("site", 0))
+    listed = [name for name, value in variances.items() if value >= least or name == "noise"]
+    lines = [f"{variances[k] / total:6.1%}  {_component(process, k, captions)}" for k in listed]
+    with_lengths = [k for k in _MATERN if k in listed] or [k for k in _MATERN if k in variances]
+    rates = np.reshape([np.diag(_metric(process, k)) for k in with_lengths], (-1, len(reads)))
+    shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
+    remarks = _remarks(fit, np.asarray(fit.rows.X)[:, reads], captions)
+    lengthscales = {c.name: x for c, x in zip(captions, shortest, strict=True)}
+    return Findings(lines, list(remarks), lengthscales, fit.outliers.numbers)
