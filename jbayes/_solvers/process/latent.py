@@ -16,7 +16,7 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import require
 from jbayes._runtime.trees import Array, is_traced, namespace, to_numpy
-from jbayes._solvers.process import functionals, predict
+from jbayes._solvers.process import draws, functionals, predict
 from jbayes._solvers.process.posterior import (
     Outliers,
     ProcessPosterior,
@@ -153,7 +153,7 @@ class ProcessLatent(ProcessPosterior):
         return functionals.covariance(self, X)
 
     def draw(self, key: Array, count: int) -> Drawn:
-        raise NotImplementedError
+        return draws.draw(self, key, count)
 
     def weights(self) -> tuple[Array, Array, Array]:
         mean, joint = _weights(self)

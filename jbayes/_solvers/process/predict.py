@@ -33,13 +33,17 @@ _SHORT_STEP = 2e-3
 
 
 def over_sites(
-    function: Callable[..., tuple[Array, ...]], fit: ProcessPosterior, sites: Sites, outputs: int
+    function: Callable[..., tuple[Array, ...]],
+    fit: ProcessPosterior,
+    sites: Sites,
+    outputs: int,
+    lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
     """A kernel of the fit, of the sites' arrays and of a route, over all the sites."""
     length = 1 << max((_ENTRIES // len(fit.rows.y)).bit_length(), 7)
     chunk = tiling.spread(length, sites.shape, 1) if sites.layout else (length,)
     route = Route(sites.layout, False, chunk, chunk)
-    results = route.run(functools.partial(function, fit), sites, outputs)
+    results = route.run(functools.partial(function, fit), sites, outputs, lead)
     return tuple(masked(result, sites) for result in results)
 
 

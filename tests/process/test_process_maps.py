@@ -1,0 +1,83 @@
+"""Draws, averages and maps of a process that is held at its rows."""
+
+import jax
+import numpy as np
+import pytest
+
+import jbayes as jb
+from jbayes._runtime.trees import replace
+from jbayes.prior._bumps import Bumps
+from jbayes.prior._components import shape_count
+from jbayes.prior._process import Process
+
+KINDS = {
+    "smooth": ("smooth",),
+    "rough": ("trend", "broad", "smooth", "rough", "site"),
+    "fields": ("trend", "broad", "smooth", "rough", "amplitude", "noise_field"),
+    "season": ("trend", "smooth", "season"),
+}
+
+
+def held(kind, columns, rows=120, noise=1e-2, tilt=0.4):
+    """Some rows in the unit cube, and the posterior of a process that is written by hand."""
+    random = np.random.default_rng(0)
+    X = random.uniform(size=(rows, columns))
+    X[-5:] = X[:5]
+    y = 5 + 2 * np.sin(6 * X[:, 0]) * np.cos(3 * X[:, -1]) + noise**0.5 * random.normal(size=rows)
+    shape = tilt * np.cos(np.arange(shape_count(columns)))
+    bumps = Bumps.among(3 * (X - 0.5), [4, 16]) if "amplitude" in KINDS[kind] else None
+    values = {
+        "trend": [-1.0],
+        "broad": [-1.0, 1.5, *shape],
+        "smooth": [0.0, np.log(0.7 * columns**0.5), *shape],
+        "rough": [-3.0, 0.0, *-shape],
+        "season": [-1.0, -1.2, 0.0, 1.0],
+        "amplitude": 0.5 * random.normal(size=20),
+        "noise_field": 0.5 * random.normal(size=20),
+        "noise": [np.log(noise)],
+        "site": [np.log(noise)],
+    }
+    parts = {name: np.array(values[name]) for name in (*KINDS[kind], "noise")}
+    frame, size = (np.full(columns, 0.5), 3 * np.eye(columns)), sum(map(len, parts.values()))
+    doubt = 0.1 * np.eye(size) + 0.02 * np.tri(size)
+    process = Process(*frame, np.array(2.0), parts, bumps, doubt, np.array(1.2), np.array(np.inf))
+    if "season" in parts:  # a period is known closely
+        doubt[process.places["season"].start + 1] *= 0.01
+        process = replace(process, uncertainty=doubt)
+    basis = jb.basis.Constant() + jb.basis.Auto()
+    return X, jb.fit(X, y, basis, prior=[jb.prior.Flat(), process])
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns"), [("smooth", 1), ("season", 1), ("rough", 2), ("fields", 2), ("rough", 10)]
+)
+def test_draws_have_the_moments_of_the_function(kind, columns):
+    X, post = held(kind, columns)
+    far = np.random.default_rng(1).uniform(-1, 2, (10, columns))
+    where, count = np.r_[X[:10], X[10:20] + 1e-3, far], 4000
+    values, expected = np.asarray(post.draw(0, count)(where)), post.latent(where)
+    assert (abs(values.mean(axis=0) - expected.mean) < 4 * expected.std / count**0.5).all()
+    np.testing.assert_allclose(values.var(axis=0), expected.variance, rtol=0.1)
+    assert abs(np.mean(values.var(axis=0) / expected.variance) - 1) < 0.03
+
+
+def test_a_draw_is_one_function_wherever_it_is_called():
+    _, post = held("fields", 2)
+    functions, axis = post.draw(3, 2), np.linspace(0, 1, 40)
+    cells = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1).reshape(-1, 2)
+    values = np.asarray(functions(cells))
+    assert len(functions) == 2
+    np.testing.assert_allclose(functions(jb.Grid(axis, axis)), values.reshape(2, 40, 40), atol=1e-8)
+    np.testing.assert_allclose(post.draw(3, 2)(cells[7:8]), values[:, 7:8], atol=1e-8)
+    with jax.enable_x64():
+        traced = jax.jit(lambda key, at: post.draw(key, 2)(at))(jax.random.key(3), cells[:9])
+        np.testing.assert_allclose(traced, values[:, :9], atol=1e-7)
+        slope = jax.grad(lambda at: functions(at)[0, 0])(cells[50:51])[0, 0]
+    step = np.array([[1e-9, 0]])
+    rise = functions(cells[50:51] + step) - functions(cells[50:51] - step)
+    np.testing.assert_allclose(slope, rise[0, 0] / 2e-9, rtol=1e-3)
+
+
+def test_too_many_draws_are_refused():
+    with pytest.raises(jb.InputError, match="draw fewer"):
+        held("smooth", 1)[1].draw(0, 10**8)
