@@ -12,11 +12,12 @@ from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import Array, replace
+from jbayes._runtime.trees import Array, replace, to_numpy
 from jbayes._solvers.dense import evidence
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.dense.profile import energies
-from jbayes._solvers.dense.summary import Summary
+from jbayes._solvers.process.latent import ProcessLatent
+from jbayes._solvers.process.posterior import design_of
 from jbayes.prior import Normal
 
 
@@ -42,19 +43,45 @@ def _flat_fit(latent: DenseLatent) -> Array:
     )
 
 
-def _flat_terms(latent: DenseLatent) -> list[object]:
+class _Footing(NamedTuple):
+    """What a fit knows of its rows, apart from its proper priors."""
+
+    rows: float
+    mean: float  # of y
+    flat: float  # the rest are the results of `_flat_fit`
+    volume: float
+    residual: float
+
+
+def _footing(fit: Latent) -> _Footing:
+    if isinstance(fit, DenseLatent):
+        rows, total = float(fit.summary.rows), float(fit.summary.totals.response)
+        return _Footing(rows, float(fit.summary.offset) + total / rows, *np.asarray(_flat_fit(fit)))
+    if not isinstance(fit, ProcessLatent):
+        raise InputError(
+            "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
+            "another. If it has, subtract their log_evidence."
+        )
+    model, (counts, X, y, _), offset = to_numpy((fit.model, fit.rows, fit.offset))
+    flat = np.asarray(design_of(model, X))[:, model.directions()[0]]
+    root = np.linalg.qr(np.sqrt(counts)[:, None] * np.c_[flat, y - offset], mode="r")
+    lengths, rest = np.split(abs(np.diag(root)), [flat.shape[1]])
+    mean = np.average(y, weights=counts)
+    return _Footing(counts.sum(), mean, len(lengths), np.log(lengths).sum(), rest @ rest)
+
+
+def _flat_terms(latent: Latent) -> list[object]:
     return [(type(p), jax.tree.structure(t)) for p, t, _ in latent.model.parts if p.flat(t).any()]
 
 
-def _leave_the_same(summaries: list[Summary], residuals: np.ndarray) -> bool:
+def _leave_the_same(rows: float, means: np.ndarray, residuals: np.ndarray) -> bool:
     """Whether the fits have one mean of y, and their flat features leave one sum of squares."""
-    means = [float(s.offset) + float(s.totals.response) / float(s.rows) for s in summaries]
-    slack = 1e-6 * np.sqrt(residuals.max() / float(summaries[0].rows)) + 1e-12 * abs(means[0])
+    slack = 1e-6 * np.sqrt(residuals.max() / rows) + 1e-12 * abs(means[0])
     return np.ptp(residuals) <= 1e-6 * residuals.max() and np.ptp(means) <= slack
 
 
-def _require_same_rows_and_noise(latents: list[DenseLatent], summaries: list[Summary]) -> None:
-    if np.ptp([float(summary.rows) for summary in summaries]) > 1e-9 * float(summaries[0].rows):
+def _require_same_rows_and_noise(latents: Sequence[Latent], rows: np.ndarray) -> None:
+    if np.ptp(rows) > 1e-9 * rows[0]:
         raise InputError(
             "The models were fitted to different rows, so their evidence cannot be compared. Fit "
             "each to the same rows."
@@ -66,22 +93,15 @@ def _require_same_rows_and_noise(latents: list[DenseLatent], summaries: list[Sum
         )
 
 
-def _comparable(fits: Sequence[Latent]) -> np.ndarray:
+def _comparable(latents: Sequence[Latent]) -> np.ndarray:
     """Log evidences on a common footing, or an error if there is none."""
-    latents = [fit for fit in fits if isinstance(fit, DenseLatent)]
-    if len(latents) < len(fits):
-        raise InputError(
-            "compare cannot check that a fit with a Lattice has the rows and the flat terms of "
-            "another. If it has, subtract their log_evidence."
-        )
-    summaries = [latent.summary for latent in latents]
-    _require_same_rows_and_noise(latents, summaries)
-    counts, volumes, residuals = np.array([_flat_fit(latent) for latent in latents]).T
-    if any(summary.noise is not None for summary in summaries):
+    rows, means, counts, volumes, residuals = np.array(list(map(_footing, latents))).T
+    _require_same_rows_and_noise(latents, rows)
+    if any(latent.has_errors for latent in latents):
         # Each model weights the rows in its own way, so only the same flat terms will do.
         same, volumes = all(_flat_terms(b) == _flat_terms(latents[0]) for b in latents), 0 * volumes
     else:
-        same = np.ptp(counts) == 0 and _leave_the_same(summaries, residuals)
+        same = np.ptp(counts) == 0 and _leave_the_same(rows[0], means, residuals)
     if not same:
         raise InputError(
             "The models differ in their flat features or in y. A flat prior has no scale, so the "

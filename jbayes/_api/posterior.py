@@ -32,7 +32,7 @@ from jbayes._runtime.precision import for_caller, in_float64
 from jbayes._runtime.trees import Array, Module, is_traced, namespace, replace
 from jbayes._saving.archive import FilePath
 from jbayes._saving.document import SavedPosterior, save
-from jbayes._solvers.process.latent import ProcessLatent, error_df
+from jbayes._solvers.process.latent import ProcessLatent, error_df, to_pass_back
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
@@ -93,6 +93,10 @@ class Posterior(Module):
     @property
     def _count(self) -> int:
         return len(self._latents[0].log_evidence) if self._batched else len(self._latents)
+
+    @property
+    def _has_process(self) -> bool:
+        return any(isinstance(latent, ProcessLatent) for latent in self._latents)
 
     def _require_one_fit(self) -> None:
         if self._latents[0].log_evidence.ndim > self._batched:
@@ -177,7 +181,7 @@ class Posterior(Module):
 
     def _with_tails(self, observations: Any) -> Distribution:
         """Normal predictions, as Student-t ones of the same variance if a process says so."""
-        if not any(isinstance(latent, ProcessLatent) for latent in self._latents):
+        if not self._has_process:
             return observations
         df, (mean, variance) = self._each(error_df), (observations.mean, observations.variance)
         shrunk = ((df - 2) / df).astype(variance.dtype)[(None,) * (variance.ndim - df.ndim)]
@@ -207,7 +211,9 @@ class Posterior(Module):
     @in_float64
     def term(self, index: int, where: Any) -> Distribution:
         """The distribution of one `+` term of `post.basis`. The terms add up to the function."""
-        count = len(self._latents[0].model.basis.terms)
+        count, *others = {len(latent.model.basis.terms) for latent in self._latents}
+        if others:
+            raise InputError("Auto chose different terms for the outputs; fit each alone.")
         if as_count(index, "index", least=-count) >= count:
             raise InputError(
                 f"index is {index}, but the basis has {count} terms; choose from 0 to {count - 1}."
@@ -395,12 +401,12 @@ class Posterior(Module):
     def prior(self) -> Any:
         """The prior with learned values filled in: a list by term, unless one prior says it all.
 
-        If `Auto` chose different kinds for the outputs, it is a tuple with one for each.
+        If `Auto` chose a process, or different kinds, for several outputs, it is a tuple of them.
         """
-        found = tuple(as_given(latent.model, self._listed_priors) for latent in self._latents)
-        if not outputs.can_stack(found):
+        found = tuple(as_given(to_pass_back(one), self._listed_priors) for one in self._latents)
+        if not outputs.can_stack(found) or (self._has_outputs and self._has_process):
             return in_seconds(for_caller(_copied(found)), self._columns)
-        stacked = self._read(lambda latent: as_given(latent.model, self._listed_priors))
+        stacked = self._read(lambda latent: as_given(to_pass_back(latent), self._listed_priors))
         return in_seconds(stacked, self._columns)
 
     def __repr__(self) -> str:
@@ -410,14 +416,15 @@ class Posterior(Module):
 
 
 def starts_of(start: Any, count: int) -> list[Latent | None]:
-    """The fit from which the search for each of `count` outputs starts, if any."""
+    """The fit that starts the search for each of `count` outputs, if any. A process starts none."""
     if start is None:
         return [None] * count
     if not isinstance(start, Posterior) or start._count not in (1, count):
         raise InputError(
             "start must be an earlier result of jb.fit, with one output or as many as y."
         )
-    return list(start._members() * (count // start._count))
+    fits = [None if isinstance(fit, ProcessLatent) else fit for fit in start._members()]
+    return fits * (count // start._count)
 
 
 def warn_unless_converged(latents: Sequence[Latent]) -> None:

@@ -105,8 +105,8 @@ def _trend(region: Region, sample: Sample, columns: Columns) -> Basis:
 def _with_hyperpriors(prior: Prior, sizer: Sizer, spread: float) -> Prior:
     if not isinstance(prior, Spectral):
         raise InputError(
-            f"Auto takes a Matern or SquaredExponential prior, not {type(prior).__name__}; "
-            "pass a list with a prior for each term, or choose an explicit basis."
+            f"Auto takes a Matern or SquaredExponential prior here, not {type(prior).__name__}; "
+            "leave prior out, pass a list with a prior for each term, or choose an explicit basis."
         )
     many = isinstance(sizer, inducing.Inducing)
     return defaults.spectral(prior, sizer.region.extent, spread, many=many)

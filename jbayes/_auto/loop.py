@@ -189,7 +189,8 @@ def _prepare(fitter: _Fitter, basis: Basis, prior: Any, noise_variance: Any) -> 
     if in_trace():
         raise InputError(
             "Auto sizes itself from the values of the data, so it cannot run under jit, vmap or "
-            "grad. Pass an explicit basis, such as post.basis from a fit made outside."
+            "grad. Pass an explicit basis, such as post.basis from a fit made outside with "
+            "prior=jb.prior.Matern()."
         )
     if len(fitter.rows.y) <= _SEARCHED_ROWS and takes_kernel(basis):
         # Rounding can decide where such a search stops, so the order of the rows must not.

@@ -6,20 +6,20 @@ import numpy as np
 
 from jbayes._auto import default
 from jbayes._auto.default import MOST_ROWS, Learned
+from jbayes._auto.held import fit_held
 from jbayes._auto.loop import fit_auto, fit_best
 from jbayes._auto.reach import require_in_reach
 from jbayes._auto.sines import MOST_FUNCTIONS
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centre
-from jbayes._model.checks import are_too_few, require_observations, require_scale
+from jbayes._model.checks import are_too_few, require_scale
 from jbayes._model.protocols import Latent
 from jbayes._model.specify import assign_priors
 from jbayes._parameters.learn import Learn, is_learned
 from jbayes._parameters.space import unknowns
-from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import in_trace, to_numpy
-from jbayes._solvers.process.latent import ProcessLatent, condition, joined
+from jbayes._solvers.process.latent import ProcessLatent, joined
 from jbayes._solvers.process.posterior import design_of, place_of
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis
@@ -140,22 +140,6 @@ def _suits_sines(learned: Learned) -> bool:
     return sizes.prod() <= MOST_FUNCTIONS / 2 and not (len(reads) == 2 and _is_turned(learned))
 
 
-def _held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> Latent:
-    """The posterior under the process of an earlier fit."""
-    priors = assign_priors(basis.terms, prior)
-    others = [one for one in priors if type(one) not in (Flat, Isotropic)]
-    if in_trace() or len(others) > 1 or unknowns((basis, priors, noise)):
-        raise InputError(
-            "A Process is held as it was learned, beside Flat or Isotropic terms with nothing to "
-            "learn, and outside jit. Pass post.basis and post.prior unchanged, or leave prior out."
-        )
-    seen = default.distinct(to_numpy(rows.observed()))
-    require_observations(seen.counts.sum())
-    model, offset = default.specify(basis, priors, seen)
-    model = default.with_noise(model, seen)
-    return condition(model, seen, np.zeros(len(seen.y)), offset, rows.missing(), np.array(True))
-
-
 def fit_default(
     rows: Rows, basis: Basis, prior: Any, noise: Any, columns: Columns, **search: Any
 ) -> Latent:
@@ -163,9 +147,7 @@ def fit_default(
     if any(
         isinstance(one, Process) for one in (prior if isinstance(prior, list | tuple) else [prior])
     ):
-        return _held(rows, basis, prior, noise)
-    if isinstance(search["start"], ProcessLatent):
-        search["start"] = None
+        return fit_held(rows, basis, prior, noise)
     is_open = not in_trace() and _is_open(basis, prior, noise)
     if not is_open or (few := _few_rows(rows, MOST_ROWS)) is None:
         return fit_best(rows, basis, prior, noise, columns, **search)

@@ -73,6 +73,7 @@ def has_auto(basis: Basis) -> bool:
 
 def _unsized() -> NoReturn:
     raise InputError(
-        "Auto has no features until jb.fit has sized it, and can only be a whole term of a sum. "
-        "Use an explicit basis here, such as post.basis from a fit to some of the rows."
+        "Auto has no features of its own, and can only be a whole term of a sum. Use an explicit "
+        "basis here, such as post.basis from a fit to some of the rows with "
+        "prior=jb.prior.Matern()."
     )

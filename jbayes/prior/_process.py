@@ -26,6 +26,14 @@ class Points(NamedTuple):
     bumps: Array  # (..., count, size)
 
 
+class Earlier(NamedTuple):
+    """What else `jb.fit` needs of a fit whose process is passed back to it."""
+
+    noise_variance: Array
+    outliers: Array  # for each: its values of the process's columns, and then its y
+    outlying: Array  # the further error variance of each
+
+
 class Process(Prior):
     """A Gaussian process over the columns of an `Auto` term, and the noise about it.
 
@@ -44,6 +52,7 @@ class Process(Prior):
     uncertainty: Array  # a root of the posterior covariance of `vector`
     inflation: Array  # multiplies every variance, for what fitting the scales has used of the rows
     df: Array  # of a new observation
+    earlier: Earlier | None = None  # only in `post.prior`
 
     def __repr__(self) -> str:
         return f"Process({', '.join(self.names)})"

@@ -1,7 +1,8 @@
 """The answers to every question of a process that is held at its rows."""
 
 import functools
-from typing import Any, Self
+import operator
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -15,18 +16,21 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import require
-from jbayes._runtime.trees import Array, is_traced, namespace, to_numpy
+from jbayes._runtime.trees import Array, in_trace, namespace, replace, to_numpy
 from jbayes._solvers.process import draws, functionals, predict
 from jbayes._solvers.process.posterior import (
     Outliers,
     ProcessPosterior,
     left_out,
     observed_of,
+    place_of,
     process_of,
     solve,
+    with_process,
 )
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
+from jbayes.prior._process import Earlier
 
 # Conditioning holds about this many matrices with a row and a column for each row of data.
 _SQUARE_ARRAYS = 16
@@ -41,23 +45,48 @@ def _weights(fit: ProcessPosterior) -> tuple[Array, Array]:
     return shift + process.scale * mean, process.inflation * process.scale**2 * root @ root.T
 
 
+class AtRows(NamedTuple):
+    """The posterior of f at each row that is held."""
+
+    residual: Array
+    leverage: Array
+    variance: Array
+    alpha: Array  # Py, where P is `left_out`
+    precision: Array  # Pᵢᵢ
+    own: Array  # the variance of the error of one copy
+
+
 @kernel(mode="numpy")
-def _at_rows(fit: ProcessPosterior) -> tuple[Array, Array, Array, Array]:
-    """For each row: its residual and its leverage; and f's mean and variance without that row."""
+def _at_rows(fit: ProcessPosterior) -> AtRows:
     model, found, process = fit.model, fit.solution, process_of(fit.model)
     rows, precision = observed_of(model, fit.rows, fit.outlying), left_out(found)
-    errors = xp.diag(rows.own_variance(process) / rows.counts)
-    errors += xp.where(
-        rows.sites[:, None] == rows.sites[None, :], process.error("site", rows.points)[:, None], 0
+    own, together = rows.own_variance(process), rows.sites[:, None] == rows.sites[None, :]
+    errors = xp.diag(own / rows.counts) + xp.where(
+        together, process.error("site", rows.points)[:, None], 0
     )
     # The errors e = y - f have the posterior mean Eα, and the covariance E - EPE.
-    alpha, own = found.alpha[:, 0], xp.diag(precision)
     spread = errors @ precision if "site" in process.parts else xp.diag(errors)[:, None] * precision
-    residual, leverage = errors @ alpha, 1 - xp.diag(spread)
-    variance = xp.diag(errors) - (spread * errors).sum(axis=1) + leverage**2 / own
-    unit = process.scale
-    mean = fit.rows.y - unit * (residual + leverage * alpha / own)
-    return unit * residual, leverage, mean, process.inflation * unit**2 * variance
+    variance, alpha, unit = (
+        xp.diag(errors) - (spread * errors).sum(axis=1),
+        found.alpha[:, 0],
+        process.scale,
+    )
+    in_units = unit**2 * variance, alpha / unit, xp.diag(precision) / unit**2, unit**2 * own
+    return AtRows(unit * errors @ alpha, 1 - xp.diag(spread), *in_units)
+
+
+@kernel(mode="numpy")
+def _without(fit: ProcessPosterior, rows: Rows) -> tuple[Array, Array, Array]:
+    """Whether each row is held; and if so, the mean and variance of f there without it."""
+    rows = jax.tree.map(lambda array: array.astype(float), rows)
+    place = (same := _matches(rows, fit.rows)).argmax(axis=1)
+    at, y, counts = jax.tree.map(lambda a: a[place], (_at_rows(fit), fit.rows.y, fit.rows.counts))
+    # Taking away some of the copies of a row adds to its error variance, which has rank one.
+    step = rows.counts / (
+        rows.counts * at.precision + counts * (counts - rows.counts).clip(0) / at.own
+    )
+    variance = process_of(fit.model).inflation * (at.variance + at.leverage**2 * step)
+    return same.any(axis=1), y - at.residual - at.leverage * at.alpha * step, variance
 
 
 def require_room_for(rows: int, weights: int, remedy: str) -> None:
@@ -66,11 +95,11 @@ def require_room_for(rows: int, weights: int, remedy: str) -> None:
 
 
 def _matches(given: Rows, held: Rows) -> Array:
-    """Whether each given row has the X and the y of each held one."""
-    same = given.y[:, None] == held.y[None, :]
-    for first, second in zip(given.X.T, held.X.T, strict=True):
-        same &= first[:, None] == second[None, :]
-    return same
+    """Whether each given row has the X, the y and any known error of each held one."""
+    pairs = [(given.y, held.y), *zip(given.X.T, held.X.T, strict=True)]
+    if given.error_variance is not None and held.error_variance is not None:
+        pairs.append((given.error_variance, held.error_variance))
+    return functools.reduce(operator.and_, (a[:, None] == b[None, :] for a, b in pairs))
 
 
 def condition(
@@ -97,7 +126,7 @@ class ProcessLatent(ProcessPosterior):
 
     @property
     def effective_size(self) -> Array:
-        return _at_rows(self)[1].sum()
+        return _at_rows(self).leverage.sum()
 
     @property
     def mean_square(self) -> Array:
@@ -116,7 +145,7 @@ class ProcessLatent(ProcessPosterior):
         return self.rows.error_variance is not None
 
     def tally(self) -> Tally:
-        counts, y, residual = to_numpy((self.rows.counts, self.rows.y, _at_rows(self)[0]))
+        counts, y, residual = to_numpy((self.rows.counts, self.rows.y, _at_rows(self).residual))
         weight = counts * (np.asarray(self.outlying) == 0)
         spread = weight @ (y - np.average(y, weights=weight)) ** 2
         r_squared = 1 - weight @ residual**2 / spread if spread > 0 else np.nan
@@ -163,22 +192,19 @@ class ProcessLatent(ProcessPosterior):
         """The mean and variance of each of some of the rows, predicted from all the others."""
         rows = rows.listed()
         mean, variance = self._moments(sites := Sites((rows.X,)), noisy=False)
-        own, xp = _at_rows(self)[2:], namespace(mean, rows.y)
-        same = _matches(rows, self.rows)
-        known, place = same.any(axis=1), same.argmax(axis=1)
+        known, *own = _without(self, rows)
+        xp = namespace(mean, known, rows.y)
         require(
             known | xp.isnan(rows.y) | (rows.counts == 0),
             "These are not the rows that were fitted; loo needs those, or some of them.",
         )
-        mean, variance = (
-            xp.where(known, a[place], b) for a, b in zip(own, (mean, variance), strict=True)
-        )
+        mean, variance = (xp.where(known, a, b) for a, b in zip(own, (mean, variance), strict=True))
         errors = 0 if rows.error_variance is None else rows.error_variance
         return mean, variance + self.noise_at(sites) + errors
 
     def update(self, rows: Rows, columns: Columns) -> Self:
         """It conditions on all the rows again."""
-        if is_traced(rows):
+        if in_trace():
             raise InputError(
                 "This fit holds its rows, so update cannot run under jit, vmap or grad. Call it "
                 "outside, or fit with prior=jb.prior.Matern()."
@@ -209,6 +235,29 @@ def joined(first: Rows, second: Rows) -> Rows:
             for r in (first, second)
         )
     return jax.tree.map(lambda *parts: np.concatenate(parts), first, second)
+
+
+def _read_by_process(model: Model, rows: Rows) -> Rows:
+    reads = np.array(model.basis.terms[place_of(model)].reads)
+    return Rows(rows.counts, rows.X[:, reads], rows.y)
+
+
+def to_pass_back(fit: Latent) -> Model:
+    """The model of a fit. A process takes along the noise variance and the outliers."""
+    if not isinstance(fit, ProcessLatent):
+        return fit.model
+    worst = namespace(fit.outlying).argsort(-fit.outlying)[: len(fit.outliers.numbers)]
+    rows = _read_by_process(fit.model, fit.rows)
+    outliers = namespace(rows.y).column_stack([rows.X[worst], rows.y[worst]])
+    earlier = Earlier(fit.model.noise, outliers, fit.outlying[worst])
+    return with_process(fit.model, replace(process_of(fit.model), earlier=earlier))
+
+
+def outlying_again(model: Model, rows: Rows, earlier: Earlier) -> np.ndarray:
+    """The further error variance of each row, if an earlier fit took it for an outlier."""
+    known = Rows(earlier.outlying, earlier.outliers[:, :-1], earlier.outliers[:, -1])
+    same = _matches(_read_by_process(model, rows), known)
+    return np.where(same, earlier.outlying[None, :], 0).max(axis=1, initial=0)
 
 
 def error_df(fit: Latent) -> Array:

@@ -83,6 +83,11 @@ def points_of(model: Model, X: Array) -> Points:
     return process_of(model).points(X[:, np.array(model.basis.terms[place_of(model)].reads)])
 
 
+def with_process(model: Model, process: Process) -> Model:
+    place = place_of(model)
+    return model._replace(priors=(*model.priors[:place], process, *model.priors[place + 1 :]))
+
+
 def design_of(model: Model, X: Array) -> Array:
     """The features of the other terms, as (count, size), less any reference levels."""
     parts = [term.features(X).T for term in model.basis.terms if not isinstance(term, Auto)]
