@@ -67,7 +67,7 @@ def _footing(fit: Latent) -> _Footing:
     root = np.linalg.qr(np.sqrt(counts)[:, None] * np.c_[flat, y - offset], mode="r")
     lengths, rest = np.split(abs(np.diag(root)), [flat.shape[1]])
     mean = np.average(y, weights=counts)
-    return _Footing(counts.sum(), mean, len(lengths), np.log(lengths).sum(), rest @ rest)
+    return _Footing(float(counts.sum()), mean, len(lengths), np.log(lengths).sum(), rest @ rest)
 
 
 def _flat_terms(latent: Latent) -> list[object]:

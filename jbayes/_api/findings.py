@@ -53,11 +53,11 @@ def _length(value: float, caption: Caption) -> str:
 def _variances(process: Process, points: Points) -> dict[str, float]:
     """The variance among the rows that each part is expected to cause."""
     some = Points(*(array[:: 1 + len(array) // _MOST_ROWS] for array in points))
-    found = {}
+    found, factors = {}, process.field("amplitude", some)
     for name in (name for name in COMPONENTS if name in process.parts):
         values = COMPONENTS[name](process.parts[name], some.place, some.place).values
         if name in SCALED:
-            values = values * np.outer(*[process.field("amplitude", some)] * 2)
+            values = factors[:, None] * values * factors[None, :]
         found[name] = float(np.diag(values).mean() - values.mean())
     errors = (name for name in ("site", "noise") if name in process.parts)
     return found | {name: float(process.error(name, points).mean()) for name in errors}

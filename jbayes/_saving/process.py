@@ -72,6 +72,7 @@ def _read_process(record: Record, width: int, reader: Reader) -> Process:
         uncertainty=reader.numbers(
             uncertainty, sum(map(len, found.values())), uncertainty.shape[1]
         ),
+        earlier=None,
         **{name: reader.scalar(record[name]) for name in _NUMBERS},
     )
 
@@ -84,7 +85,8 @@ def _read_term(record: Record, reader: Reader) -> tuple[Basis, Prior]:
 
 
 def _read_rows(record: Record, reader: Reader) -> tuple[Rows, Array]:
-    count = len(record["y"])
+    if not (count := len(record["y"])):
+        raise DamagedError("its process has no rows")
     y, counts, outlying = (reader.numbers(record[k], count) for k in ("y", "counts", "outlying"))
     X = reader.numbers(record["X"], count, reader.columns.width)
     return Rows(counts, X, y, reader.optional(record["error_variance"], count)), outlying
@@ -105,7 +107,7 @@ def read_fit(record: Record, reader: Reader) -> ProcessLatent:
     fit = condition(
         model, rows, outlying, offset, missing, reader.scalar(record["converged"], bool)
     )
-    if not (len(rows.y) and np.isfinite(fit.log_evidence)):
+    if not np.isfinite(fit.log_evidence):
         raise DamagedError("its rows have no density under its process")
     numbers, names = (record["outliers"][key] for key in Outliers._fields)
     return fit._replace(outliers=Outliers(tuple(map(int, numbers)), tuple(map(str, names))))

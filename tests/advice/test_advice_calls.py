@@ -179,6 +179,14 @@ def test_outputs_of_different_sizes_are_fitted_alone():
     assert len({jb.fit(x, column).weights.shape for column in y.T}) == 2
 
 
+def test_outputs_with_different_terms_are_fitted_alone():
+    X = np.random.default_rng(0).random((30, 4))
+    y = np.c_[np.sin(3 * X[:, 0]) + 0.1 * np.cos(99 * X[:, 1]), np.ones(30)]
+    with refused("different terms for the outputs; fit each alone"):
+        jb.fit(X, y).term(-1, X)
+    assert all(jb.fit(X, column).term(-1, X).mean.shape == (30,) for column in y.T)
+
+
 def test_a_basis_that_learns_is_given_to_fit():
     y, learned, fixed = np.sin(9 * X) + Y - FITTED, Fourier(jb.Learn(0.7), 1), Fourier(0.7, 1)
     with refused("fix it, or use jb.fit"):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from advice import unmet
+from kriging import by_hand
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -65,6 +66,10 @@ def alter(path, place, value, compression=zipfile.ZIP_STORED):
     with zipfile.ZipFile(path, "w", compression) as archive:
         archive.writestr("jbayes.json", json.dumps(document))
         archive.writestr("numbers.bin", numbers)
+
+
+def held():
+    return jb.fit(x, Y, prior=by_hand(1))
 
 
 def test_paths(path, tmp_path, monkeypatch):
@@ -153,11 +158,12 @@ def test_files_of_a_later_release_or_a_larger_machine(path, monkeypatch):
         alter(path, place, value)
         with refused("Upgrade jbayes"):
             jb.load(path)
-    (post := jb.fit(x, Y, BSpline(0, 1, 600), **HELD)).save(path)
-    with refused("too large for this machine"), monkeypatch.context() as patch:
-        patch.setattr(device, "memory_bytes", lambda: 1e6)
-        jb.load(path)
-    assert same(jb.load(path), post)
+    for post in jb.fit(x, Y, BSpline(0, 1, 600), **HELD), held():
+        post.save(path)
+        with refused("too large for this machine"), monkeypatch.context() as patch:
+            patch.setattr(device, "memory_bytes", lambda: 1e3)
+            jb.load(path)
+        assert same(jb.load(path), post)
 
 
 def models():
@@ -169,6 +175,7 @@ def models():
         "custom": jb.fit(x, Y, Custom(jnp.sin), **HELD),
         "kernel": jb.fit(x, Y, Kernel(x[:3]), **process),
         "lattice": jb.fit(x, Y, Lattice(0, 1, 20, scales=1), **field),
+        "process": held(),
     }
 
 
@@ -187,6 +194,14 @@ DAMAGE = [
     ("custom", (*FIT, "basis", "probed"), None),
     ("kernel", (*FIT, "priors", 0), {"kind": "Smooth", "order": 2, "precision": 1.0}),
     ("lattice", (*FIT, "priors", 0), {"kind": "Flat"}),
+    ("process", (*FIT, "terms"), [{"basis": {"kind": "Constant"}, "prior": {"kind": "Flat"}}]),
+    ("process", (*FIT, "terms", 1, "prior", "parts"), {}),
+    ("process", (*FIT, "terms", 1, "prior", "parts", "smooth", "shape"), [1]),
+    ("process", (*FIT, "terms", 1, "prior", "uncertainty"), 1.0),
+    ("process", (*FIT, "terms", 1, "prior", "scale"), 0.0),
+    ("process", (*FIT, "rows", "y", "shape"), [0]),
+    ("process", (*FIT, "rows", "X", "shape"), [6, 2]),
+    ("process", (*FIT, "outliers", "numbers"), ["first"]),
 ]
 
 

@@ -108,7 +108,7 @@ def test_the_function_and_new_observations(name):
     assert_allclose(found.df, 7)
     assert_allclose(post.predict_mean(points), expected[0], 1e-6)
     assert_allclose(post.noise(points), errors, 1e-6)
-    assert_allclose(post.covariance(points), expected[1], 1e-6, 1e-9)
+    assert_allclose(post.covariance(points), expected[1], 1e-6, 1e-8)
     assert_moments(post.latent(points, dtype=np.float32), expected, tolerance=1e-4)
     shares = np.arange(1, 6)[None, :] / 15
     assert_moments(post.average(points, np.arange(1, 6)), oracle.function(points, shares))

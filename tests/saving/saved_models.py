@@ -1,7 +1,7 @@
 """A small model of each kind that can be saved, with what to ask it.
 
-`python tests/saving/saved_models.py FOLDER` writes the file and the answers of each that the folder
-lacks. A file is never written twice: it stands for those that users have.
+`PYTHONPATH=tests python tests/saving/saved_models.py FOLDER` writes the file and the answers of
+each that the folder lacks. A file is never written twice: it stands for those that users have.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from kriging import by_hand
 
 import jbayes as jb
 from jbayes import basis, prior
@@ -133,6 +134,19 @@ def _few_rows():
     return Case(U[:8, :2], Y[:8], lambda X, y: jb.fit(X, y, terms, prior=held, noise_variance=0.01))
 
 
+def _process():
+    """With every part. Some rows count twice, two share a site, and one is missing."""
+    parts = "trend", "broad", "rough", "season", "amplitude", "site", "noise_field"
+    terms = (
+        basis.Constant() + basis.Auto("u") + basis.Linear("v") + basis.Categorical(column="tree")
+    )
+    priors = [None, by_hand(1, *parts), None, prior.Isotropic(4.0)]
+    X = {"u": U[np.r_[0, 0, 2:N], 0], "v": U[:, 1], "tree": TREES}
+    errors = {"std_error": 0.05 + 0.1 * U[:, 3], "sample_weight": 1 + np.arange(N) % 2}
+    y = np.where(np.arange(N) == 7, np.nan, Y)
+    return Case(X, y, lambda X, y: jb.fit(X, y, terms, prior=priors, **errors), errors)
+
+
 def _statistics():
     terms = basis.Constant() + basis.Polynomial(2)
     return Case(U[:, 0], Y, lambda X, y: jb.summarize(X, y, terms))
@@ -148,6 +162,7 @@ CASES = {
     "own_code": _own_code(),
     "lattice": _lattice(),
     "few_rows": _few_rows(),  # which keeps its root as a deflation
+    "process": _process(),
     "statistics": _statistics(),
 }
 

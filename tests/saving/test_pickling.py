@@ -6,6 +6,7 @@ import jax
 import joblib
 import numpy as np
 import pytest
+from kriging import by_hand
 from saved_models import U, Y
 
 import jbayes as jb
@@ -30,6 +31,10 @@ def draws():
 RESULTS = {
     "statistics": (statistics, lambda r: r.fit().weights.mean),
     "posterior": (lambda: statistics().fit(), lambda r: r.predict(X).variance),
+    "process": (
+        lambda: jb.fit(X, Y, prior=by_hand(1, "amplitude")),
+        lambda r: r.update(X, -Y).predict(X).variance,
+    ),
     "prediction": (lambda: statistics().fit().predict(X), lambda r: r.quantile(0.3)),
     "weights": (lambda: statistics().fit().weights, lambda r: r.covariance),
     "functions": (lambda: statistics().fit().draw(0, 2), lambda r: r(X)),

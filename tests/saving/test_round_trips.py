@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from kriging import by_hand
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -114,6 +115,39 @@ def test_a_dense_model(seed, tmp_path):
         more = rows(rng, pick(rng, 2, 70), outputs, errors="std_error" in given)
         post = post.update(*more[:2], **more[2])
     assert_round_trip(post, tmp_path, X, y, given)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 16))
+def test_a_process_at_its_rows(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    columns = pick(rng, [0], [1, 0])
+    parts = ["trend", "rough", "amplitude", "site", "noise_field", *["season"] * (columns == [0])]
+    process = by_hand(len(columns), *(name for name in parts if rng.random() < 0.5))
+    others = [
+        (basis.Constant(), None),
+        (basis.Categorical(column=2), pick(rng, prior.Flat(), prior.Isotropic(2.0))),
+        (basis.Polynomial(2, column=1), pick(rng, prior.Flat(), prior.Isotropic(2.0))),
+        (basis.Custom(squares, np.array(2.0), columns=[1, 0]), prior.Isotropic(1.0)),
+    ]
+    auto = basis.Auto(columns, pick(rng, None, (0, 2))), process
+    terms, priors = zip(*(one for one in others if rng.random() < 0.5), auto, strict=True)
+    outputs = pick(rng, (), (), (2,))
+    X, y, given = rows(rng, 20, outputs, errors=rng.random() < 0.3)
+    post = jb.fit(X, y, sum(terms[1:], terms[0]), prior=list(priors), **given)
+    if rng.random() < 0.3:
+        more = rows(rng, 3, outputs, errors="std_error" in given)
+        post = post.update(*more[:2], **more[2])
+    assert_round_trip(post, tmp_path, X, y, given)
+
+
+def test_outputs_that_the_default_model_holds_in_different_ways(rng, tmp_path):
+    x = np.linspace(0, 1, 40)
+    y = np.c_[np.sin(5 * x) + 0.1 * rng.normal(size=40) + 9 * (x == x[17]), np.ones(40)]
+    post = jb.fit(x, y)
+    loaded = reloaded(post, tmp_path)
+    assert [type(one).__name__ for one in loaded.prior] == ["Process", "Matern"]
+    assert [rows.tolist() for rows in loaded.summary().outliers] == [[17], []]
+    assert_allclose(loaded.predict(x).quantile(0.9), post.predict(x).quantile(0.9))
 
 
 @pytest.mark.parametrize("seed", seeds(2, 8))

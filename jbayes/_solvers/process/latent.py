@@ -86,7 +86,7 @@ def _without(fit: ProcessPosterior, rows: Rows) -> tuple[Array, Array, Array]:
         rows.counts * at.precision + counts * (counts - rows.counts).clip(0) / at.own
     )
     variance = process_of(fit.model).inflation * (at.variance + at.leverage**2 * step)
-    return same.any(axis=1), y - at.residual - at.leverage * at.alpha * step, variance
+    return xp.any(same, axis=1), y - at.residual - at.leverage * at.alpha * step, variance
 
 
 def require_room_for(rows: int, weights: int, remedy: str) -> None:
