@@ -10,7 +10,8 @@ from jbayes._runtime.trees import to_numpy
 from jbayes._solvers.process.posterior import ProcessPosterior, place_of, process_of
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
-from jbayes.prior._components import COMPONENTS, SCALED, metric_root, metric_slopes
+from jbayes.prior._components import COMPONENTS, SCALED
+from jbayes.prior._directions import correlation, is_turned, metric
 from jbayes.prior._process import Points, Process
 
 # The components that have lengthscales.
@@ -19,10 +20,8 @@ _MATERN = ("broad", "smooth", "rough")
 _MOST_ROWS = 400
 # A component is listed if it has this share of the variance, or more variance than the noise.
 _MATTERS = 0.01
-# In a plane, a component is clearly turned if its axes have this correlation,
+# The direction of a turned component is given if its metric has this correlation.
 _TURNED = 0.3
-# and that is this many standard errors from zero.
-_CLEARLY = 2.5
 # A field grows with a column if its logarithm has this correlation with it.
 _GROWS = 0.85
 # Tails are heavy on fewer degrees of freedom than this.
@@ -63,29 +62,22 @@ def _variances(process: Process, points: Points) -> dict[str, float]:
     return found | {name: float(process.error(name, points).mean()) for name in errors}
 
 
-def _metric(process: Process, name: str) -> np.ndarray:
-    """The M for which a step s in the columns is √(sᵀMs) lengthscales."""
-    root = process.matrix @ metric_root(process.parts[name][1:], len(process.centre))
-    return np.asarray(root @ root.T)
-
-
-def _is_turned(process: Process, name: str) -> bool:
-    metric, (first, second) = _metric(process, name), np.asarray(process.matrix)
-    slopes = first @ metric_slopes(process.parts[name][1:], 2) @ second
-    error = np.linalg.norm(slopes @ process.uncertainty[process.places[name]][1:])
-    return bool(abs(metric[0, 1]) > max(_CLEARLY * error, _TURNED * np.diag(metric).prod() ** 0.5))
+def _has_direction(process: Process, name: str, captions: list[Caption]) -> bool:
+    if len(captions) != 2 or any(caption.is_time for caption in captions):
+        return False
+    covariance = process.uncertainty @ process.uncertainty.T
+    return abs(correlation(process, name)) > _TURNED and is_turned(process, name, covariance)
 
 
 def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
-    metric = _metric(process, name)
-    if len(captions) == 2 and not any(c.is_time for c in captions) and _is_turned(process, name):
-        rates, axes = np.linalg.eigh(metric)
+    if _has_direction(process, name, captions):
+        rates, axes = np.linalg.eigh(metric(process, name))
         angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0])) % 180
         return (
             f"lengthscale {rates[0] ** -0.5:.4g} at {angle:.0f}° from {captions[0].name} towards "
             f"{captions[1].name}, and {rates[1] ** -0.5:.4g} across that"
         )
-    pairs = zip(np.diag(metric) ** -0.5, captions, strict=True)
+    pairs = zip(np.diag(metric(process, name)) ** -0.5, captions, strict=True)
     return "lengthscale " + _listed([f"{_length(x, c)} along {c.name}" for x, c in pairs])
 
 
@@ -147,7 +139,7 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     listed = [name for name, value in variances.items() if value >= least or name == "noise"]
     lines = [f"{variances[k] / total:6.1%}  {_component(process, k, captions)}" for k in listed]
     with_lengths = [k for k in _MATERN if k in listed] or [k for k in _MATERN if k in variances]
-    rates = np.reshape([np.diag(_metric(process, k)) for k in with_lengths], (-1, len(reads)))
+    rates = np.reshape([np.diag(metric(process, k)) for k in with_lengths], (-1, len(reads)))
     shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
     remarks = _remarks(fit, np.asarray(fit.rows.X)[:, reads], captions)
     lengthscales = {c.name: x for c, x in zip(captions, shortest, strict=True)}

@@ -24,7 +24,8 @@ from jbayes._solvers.process.posterior import design_of, place_of
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
-from jbayes.prior._components import metric_root, metric_slopes
+from jbayes.prior._components import metric_root
+from jbayes.prior._directions import is_turned
 from jbayes.prior._process import Process
 
 # Rows are searched for copies only if there are at most this many.
@@ -41,8 +42,6 @@ _MOST_SINE_COLUMNS = 3
 _LEFT_OUT = 0.01
 # Their box is wider than the data by this many lengthscales.
 _ROOM = 3.6
-# They cannot hold a process that is turned from the axes by more than this many standard errors.
-_TURNED = 2.5
 
 
 def _is_left_out(prior: Prior) -> bool:
@@ -115,16 +114,6 @@ def _can_learn(basis: Basis, prior: Any, rows: Rows) -> bool:
     )
 
 
-def _is_turned(learned: Learned) -> bool:
-    """Whether the smooth component of a plane clearly runs across the axes."""
-    process = learned.found.process
-    lengths, place = process.parts["smooth"][1:], process.places["smooth"]
-    root, (first, second) = metric_root(lengths, 2), np.asarray(process.matrix)
-    slopes, own = first @ metric_slopes(lengths, 2) @ second, slice(place.start + 1, place.stop)
-    variance = slopes @ np.linalg.inv(learned.found.precision)[own, own] @ slopes
-    return bool((first @ root @ root @ second) ** 2 > _TURNED**2 * variance)
-
-
 def _suits_sines(learned: Learned) -> bool:
     """Whether the process is smooth and stationary, and a few thousand sines resolve it."""
     process, model = learned.found.process, learned.model
@@ -137,7 +126,10 @@ def _suits_sines(learned: Learned) -> bool:
     # A Matérn 5/2 process has about (5 / c²)^2.5 of its variance above c radians a lengthscale.
     top = np.sqrt(5) * (np.exp(smooth[0] - process.parts["noise"][0]) / _LEFT_OUT) ** 0.2
     sizes = top * (np.ptp(learned.rows.X[:, reads], axis=0) * rates + _ROOM) / np.pi
-    return sizes.prod() <= MOST_FUNCTIONS / 2 and not (len(reads) == 2 and _is_turned(learned))
+    turned = len(reads) == 2 and is_turned(
+        process, "smooth", np.linalg.inv(learned.found.precision)
+    )
+    return sizes.prod() <= MOST_FUNCTIONS / 2 and not turned
 
 
 def fit_default(

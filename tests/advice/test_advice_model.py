@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from advice import refused, unmet
+from advice import files_of, refused, unmet
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -28,8 +28,10 @@ from jbayes.prior import ARD, Flat, Isotropic, Markov, Matern, Normal, Smooth
 
 pytestmark = pytest.mark.slow
 SEARCH = "dense implicit laplace lattice lbfgs leave_one_out newton pruning scarcity search"
+OF_A_PROCESS = "_auto/held.py", "_solvers/process/latent.py"  # in test_advice_process.py
 COVERS = (
-    *("_model", "_parameters", "prior", "_solvers", "_auto", "basis/_custom.py"),
+    *("_model", "_parameters", "prior", "basis/_custom.py"),
+    *(file for file in files_of("_solvers", "_auto") if file not in files_of(*OF_A_PROCESS)),
     *(f"_inference/{name}.py" for name in SEARCH.split()),
 )
 
@@ -217,12 +219,13 @@ def test_custom_features():
 def test_the_default_model():
     with refused("such as post.basis from a fit made outside"), jax.enable_x64(True):
         jax.jit(lambda y: jb.fit(x, y).log_evidence)(Y)
-    post = jb.fit(x, Y)
+    post = jb.fit(x, Y, prior=Matern())
     with jax.enable_x64(True):
         assert jax.jit(lambda y: jb.fit(x, y, post.basis).converged)(Y)
     with refused("Fit again, with Auto(bounds=...) covering all the rows to come"):
         post.update([3.7], [8.4])
-    assert jb.fit(x, Y, Constant() + Auto(bounds=(0, 4))).update([3.7], [8.4]).converged
+    post = jb.fit(x, Y, Constant() + Auto(bounds=(0, 4)), prior=Matern())
+    assert post.update([3.7], [8.4]).converged
     with refused("pass a list with a prior for each term, or choose an explicit basis"):
         jb.fit(x, Y, prior=Isotropic())
     assert follows(jb.fit(x, Y, prior=[Isotropic(), None]))
@@ -233,7 +236,7 @@ def test_the_default_model():
     assert follows(jb.fit(wide, Y, rest, prior=[None, None, Isotropic()]), wide)
     some, y = wide[:, :4], np.sin(6 * x)
     with refused("fit again on all the rows"):
-        jb.fit(some, y).update(some + 5, y)
+        jb.fit(some, y, prior=Matern()).update(some + 5, y)
     assert jb.fit(np.r_[some, some + 5], np.r_[y, y]).converged
 
 

@@ -64,6 +64,12 @@ def test_a_direction_is_given_only_if_it_is_turned(degrees, words, rng):
     assert words in jb.fit(X, Y, prior=process(10 * np.eye(2), smooth=smooth)).summary()
 
 
+def test_a_ridge_across_the_axes_is_held_as_one(rng):
+    X = rng.random((150, 2))
+    text = jb.fit(X, np.sin(8 * X.sum(axis=1)) + 0.1 * rng.normal(size=150)).summary()
+    assert float(re.search(r"at (\d+)° from x0 towards x1", text)[1]) == pytest.approx(135, abs=3)
+
+
 def test_fields_say_where_they_are_high():
     bumps = Bumps((np.array([[0], [0.5], [1]]),), np.array([0.3]))
     held = process([[1]], bumps, smooth=[0, -1], noise_field=[-1, 0, 1], amplitude=[-1, 1, -1])
