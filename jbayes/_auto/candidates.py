@@ -19,8 +19,13 @@ class Candidate(NamedTuple):
     process: Process
     spreads: dict[str, float]  # of its fields
     precision: np.ndarray  # of its hyperparameters
+    prior_spread: np.ndarray  # their standard deviations before the rows were seen
     log_evidence: float  # with those integrated out, by Laplace's method
     converged: bool
+
+    def determined(self) -> np.ndarray:
+        """The share of each hyperparameter's prior variance that the rows have removed."""
+        return 1 - np.diag(np.linalg.inv(self.precision)) / self.prior_spread**2
 
     def with_parts(self, **parts: np.ndarray) -> Process:
         """The process with further parts, or with other values for some."""
@@ -67,6 +72,7 @@ class Fitter(NamedTuple):
             first.at(point),
             spreads,
             precision,
+            prior[1],
             np.nan_to_num(evidence, nan=-np.inf),
             bool(converged),
         )

@@ -124,7 +124,9 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
             first = learn.stationary(sample, process_of(model)).process
             if search == _SEARCHES_FOR_OUTLIERS:
                 break
-            residuals = find_outliers(first, sample) * (outlying == 0) * first.scale
+            residuals = (
+                find_outliers(first, sample, np.asarray(rows.y)) * (outlying == 0) * first.scale
+            )
             if not residuals.any():
                 break
             outlying = outlying + (10 * residuals) ** 2

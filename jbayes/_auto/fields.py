@@ -12,6 +12,8 @@ from jbayes.prior._bumps import Bumps
 FIELDS = ("amplitude", "noise_field")
 # The standard deviations of a log field that are weighed against each other, and against none.
 _SPREADS = (0.0, 0.15, 0.3, 0.6, 1.2)
+# Bumps cannot cover more columns than this.
+_MOST_COLUMNS = 3
 # The finest layer of bumps has at least this many sites for each bump.
 _SITES_FOR_A_BUMP = 4
 # It has at most this many bumps.
@@ -30,6 +32,8 @@ def _bumps(fitter: Fitter) -> Bumps | None:
     sites = np.asarray(fitter.sample.rows.points.place)[
         np.unique(fitter.sample.rows.sites, return_index=True)[1]
     ]
+    if sites.shape[1] > _MOST_COLUMNS:
+        return None
     most = min(len(sites) // _SITES_FOR_A_BUMP, _MOST_BUMPS)
     counts = list(itertools.takewhile(most.__ge__, (_GROWTH**k for k in itertools.count(1))))
     return Bumps.among(sites, counts) if counts else None
@@ -55,16 +59,11 @@ def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, 
     return {name: spread for name, spread in zip(FIELDS, best, strict=True) if spread}
 
 
-def determined(candidate: Candidate, name: str) -> float:
-    """The number of a field's weights that the rows determine."""
-    variances = np.diag(np.linalg.inv(candidate.precision))[candidate.process.places[name]]
-    return float((1 - variances / candidate.spreads[name] ** 2).sum())
-
-
 def _next_spread(candidate: Candidate, name: str) -> float:
     """MacKay's update, within the range that is considered."""
     weights = candidate.process.parts[name]
-    spread = np.sqrt(weights @ weights / max(determined(candidate, name), 0.5))
+    count = candidate.determined()[candidate.process.places[name]].sum()
+    spread = np.sqrt(weights @ weights / max(count, 0.5))
     return float(np.clip(spread, _SPREADS[1] / 2, 1.25 * _SPREADS[-1]))
 
 

@@ -24,7 +24,7 @@ _EXACT_ROWS = 500
 _FEW_ROWS = 200
 # The gain in log posterior that is not worth another step: among starts, and in the end.
 _ROUGHLY, _TOLERANCE = 0.3, 0.05
-# Further components are kept if they gain this much log evidence.
+# An error for each site is kept if it gains this much log evidence.
 _CLEAR = 1.0
 # With fewer sites than this, the evidence cannot rule a component out.
 _FEWEST_TO_CHOOSE = 100
@@ -97,7 +97,7 @@ def stationary(sample: Sample, blank: Process) -> Candidate:
     smooth = _without_site(fitter, _smooth_only(fitter, blank))
     whole = _all_components(fitter, smooth)
     can_choose = len(np.unique(sample.rows.sites)) >= _FEWEST_TO_CHOOSE
-    return smooth if can_choose and whole.log_evidence < smooth.log_evidence + _CLEAR else whole
+    return smooth if can_choose and whole.log_evidence < smooth.log_evidence else whole
 
 
 def refined(sample: Sample, first: Process) -> Candidate:

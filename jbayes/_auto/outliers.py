@@ -9,12 +9,14 @@ from jbayes.prior._process import Process
 
 # An outlier's leave-one-out residual is more than this many robust standard deviations.
 _FAR = 5.0
-# It is as many times the root mean square of the residuals of this many neighbours.
-_NEIGHBOURS = 12
+# It is this many times the largest among its neighbours, and they are this many.
+_BEYOND, _NEIGHBOURS = 3.0, 12
 # At most this share of the rows are outliers.
 _MOST = 0.05
 # Suspects of one sign that are within this many neighbours of each other are a feature of f.
-_ADJACENT = 2
+_ADJACENT = 12
+# Residuals that differ by over this factor are of different causes, and the larger hides the other.
+_ALIKE = 20.0
 # The upper quartile of the size of a standard normal variable.
 _QUARTILE = 1.1503
 
@@ -34,7 +36,7 @@ def _suspects(precision: np.ndarray, y: np.ndarray) -> tuple[list[int], np.ndarr
         kept[worst] = False
 
 
-def find_outliers(process: Process, sample: Sample) -> np.ndarray:
+def find_outliers(process: Process, sample: Sample, values_of_y: np.ndarray) -> np.ndarray:
     """The residual of each outlier, in the unit of the process, and 0 for every other row."""
     y, found = sample.y, np.zeros(len(sample.y))
     values = covariance(process, sample, np.arange(len(y))).values
@@ -48,7 +50,12 @@ def find_outliers(process: Process, sample: Sample) -> np.ndarray:
     sizes, points = abs(found[suspects]) / np.sqrt(np.diag(joint)), sample.rows.points.place
     near = KDTree(points).query(points[suspects], _NEIGHBOURS + 1)[1]
     near = np.array([row[row != k][:_NEIGHBOURS] for row, k in zip(near, suspects, strict=True)])
-    stands_out = sizes > _FAR * np.sqrt((z[near] ** 2).mean(axis=1))
-    is_borne_out = (found[near[:, :_ADJACENT]] / found[suspects, None] > 1 / _FAR).any(axis=1)
-    found[suspects] *= stands_out & ~is_borne_out
+    stands_out = sizes > _BEYOND * abs(z[near]).max(axis=1)
+    # Rows that have the very same y hold a code for a missing value, and bear nothing out.
+    adjacent, own = near[:, :_ADJACENT], np.array(suspects)[:, None]
+    agrees = (found[adjacent] / found[own] > 1 / _ALIKE) & (
+        values_of_y[adjacent] != values_of_y[own]
+    )
+    is_largest = abs(found[suspects]) > abs(found).max() / _ALIKE
+    found[suspects] *= stands_out & ~agrees.any(axis=1) & is_largest
     return found

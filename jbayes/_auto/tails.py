@@ -4,7 +4,6 @@ import numpy as np
 import scipy.special
 
 from jbayes._auto.candidates import Candidate
-from jbayes._auto.fields import determined
 
 # The degrees of freedom that are considered for the errors.
 _CHOICES = np.array([3, 4, 5, 7, 10, 15, 30, 100, 1000.0])
@@ -12,14 +11,11 @@ _CHOICES = np.array([3, 4, 5, 7, 10, 15, 30, 100, 1000.0])
 _RELUCTANCE = 6.0
 # A standardised residual counts as at most this, so that a gross error does not set the tails.
 _LARGEST = 8.0
-# The scales that any process estimates: one of f, and one of the noise.
-_SCALES = 2
 
 
-def scale_df(found: Candidate, rows: int) -> float:
-    """The degrees of freedom of the estimate of the variance at one place."""
-    estimated = _SCALES + sum(determined(found, name) for name in found.spreads)
-    return max(rows / estimated, 0) + 2
+def scale_df(found: Candidate, sites: int) -> float:
+    """The degrees of freedom of an estimated variance: the sites for each hyperparameter, plus 2."""
+    return sites / found.determined().sum() + 2
 
 
 def error_df(residuals: np.ndarray) -> float:
