@@ -7,7 +7,7 @@ import numpy as np
 from jbayes._auto.hyperpriors import hyperprior
 from jbayes._inference.search import maximise
 from jbayes._model.protocols import Derivatives
-from jbayes._runtime.trees import Array, replace
+from jbayes._runtime.trees import Array
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample, differentiate
 from jbayes.prior._process import Points, Process
@@ -17,7 +17,7 @@ class Candidate(NamedTuple):
     """A process at its posterior mode."""
 
     process: Process
-    spreads: dict[str, float]  # of its fields
+    spreads: dict[str, float]  # of its fields, and of its lengthscales by column
     precision: np.ndarray  # of its hyperparameters
     prior_spread: np.ndarray  # their standard deviations before the rows were seen
     log_evidence: float  # with those integrated out, by Laplace's method
@@ -26,10 +26,6 @@ class Candidate(NamedTuple):
     def determined(self) -> np.ndarray:
         """The share of each hyperparameter's prior variance that the rows have removed."""
         return 1 - np.diag(np.linalg.inv(self.precision)) / self.prior_spread**2
-
-    def with_parts(self, **parts: np.ndarray) -> Process:
-        """The process with further parts, or with other values for some."""
-        return replace(self.process, parts=self.process.parts | parts)
 
 
 class Fitter(NamedTuple):

@@ -35,6 +35,8 @@ MOST_COLUMNS = 50
 _MOST_CORRELATION = 0.95
 # Outliers are looked for at most this many times, since gross ones hide the rest.
 _SEARCHES_FOR_OUTLIERS = 3
+# The standard deviation of an outlier's error is this many times its residual.
+_DISTRUST = 10.0
 
 
 class Learned(NamedTuple):
@@ -121,16 +123,16 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
     with numpy_on_one_thread(), np.errstate(all="ignore"):
         for search in range(_SEARCHES_FOR_OUTLIERS + 1):
             model, sample = _sample(model, shifted, outlying)
-            first = learn.stationary(sample, process_of(model)).process
+            starts = learn.stationary(sample, process_of(model))
             if search == _SEARCHES_FOR_OUTLIERS:
                 break
-            residuals = (
-                find_outliers(first, sample, np.asarray(rows.y)) * (outlying == 0) * first.scale
+            residuals = find_outliers(starts.chosen.process, sample, np.asarray(rows.y)) * (
+                outlying == 0
             )
             if not residuals.any():
                 break
-            outlying = outlying + (10 * residuals) ** 2
-        found = learn.refined(sample, first)
+            outlying = outlying + (_DISTRUST * process_of(model).scale * residuals) ** 2
+        found = learn.refined(sample, starts)
     return Learned(model, found, rows, outlying, offset)
 
 

@@ -41,8 +41,10 @@ def _bumps(fitter: Fitter) -> Bumps | None:
 
 def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, float]:
     """The spreads that the slope and curvature of the evidence favour, at level fields."""
-    level = replace(plain.with_parts(**dict.fromkeys(FIELDS, np.zeros(bumps.size))), bumps=bumps)
-    prior = hyperprior(level, fitter.extent, dict.fromkeys(FIELDS, 1.0))
+    level = replace(
+        plain.process.with_parts(**dict.fromkeys(FIELDS, np.zeros(bumps.size))), bumps=bumps
+    )
+    prior = hyperprior(level, fitter.extent, plain.spreads | dict.fromkeys(FIELDS, 1.0))
     _, gradient, information, _ = fitter.seen_by(level).log_posterior(level, prior)
 
     def log_evidence(spreads: tuple[float, ...]) -> float:
@@ -71,11 +73,13 @@ def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
     """The candidate with either field or both, if they are clearly better than neither."""
     if (bumps := _bumps(fitter)) is None or not (spreads := _first_spreads(fitter, plain, bumps)):
         return plain
-    start = replace(plain.with_parts(**dict.fromkeys(spreads, np.zeros(bumps.size))), bumps=bumps)
-    found = fitter.fit([start], _TOLERANCE, spreads)
+    start = replace(
+        plain.process.with_parts(**dict.fromkeys(spreads, np.zeros(bumps.size))), bumps=bumps
+    )
+    found = fitter.fit([start], _TOLERANCE, plain.spreads | spreads)
     for _ in range(_ROUNDS):
         spreads = {name: _next_spread(found, name) for name in spreads}
         if all(0.8 < spreads[name] / found.spreads[name] < 1.25 for name in spreads):
             break
-        found = fitter.fit([found.process], _TOLERANCE, spreads)
+        found = fitter.fit([found.process], _TOLERANCE, plain.spreads | spreads)
     return found if found.log_evidence > plain.log_evidence + _CLEAR else plain

@@ -10,7 +10,7 @@ import numpy as np
 from jbayes.prior._process import Process
 
 # The mean and standard deviation of the log variance of each part; "" is any other term.
-_LOG_VARIANCE = {
+_LOG_VARIANCE: dict[str, tuple[float, float]] = {
     "noise": (-3, 4),
     "site": (-3, 4),
     "trend": (-2, 3),
@@ -23,8 +23,14 @@ _LENGTH = 0.3
 _LONG = 2.0
 # The standard deviation of a log lengthscale.
 _LENGTH_SPREAD = 1.5
-# That of the departures from it by direction in a plane, and by column elsewhere.
-_TILT_SPREAD, _COLUMN_SPREAD = 0.5, 1.0
+# That of the departures from it by direction in a plane.
+_TILT_SPREAD = 0.5
+# Over more columns, where some may not matter at all, the departures have this one.
+_COLUMN_SPREAD = 2.0
+# Or else the function is nearly linear, with these spreads; the evidence chooses.
+NEARLY_LINEAR = {"columns": 0.3}
+# The trend of such a function has this mean and standard deviation of its log variance.
+_LARGE_TREND = (-0.7, 1.0)
 # That of a log period about the one that was found, and of the logit of the harmonics' ratio.
 _PERIOD_SPREAD, _RATIO_SPREAD = 1.0, 1.5
 
@@ -34,8 +40,11 @@ def usual_length(extent: float, columns: int) -> float:
     return _LENGTH * extent * (2 * np.sqrt(columns) if columns > 2 else 1)
 
 
-def _of_part(name: str, values: np.ndarray, extent: float, columns: int) -> np.ndarray:
+def _of_part(
+    name: str, values: np.ndarray, extent: float, columns: int, spread: float
+) -> np.ndarray:
     level = _LOG_VARIANCE.get(name, _LOG_VARIANCE[""])
+    level = _LARGE_TREND if name == "trend" and spread < _COLUMN_SPREAD else level
     if name == "season":
         rest = [
             (values[1], _PERIOD_SPREAD),
@@ -44,7 +53,7 @@ def _of_part(name: str, values: np.ndarray, extent: float, columns: int) -> np.n
         ]
     else:
         length = _LONG * extent if name == "broad" else usual_length(extent, columns)
-        shape = (0, _TILT_SPREAD if columns == 2 else _COLUMN_SPREAD)
+        shape = (0, _TILT_SPREAD if columns == 2 else spread)
         rest = [(np.log(length), _LENGTH_SPREAD), *[shape] * len(values)]
     return np.array([level, *rest][: len(values)], float)
 
@@ -52,12 +61,15 @@ def _of_part(name: str, values: np.ndarray, extent: float, columns: int) -> np.n
 def hyperprior(process: Process, extent: float, spreads: Mapping[str, float]) -> np.ndarray:
     """The mean and the standard deviation of each entry of `process.vector`, as two rows.
 
-    `spreads` has the standard deviation of each field, on the log scale.
+    `spreads` has the standard deviation of each field on the log scale, and may have that of the
+    log lengthscales of the "columns".
     """
     each = (
         np.tile([0, spreads[name]], (len(values), 1))
         if name in spreads
-        else _of_part(name, values, extent, len(process.centre))
+        else _of_part(
+            name, values, extent, len(process.centre), spreads.get("columns", _COLUMN_SPREAD)
+        )
         for name, values in ((name, np.asarray(process.parts[name])) for name in process.names)
     )
     return np.concatenate(list(each)).T

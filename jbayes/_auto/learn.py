@@ -4,39 +4,58 @@ Each part must earn its place by the evidence, so plain data gets one smooth com
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from jbayes._auto.candidates import Candidate, Fitter
 from jbayes._auto.fields import with_fields
-from jbayes._auto.hyperpriors import usual_length
+from jbayes._auto.hyperpriors import NEARLY_LINEAR, usual_length
 from jbayes._auto.seasons import with_season
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample
-from jbayes.prior._components import shape_count
+from jbayes.prior._components import metric_root, shape_count
 from jbayes.prior._process import LEAST_NOISE, Process
 
 # Up to this many rows, searches end on the exact evidence.
 _EXACT_ROWS = 500
 # Up to this many, they start on it too.
 _FEW_ROWS = 200
+# With more, they start on at most this many blocks.
+_BLOCKS_FOR_STARTS = 24
+# Over more than two columns, they start on the exact evidence of at most this many rows.
+_SAMPLED_ROWS = 320
 # The gain in log posterior that is not worth another step: among starts, and in the end.
-_ROUGHLY, _TOLERANCE = 0.3, 0.05
+_ROUGHLY, _TOLERANCE = 0.3, 0.1
 # An error for each site is kept if it gains this much log evidence.
 _CLEAR = 1.0
 # With fewer sites than this, the evidence cannot rule a component out.
 _FEWEST_TO_CHOOSE = 100
+# Nor can so few tell the lengthscales of a rough component over more columns than this.
+_MOST_ROUGH_COLUMNS = 3
 
 
-def fitter_for(sample: Sample, exact_rows: int) -> Fitter:
-    """A fitter that uses the exact evidence if there are at most so many rows."""
-    points = np.asarray(sample.rows.points.place)
-    blocks = Blocks.whole(len(points)) if len(points) <= exact_rows else Blocks.among(points)
+def _fitter(sample: Sample, blocks: Blocks) -> Fitter:
     # The range of a uniform variable that has the rows' greatest distance from their centre.
-    extent = 2 * np.sqrt((points**2).mean(axis=1).max())
+    extent = 2 * np.sqrt((sample.rows.points.place**2).mean(axis=1).max())
     return Fitter(sample, blocks, float(extent))
+
+
+def _blocks_for_starts(points: np.ndarray) -> Blocks:
+    """Over many columns, rows have no true neighbours until their lengthscales are known."""
+    if len(points) > _FEW_ROWS and points.shape[1] <= 2:
+        return Blocks.among(points).thinned(_BLOCKS_FOR_STARTS)
+    return Blocks.whole(np.random.default_rng(0).permutation(len(points))[:_SAMPLED_ROWS])
+
+
+def _blocks_under(process: Process, points: np.ndarray) -> Blocks:
+    """All the rows: as one block, or with their neighbours under the smooth component's metric."""
+    if len(points) <= _EXACT_ROWS:
+        return Blocks.whole(np.arange(len(points)))
+    scaled = points @ metric_root(process.parts["smooth"][1:], points.shape[1])
+    return Blocks.among(scaled / scaled.std())
 
 
 def _component(variance: float, length: float, columns: int) -> np.ndarray:
@@ -72,13 +91,27 @@ def _all_components(fitter: Fitter, smooth: Candidate) -> Candidate:
     noise = sum(math.exp(parts[name][0]) for name in ("noise", "site") if name in parts)
     wide = {"trend": np.log([0.1])}
     wide |= {"broad": _component(0.1, 2 * fitter.extent, 1)} if columns == 1 else {}
-    faint = smooth.with_parts(rough=_component(noise, 2 * length, columns), **wide)
-    strong = smooth.with_parts(
+    faint = smooth.process.with_parts(rough=_component(noise, 2 * length, columns), **wide)
+    strong = smooth.process.with_parts(
         rough=_component(variance, 2 * length, columns),
         smooth=_component(variance / 4, 2 * length, columns),
         **wide,
     )
     return fitter.fit([faint, strong], _ROUGHLY)
+
+
+def _for_tables(fitter: Fitter, smooth: Candidate) -> list[Candidate]:
+    """For many columns: a trend with one smooth component, with two, and with faint ones."""
+    columns = len(smooth.process.centre)
+    faint = _component(0.05, usual_length(fitter.extent, columns), columns)
+    errors = _errors(fitter.sample, 0.3).items()
+    linear = smooth.process.with_parts(trend=np.log([0.5]), smooth=faint, rough=faint)
+    linear = linear.with_parts(**{name: start for name, start in errors if name in linear.parts})
+    return [
+        fitter.fit([smooth.process.with_parts(trend=np.log([0.1]))], _ROUGHLY),
+        fitter.fit([smooth.process.with_parts(trend=np.log([0.1]), broad=faint)], _ROUGHLY),
+        fitter.fit([linear], _ROUGHLY, NEARLY_LINEAR),
+    ]
 
 
 def _without_site(fitter: Fitter, found: Candidate) -> Candidate:
@@ -91,17 +124,30 @@ def _without_site(fitter: Fitter, found: Candidate) -> Candidate:
     return found if found.log_evidence > simpler.log_evidence + _CLEAR else simpler
 
 
-def stationary(sample: Sample, blank: Process) -> Candidate:
-    """The best process that has no fields and no season. `blank` gives its frame."""
-    fitter = fitter_for(sample, _FEW_ROWS)
+class Starts(NamedTuple):
+    """Stationary processes near their modes."""
+
+    chosen: Candidate  # the one that the evidence prefers
+    whole: Process  # on a line, the one with every component
+
+
+def stationary(sample: Sample, blank: Process) -> Starts:
+    """The best processes that have no fields and no season. `blank` gives their frame."""
+    fitter = _fitter(sample, _blocks_for_starts(np.asarray(sample.rows.points.place)))
     smooth = _without_site(fitter, _smooth_only(fitter, blank))
-    whole = _all_components(fitter, smooth)
     can_choose = len(np.unique(sample.rows.sites)) >= _FEWEST_TO_CHOOSE
-    return smooth if can_choose and whole.log_evidence < smooth.log_evidence else whole
+    columns, found = len(blank.centre), [smooth] * can_choose
+    if can_choose or columns <= _MOST_ROUGH_COLUMNS:
+        found.append(_all_components(fitter, smooth))
+    found += _for_tables(fitter, smooth) if columns > 2 else []
+    return Starts(max(found, key=lambda one: one.log_evidence), found[-1].process)
 
 
-def refined(sample: Sample, first: Process) -> Candidate:
+def refined(sample: Sample, starts: Starts) -> Candidate:
     """A stationary process at its mode, with a season and fields if the evidence asks for them."""
-    fitter = fitter_for(sample, _EXACT_ROWS)
-    found = fitter.fit([first], _TOLERANCE)
-    return with_fields(fitter, with_season(fitter, found) if len(first.centre) == 1 else found)
+    points = np.asarray(sample.rows.points.place)
+    fitter = _fitter(sample, _blocks_under(starts.chosen.process, points))
+    found = fitter.fit([starts.chosen.process], _TOLERANCE, starts.chosen.spreads)
+    if len(starts.whole.centre) == 1:
+        found = with_season(fitter, found, starts.whole)
+    return with_fields(fitter, found)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from jbayes._auto.candidates import Candidate, Fitter
+from jbayes.prior._process import Process
 
 # A season must repeat at least this many times within the data.
 _FEWEST_CYCLES = 3
@@ -39,15 +40,15 @@ def _strongest(x: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
     return (step * length / power.argmax(), power.max()) if power.any() else None
 
 
-def with_season(fitter: Fitter, plain: Candidate) -> Candidate:
-    """The candidate with a season, if that is clearly better than none."""
+def with_season(fitter: Fitter, plain: Candidate, whole: Process) -> Candidate:
+    """The candidate with a season, if that is clearly better. `whole` has every component."""
     rows, y = fitter.sample.rows, fitter.sample.y
     usual = np.asarray(rows.known) < 1
     if (wave := _strongest(np.asarray(rows.points.place)[usual, 0], y[usual])) is None:
         return plain
-    (period, variance), smooth = wave, plain.process.parts["smooth"]
+    (period, variance), smooth = wave, whole.parts["smooth"]
     # The smooth component has been standing in for the season, so it starts again.
-    start = plain.with_parts(
+    start = whole.with_parts(
         season=np.log([variance, period, 0.3, fitter.extent]),
         smooth=np.array([smooth[0] - 2, np.log(2 * period)]),
     )

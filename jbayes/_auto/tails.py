@@ -14,7 +14,7 @@ _LARGEST = 8.0
 
 
 def scale_df(found: Candidate, sites: int) -> float:
-    """The degrees of freedom of an estimated variance: the sites for each hyperparameter, plus 2."""
+    """The degrees of freedom of a variance: the sites for each hyperparameter, plus 2."""
     return sites / found.determined().sum() + 2
 
 

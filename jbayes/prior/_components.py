@@ -19,6 +19,8 @@ _STEP = 1e-5
 _FEW_COLUMNS = 3
 # Points closer than this many lengthscales coincide.
 _COINCIDENT = 1e-7
+# The symmetric 2 × 2 matrices with no trace, flattened.
+_TILTS = np.array([[1.0, 0, 0, -1], [0, 1, 1, 0]])
 
 
 class Covariance(NamedTuple):
@@ -54,21 +56,21 @@ def metric_root(lengths: Array, columns: int) -> Array:
     `lengths` is a log lengthscale, and then its `shape_count` departures. In a plane they are the
     entries of a matrix logarithm, so no direction is special. Otherwise each column has one.
     """
+    scale, shape = xp.exp(-lengths[..., :1, None]), lengths[..., 1:, None]
+    identity = np.eye(columns).reshape((1,) * (lengths.ndim - 1) + (columns, columns))
     if columns != 2:
-        return xp.diag(xp.exp(-lengths[:1] - (lengths[1:] if columns > 1 else 0)))
-    size, (along, across) = xp.sqrt(lengths[1] ** 2 + lengths[2] ** 2 + 1e-30), lengths[1:]
-    tilt = xp.stack([xp.stack([along, across]), xp.stack([across, -along])])
-    return xp.exp(-lengths[0]) * (xp.cosh(size) * xp.eye(2) + xp.sinh(size) / size * tilt)
+        return scale * identity * (xp.exp(-shape) if columns > 1 else 1)
+    size = xp.sqrt((shape**2).sum(axis=-2, keepdims=True) + 1e-30)
+    tilt = (lengths[..., 1:] @ _TILTS).reshape(*lengths.shape[:-1], 2, 2)
+    return scale * (xp.cosh(size) * identity + xp.sinh(size) / size * tilt)
 
 
 def metric_slopes(lengths: Array, columns: int) -> Array:
     """The derivative of the squared `metric_root` by each of `lengths`."""
-
-    def metric(step: np.ndarray) -> Array:
-        return (root := metric_root(lengths + step, columns)) @ root
-
     steps = _STEP * np.eye(len(lengths))
-    return xp.stack([(metric(step) - metric(-step)) / (2 * _STEP) for step in steps])
+    roots = metric_root(lengths[None, None, :] + np.stack([steps, -steps]), columns)
+    ahead, behind = roots @ roots
+    return (ahead - behind) / (2 * _STEP)
 
 
 def _matern(square: Array, nu: float) -> tuple[Array, Callable[[], Array]]:

@@ -83,6 +83,10 @@ class Process(Prior):
     def at(self, vector: Array) -> "Process":
         return replace(self, parts={name: vector[place] for name, place in self.places.items()})
 
+    def with_parts(self, **parts: Array) -> "Process":
+        """The process with further parts, or with other values for some."""
+        return replace(self, parts=self.parts | parts)
+
     def points(self, columns: Array) -> Points:
         """The values of the columns that the process reads, as (count, d), in its frame."""
         place = (columns - self.centre[None, :]) @ self.matrix
@@ -106,7 +110,7 @@ class Process(Prior):
     def variance(self, points: Points) -> Array:
         """The variance of f."""
         square, total = self.field("amplitude", points) ** 2, xp.zeros(points.place.shape[:-1])
-        for name in COMPONENTS.keys() & self.parts.keys() - {"trend"}:
+        for name in (k for k in COMPONENTS if k in self.parts and k != "trend"):
             total = total + xp.exp(self.parts[name][0]) * (square if name in SCALED else 1)
         slopes = xp.exp(self.parts["trend"][0]) if "trend" in self.parts else 0.0
         return total + slopes * (points.place**2).mean(axis=-1)

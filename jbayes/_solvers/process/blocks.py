@@ -28,9 +28,9 @@ class Blocks(NamedTuple):
     is_target: np.ndarray
 
     @classmethod
-    def whole(cls, count: int) -> "Blocks":
-        """One block, whose density is the exact evidence."""
-        return cls(np.arange(count)[None, :], np.ones((1, count), bool))
+    def whole(cls, rows: np.ndarray) -> "Blocks":
+        """One block, whose density is the exact evidence of those rows."""
+        return cls(rows[None, :], np.ones((1, len(rows)), bool))
 
     @classmethod
     def among(cls, points: np.ndarray) -> "Blocks":
@@ -42,6 +42,12 @@ class Blocks(NamedTuple):
             rows[block, : len(given) + len(targets)] = np.r_[given, targets]
             is_target[block, len(given) : len(given) + len(targets)] = True
         return cls(rows, is_target)
+
+    def thinned(self, most: int) -> "Blocks":
+        """At most so many blocks: the first few, which span the data, and others evenly spaced."""
+        first, count = most // 3, len(self.rows)
+        kept = np.r_[:first, np.linspace(first, count - 1, most - first).round().astype(int)]
+        return self if count <= most else Blocks(self.rows[kept], self.is_target[kept])
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
