@@ -21,6 +21,7 @@ from jbayes._solvers.process.posterior import (
     place_of,
     points_of,
     process_of,
+    with_process,
 )
 from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
@@ -78,11 +79,6 @@ def _blank(columns: np.ndarray, scale: float) -> Process:
     return Process(centre, matrix, scale * one, {}, None, np.zeros((0, 0)), one, np.inf * one)
 
 
-def _with_process(model: Model, process: Process) -> Model:
-    place = place_of(model)
-    return model._replace(priors=(*model.priors[:place], process, *model.priors[place + 1 :]))
-
-
 def _ridges(model: Model) -> dict[str, slice]:
     """The weights of each term whose variance is learned, by the name of its part."""
     numbered = enumerate(model.parts)
@@ -97,7 +93,7 @@ def _sample(model: Model, rows: Rows, outlying: np.ndarray) -> tuple[Model, Samp
     y = rows.y - flat @ np.linalg.lstsq(flat[usual], rows.y[usual])[0]
     largest = abs(y[usual]).max()
     scale = largest * np.sqrt(np.mean((y[usual] / largest) ** 2))
-    model = _with_process(model, replace(process_of(model), scale=np.array(scale)))
+    model = with_process(model, replace(process_of(model), scale=np.array(scale)))
     ridges = {name: _unit_features(design[:, place]) for name, place in _ridges(model).items()}
     return model, Sample(observed_of(model, rows, outlying), y / scale, flat, ridges)
 
@@ -111,7 +107,7 @@ def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
     terms = [replace(t, at_rows=True) if isinstance(t, Auto) else t for t in basis.terms]
     model = Model(side_by_side(terms), assign_priors(basis.terms, prior), np.zeros(()))
     if not isinstance(model.priors[place_of(model)], Process):
-        model = _with_process(model, _blank(rows.X[:, terms[place_of(model)].reads], 1.0))
+        model = with_process(model, _blank(rows.X[:, terms[place_of(model)].reads], 1.0))
     origin, _ = middle(rows._replace(counts=np.ones(len(rows.y))), model.basis)
     # The median is near the bulk of y, even beside gross errors.
     return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
@@ -153,7 +149,7 @@ def _filled(learned: Learned) -> Model:
         inflation=np.array(df / (df - 2)),
         df=np.array(df),
     )
-    return _with_process(model._replace(priors=tuple(priors)), process)
+    return with_process(model._replace(priors=tuple(priors)), process)
 
 
 def with_noise(model: Model, rows: Rows) -> Model:
@@ -176,4 +172,4 @@ def at_rows(learned: Learned, missing: int) -> ProcessLatent:
         outlying > 0, np.inf, solution.alpha[:, 0] / np.sqrt(np.maximum(own, 1e-300))
     )
     df = max(1 / (1 / process.df + 1 / tails.error_df(residuals)), 3.0)
-    return fit._replace(model=_with_process(model, replace(process, df=np.array(df))))
+    return fit._replace(model=with_process(model, replace(process, df=np.array(df))))
