@@ -62,9 +62,10 @@ class Predictor:
         for point in progress_bar("mixing", iterable=points, unit="draw"):
             yield _fit(target, point)
 
-    def moments(self, where: Any, noisy: bool) -> tuple[Array, Array]:
+    def moments(self, where: Any, noisy: bool, std_error: Any = None) -> tuple[Array, Array]:
         """The mixture's mean and variance. If the basis varies, each component is mapped."""
-        error = 0 if self.at_mode._latents[0].has_errors else None  # which the caller adds
+        # The caller adds any known error. `Posterior.predict` asks for one that is missing.
+        error = 0 if std_error is not None and self.at_mode._latents[0].has_errors else None
         ask = functools.partial(Posterior.predict, std_error=error) if noisy else Posterior.latent
         if self.shares_basis:
             found = ask(self.mixed, where)
@@ -125,7 +126,7 @@ class Draws(draws.Draws):
     _predictor: Predictor = eqx.field(static=True)
 
     def _mixture(self, where: Any, std_error: Any, *, noisy: bool) -> Mixture:
-        mean, variance = self._predictor.moments(where, noisy)
+        mean, variance = self._predictor.moments(where, noisy, std_error)
         post = self._predictor.at_mode
         where = as_where(where, post._columns)
         sites, added = read_where(where, post._columns, 0), 0 * mean
@@ -168,8 +169,6 @@ class Draws(draws.Draws):
 
         A model whose rows had a `std_error` needs one here too, and 0 says that there is none.
         """
-        if std_error is None:
-            queries.require_no_errors(self._predictor.at_mode._latents)
         return self._mixture(where, std_error, noisy=True)
 
     @in_float64
