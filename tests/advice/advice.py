@@ -1,6 +1,6 @@
 """Helpers for tests that meet an error, do what its message says, and check the result.
 
-Each file ends by asserting that it met every `raise` in the part of the package that it covers.
+Each file ends by asserting that it met every error in the part of the package that it covers.
 """
 
 import ast
@@ -14,6 +14,7 @@ import pytest
 import jbayes as jb
 
 PACKAGE = pathlib.Path(jb.__file__).parent
+_CHECKS = re.compile(r"(\w+\.)?require(_\w*memory|_room_for_results)?")
 _met = set()
 
 
@@ -22,14 +23,25 @@ def refused(phrase, kind=jb.InputError):
     """Expect an error whose message holds `phrase`, which should be its advice."""
     with pytest.raises(kind, match=re.escape(phrase)) as caught:
         yield caught
-    last = traceback.extract_tb(caught.value.__traceback__)[-1]
-    _met.add((pathlib.Path(last.filename), last.lineno))
+    error = caught.value
+    while error:  # one message may quote another
+        frames = traceback.extract_tb(error.__traceback__)
+        _met.update((pathlib.Path(frame.filename), frame.lineno) for frame in frames)
+        error = error.__context__
+
+
+def _is_error(node):
+    """Whether a node raises an error, or calls a check with a message of its own."""
+    if isinstance(node, ast.Raise):
+        return isinstance(node.exc, ast.Call)
+    if not isinstance(node, ast.Call) or not _CHECKS.fullmatch(ast.unparse(node.func)):
+        return False
+    return not all(isinstance(argument, ast.Name) for argument in node.args)
 
 
 def raises_in(path):
-    """The statements of a file that raise an error with a message."""
-    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-    return [n for n in nodes if isinstance(n, ast.Raise) and isinstance(n.exc, ast.Call)]
+    """The places in a file that raise an error with a message."""
+    return list(filter(_is_error, ast.walk(ast.parse(path.read_text(encoding="utf-8")))))
 
 
 def files_of(*parts):
@@ -39,7 +51,7 @@ def files_of(*parts):
 
 
 def unmet(*parts):
-    """Each `raise` in these folders or files of the package that `refused` has not met."""
+    """Each error in these folders or files of the package that `refused` has not met."""
     return sorted(
         f"{file.relative_to(PACKAGE)}:{node.lineno}"
         for file in files_of(*parts)

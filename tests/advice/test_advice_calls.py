@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 COVERS = (
     *(f"_api/{name}.py" for name in ("fit", "least_squares", "statistics", "summarize", "compare")),
     *(f"_api/{name}.py" for name in ("posterior", "queries", "maps", "evidence_surface")),
+    "__init__.py",
     "_saving/labels.py",
     "sklearn.py",
 )
@@ -323,6 +324,12 @@ def test_a_damaged_label_is_replaced_by_saving_again(post, tmp_path):
         jb.load(path)
     post.save(path)
     is_the_line(jb.load(path))
+
+
+def test_a_name_that_is_not_there_is_named():
+    with refused("has no attribute 'hierarchy'", AttributeError):
+        _ = jb.hierarchy
+    assert jb.hierarchical.__name__ == "jbayes.hierarchical"
 
 
 def test_the_regressor_is_given_what_it_expects():

@@ -275,5 +275,52 @@ def test_a_lattice(monkeypatch):
         jb.fit(x, Y, Lattice(0, 1, 10**9, scales=1), **HELD)
 
 
+def test_bounds_are_put_in_order():
+    with refused("with low below high"):
+        Learn(bounds=(1, 0.1))
+    with refused("start between them"):
+        Learn(2, bounds=(0.1, 1))
+    with refused("cannot be negative"):
+        Isotropic(Learn(bounds=(-1, 1)))
+    assert follows(jb.fit(x, Y, LINE, prior=Isotropic(Learn(0.5, bounds=(0.1, 1)))))
+
+
+def test_the_numbers_of_a_prior_are_made_valid():
+    for advice, covariance in {
+        "has a negative variance": [[-9, 0], [0, 9]],
+        "must be symmetric": [[9, 1], [0, 9]],
+        "must be semi-definite": [[9, 10], [10, 9]],
+    }.items():
+        with refused(advice):
+            Normal(0, covariance)
+    with refused("precision must be positive"):
+        ARD([0, 1])
+    for prior in (Normal(0, [[9, 1], [1, 9]]), ARD([0.1, 1])):
+        assert follows(jb.fit(x, Y, LINE, prior=prior))
+    with refused("must lie within ±1"):
+        Markov(tilt=30)
+    assert Markov(tilt=0.3).tilt == 0.3
+
+
+def test_loo_is_given_the_rows_that_were_fitted():
+    post = jb.fit(x, Y, LINE, noise_variance=0.01)
+    with refused("loo needs those, or some of them"):
+        post.loo(100 * x, Y)
+    assert_allclose(post.loo(x[:5], Y[:5]).mean, post.loo(x, Y).mean[:5])
+
+
+def test_work_is_made_smaller(monkeypatch):
+    monkeypatch.setattr(device, "memory_bytes", lambda: 1e8)
+    with refused("use fewer: memory grows as their square"):
+        jb.fit(x, Y, BSpline(0, 1, 10**4))
+    assert follows(jb.fit(x, Y, BSpline(0, 1, 10)))
+    with refused("use a coarser mesh"):
+        jb.fit(X, Y, Lattice([0, 0], [1, 1], 300, scales=1), **HELD)
+    post = jb.fit(x, Y, MESH, **HELD)
+    with refused("draw fewer at a time"):
+        post.draw(0, 10**5)
+    assert post.draw(0, 2)(x).shape == (2, 30)
+
+
 def test_every_error_was_met():
     assert unmet(*COVERS) == []
