@@ -15,7 +15,7 @@ from jbayes._auto.reach import require_in_reach
 from jbayes._data.observations import Observations, read_observations
 from jbayes._data.rows import Cells, Rows
 from jbayes._data.where import at_places, places_of, read_where
-from jbayes._display.places import Legend, Places
+from jbayes._display.places import Legend, Places, labelled
 from jbayes._distributions.distribution import Distribution
 from jbayes._distributions.student import StudentT
 from jbayes._distributions.symmetric import Normal
@@ -220,7 +220,8 @@ class Posterior(Module):
         sites = read_where(where, self._columns, 4)
         weights = at_places(where, self._columns, weights, "weights")
         shares = queries.shares(weights, sites)
-        return self._moments(lambda f: f.weighted_sum(sites, shares))
+        at = labelled(output=self._columns.outputs) if self._columns.outputs else None
+        return self._moments(lambda f: f.weighted_sum(sites, shares), at)
 
     @in_float64
     def covariance(self, points: Any) -> Array:

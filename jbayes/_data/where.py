@@ -11,7 +11,7 @@ from jbayes._data.sites import grid_sites, layout_of
 from jbayes._display.places import Legend, Places, places
 from jbayes._runtime.device import require_room_for_results
 from jbayes._runtime.errors import InputError
-from jbayes._tables.alignment import in_order_of, in_output_order, row_labels
+from jbayes._tables.alignment import aligned, in_output_order, row_labels
 from jbayes._tables.captions import is_data_array
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import read_points
@@ -43,7 +43,7 @@ def at_places(where: Any, columns: Columns, values: Any, name: str) -> Any:
     values = in_output_order(values, columns.outputs, name) if name == "std_error" else values
     if isinstance(where := as_where(where, columns), Grid):
         return in_grid_order(where, values, name)
-    return in_order_of(row_labels(where), values, name, "where")
+    return aligned(where=where, **{name: values})[1] if row_labels(values) else values
 
 
 def _precision(dtype: Any) -> str:

@@ -18,11 +18,7 @@ def _is_indexed_by(value: Any, along: list[Coordinate], has_rows: bool) -> bool:
     name, index = dimensions_of(value)[0]
     if len(along) > 1 or index is None or name == along[0].caption.name:
         return len(along) == 1 and index is not None
-    both_dates = along[0].caption.is_time and caption_of(index).is_time
-    if has_rows or not both_dates:
-        return False
-    wanted, given = along[0].numbers, as_numeric(index, "")
-    return np.array_equal(wanted, given) or bool(np.isin(wanted, given).all())
+    return not has_rows and along[0].caption.is_time and caption_of(index).is_time
 
 
 def _at_points(at: Places, layout: Layout, value: Any, name: str) -> Any:

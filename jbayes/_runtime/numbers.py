@@ -115,6 +115,12 @@ def notes_on(value: Any) -> Mapping[str, Any]:
     return getattr(getattr(value, "dtype", None), "metadata", None) or {}
 
 
+def with_labels_of(value: Any, array: Array) -> Array:
+    """The numbers of a setting, with its labels noted if it is a series indexed by text."""
+    has_labels = hasattr(value, "iloc") and all(isinstance(k, str) for k in value.index)
+    return noted(array, labels=tuple(value.index)) if has_labels else array
+
+
 def _holds_durations(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_durations, value[:50]))
@@ -185,8 +191,7 @@ def as_finite(value: Any, name: str, *, rank: int | None = None) -> Array:
     if not is_traced(array) and not all_finite(array):
         place = in_row(~np.isfinite(array))
         raise InputError(f"{name} has NaN or infinity{place}; it must be finite.")
-    if rank and hasattr(value, "iloc") and all(isinstance(k, str) for k in value.index):
-        array = noted(array, labels=tuple(value.index))
+    array = with_labels_of(value, array) if rank else array
     return noted(array, dates=value) if rank and _holds_dates(value) else array
 
 

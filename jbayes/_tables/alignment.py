@@ -46,10 +46,16 @@ def is_pandas(value: Any) -> bool:
     return hasattr(type(value), "iloc") and hasattr(value.index, "get_indexer")
 
 
+def _is_dask_frame(value: Any) -> bool:
+    return type(value).__module__.startswith("dask") and hasattr(type(value), "index")
+
+
 def row_labels(value: Any) -> RowLabels | None:
     """The labels along the first axis of a value, if it has any."""
     if is_pandas(value):
         return RowLabels(value.index, {})
+    if _is_dask_frame(value):
+        return RowLabels(value.index.compute(), {})
     if isinstance(value, Mapping):
         return next(filter(None, map(row_labels, value.values())), None)
     if not is_data_array(value) or not value.ndim:
@@ -97,6 +103,7 @@ def in_order_of(labels: RowLabels | None, value: Any, name: str, other: str) -> 
         return value
     if (positions := positions_of(*indexes, name, other)) is None:
         return value
+    value = value.compute() if _is_dask_frame(value) else value
     return value.iloc[positions] if is_pandas(value) else value[positions]
 
 

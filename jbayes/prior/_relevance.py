@@ -7,7 +7,7 @@ import equinox as eqx
 from jbayes._parameters.learn import arrays_of, as_hyperparameter, is_learned
 from jbayes._runtime.backend import xp
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.numbers import as_float, require
+from jbayes._runtime.numbers import as_float, require, with_labels_of
 from jbayes._runtime.trees import Array
 from jbayes.basis._base import Basis
 from jbayes.prior._base import Prior
@@ -34,7 +34,7 @@ class ARD(Prior):
         if precision is None or is_learned(precision) or hasattr(precision, "log_prob"):
             self.precision = as_hyperparameter(precision, "precision", rank=1)
         else:
-            self.precision = as_float(precision, "precision")
+            self.precision = with_labels_of(precision, as_float(precision, "precision"))
             require(self.precision > 0, "precision must be positive.")
         self.kept = None
 

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe
 import jax
 import numpy as np
 import pandas as pd
@@ -326,3 +327,21 @@ def test_a_lattice_under_jit_asks_for_the_error_of_a_new_row():
     post = jb.fit(TABLE.a, TABLE.y, Lattice(0, 2, 9), prior=prior, noise_variance=0.1, std_error=1)
     with jax.enable_x64(True), pytest.raises(jb.InputError, match="fitted with std_error"):
         jax.jit(lambda post: post.predict(TABLE.a.values).variance)(post)
+
+
+def test_an_average_meets_a_series_by_output():
+    found = jb.fit(TABLE[["a"]], TABLE[["y", "w"]], LINE).average(TABLE)
+    assert_allclose(found.cdf(TABLE[["w", "y"]].mean()), 0.5)
+
+
+def test_dask_frames_are_matched_by_label():
+    X, y = (dask.dataframe.from_pandas(v, 2, sort=False) for v in (TABLE[["a"]][::-1], TABLE.y))
+    assert_allclose(jb.fit(X, y, LINE).weights.mean, np.polyfit(TABLE.a, TABLE.y, 1)[::-1])
+
+
+def test_a_series_meets_the_dates_of_a_question_or_is_refused():
+    flow = TABLE.w.set_axis(pd.date_range("2020", periods=N))
+    post, days = jb.fit(flow.index, flow, LINE), flow.index
+    assert_allclose(post.average(days, flow[::-1]).mean, post.average(days, flow.values).mean)
+    with pytest.raises(jb.InputError, match="value has no value where x is 2020-01-01"):
+        post.predict(days).cdf(flow.shift(3, freq="D"))

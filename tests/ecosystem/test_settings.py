@@ -31,6 +31,7 @@ def test_a_normal_prior_is_matched_within_itself_and_to_the_features():
     for prior in (
         jb.prior.Normal(mean[::-1], covariance),
         jb.prior.Normal(0, covariance[::-1]),
+        jb.prior.ARD(mean[::-1]),
         [None, jb.prior.Normal(mean[["b", "a"]], 1.0)],
     ):
         with pytest.raises(jb.InputError, match="but its features are"):
