@@ -258,8 +258,8 @@ def test_a_grid_is_built():
         jb.Grid.like(SEA.to_dataset(name="sea"))
     assert jb.Grid.like(SEA.to_dataset(name="sea")["sea"]).shape == (3, 4)
     with refused("rename it with text"):
-        jb.Grid.like(SEA.rename({"x": 0}))
-    assert jb.Grid.like(SEA.rename({"x": 0}).rename({0: "x"})).names == ("y", "x")
+        jb.Grid.like(numbered := xr.DataArray(SEA.values, dims=("y", 0)))
+    assert jb.Grid.like(numbered.rename({0: "x"})).names == ("y", "x")
     with refused("with the axes in the grid's order"):
         GRID.where(SEA.values.T)
     assert GRID.where(SEA.values).mask.sum() == 11
