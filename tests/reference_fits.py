@@ -146,7 +146,9 @@ FITS = {
 
 def figures(name):
     post, X = FITS[name]()
-    found = post.predict(X[:8])
+    found = post.predict(
+        X[:8], std_error=0 if post._latents[0].has_errors and post._likelihood is None else None
+    )
     kept = {"log_evidence": post.log_evidence, "mean": found.mean, "std": found.std}
     return {key: np.ravel(value)[:8].tolist() for key, value in kept.items()}
 

@@ -16,7 +16,7 @@ from jbayes._display.text import Text, left_out
 from jbayes._inference.dense import Effort, from_statistics
 from jbayes._model import naming
 from jbayes._model.centring import allowed_centring, centre
-from jbayes._model.model import Model
+from jbayes._model.model import Model, as_unit
 from jbayes._model.specify import specify
 from jbayes._model.warm import warm
 from jbayes._runtime.errors import InputError
@@ -55,7 +55,7 @@ def _model_for(summary: Summary, prior: Any, noise_variance: Any) -> tuple[Summa
     if has_errors and (
         needs_rows(spec, True)
         or any(prior.has_shape for prior in spec.priors)
-        or not _same(summary.noise, np.maximum(spec.noise, 1e-100))
+        or not _same(summary.noise, as_unit(spec.noise))
     ):
         raise InputError(
             "These rows were weighted for their std_error and one noise_variance (zero unless "

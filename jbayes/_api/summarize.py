@@ -14,7 +14,7 @@ from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centre, middle
 from jbayes._model.checks import check_noise
-from jbayes._model.model import Model
+from jbayes._model.model import Model, as_unit
 from jbayes._model.specify import as_basis, require_room
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError
@@ -60,7 +60,7 @@ def _of_rows(
     noise = as_positive(noise, "noise_variance", rank=0, or_zero=True)
     if std_error is not None:
         check_noise(Model(basis, (), noise), data.std_error)
-    summaries = (_summarise(rows, basis, noise.clip(1e-100), exact) for rows in outputs(data))
+    summaries = (_summarise(rows, basis, as_unit(noise), exact) for rows in outputs(data))
     return Statistics(tuple(summaries), data.columns, data.y.ndim == 2)
 
 
