@@ -65,12 +65,13 @@ def _levels_held(array: Array, caption: Caption, name: str) -> Levels:
     return tuple(level for level, code in labelled if code in held) or held
 
 
-def _as_column(array: Array, given: Caption, wanted: Caption) -> Array:
+def _as_column(array: Array, given: Caption, columns: Columns, index: int) -> Array:
     """The numbers of an axis or a raster as the model reads them."""
+    wanted = columns.caption(index)
     name = f"The grid's column {wanted.name!r}"
     if given.levels is None:
         if wanted.levels is None:
-            require_alike(given, wanted, name, "the training data")
+            require_alike(given if columns.are_typed else wanted, wanted, name, "the training data")
         elif given.is_time and not is_traced(array):
             return time_codes(array, given, wanted.levels, name)
         else:  # levels that are not numbers are given by their places
@@ -96,7 +97,7 @@ def grid_sites(grid: Grid, columns: Columns) -> Sites:
     """A grid as the sites of a model with the given columns."""
     layout = layout_of(grid, columns)
     arrays = [
-        _as_column(array, caption, columns.caption(index)) if index >= 0 else array
+        _as_column(array, caption, columns, index) if index >= 0 else array
         for (array, caption), index in zip(_inputs(grid), layout, strict=True)
     ]
     if len(grid.axes) > 1:

@@ -115,6 +115,7 @@ def write_columns(columns: Columns) -> dict[str, Any]:
         "outputs": write_label(columns.outputs),
         "captions": list(map(_write_caption, columns.captions)),
         "response": _write_caption(columns.response),
+        "typed": columns.are_typed,
     }
 
 
@@ -126,4 +127,5 @@ def read_columns(record: dict[str, Any]) -> Columns:
         outputs=read_label(record["outputs"]),
         captions=tuple(map(_read_caption, record["captions"])),
         response=_read_caption(record["response"]),
+        are_typed=bool(record.get("typed", record["captions"])),
     )

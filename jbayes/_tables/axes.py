@@ -83,19 +83,17 @@ def _nearest(wanted: np.ndarray, given: np.ndarray) -> np.ndarray:
 
 
 def _by_label(axis: Axis, coordinate: Any) -> np.ndarray:
-    wanted, cells = np.asarray(axis.numbers), as_cells(coordinate)
-    if not (levels := axis.caption.levels):
-        place = {cell: k for k, cell in enumerate(cells.tolist())}
-        return np.array([place.get(number, -1) for number in wanted.tolist()], int)
-    # Results show labels of mixed types as text, and dates in NumPy's own type.
-    shown = axis.caption.restore(np.array(codes(levels)))
-    cells = cells.astype(shown.dtype) if cells.dtype.kind == shown.dtype.kind == "M" else cells
-    code = {
-        **dict(zip(shown.tolist(), codes(levels), strict=True)),
-        **dict(zip(levels, codes(levels), strict=True)),
-    }
-    place = {code.get(cell): k for k, cell in enumerate(cells.tolist())}
-    return np.array([place.get(number, -1) for number in wanted.tolist()], int)
+    wanted, cells = np.asarray(axis.numbers).tolist(), as_cells(coordinate)
+    given = cells.tolist()
+    if levels := axis.caption.levels:
+        # Results show labels of mixed types as text, and dates in NumPy's own type.
+        shown = axis.caption.restore(np.array(codes(levels)))
+        cells = cells.astype(shown.dtype) if cells.dtype.kind == shown.dtype.kind == "M" else cells
+        code = dict(zip([*shown.tolist(), *levels], 2 * codes(levels), strict=True))
+        given = list(map(code.get, cells.tolist()))
+    place = {number: k for k, number in enumerate(given)}
+    found = range(len(given)) if given == wanted else [place.get(k, -1) for k in wanted]
+    return np.array(found, int)
 
 
 def _positions(axis: Axis, coordinate: Any, name: str) -> np.ndarray:

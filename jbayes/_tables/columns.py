@@ -21,6 +21,8 @@ class Columns(NamedTuple):
     # These only label results. There is a caption for every column, or for none.
     captions: tuple[Caption, ...] = ()
     response: Caption = BLANK
+    # False for a file that does not say whether its uncaptioned columns held dates.
+    are_typed: bool = True
 
     @property
     def has_times(self) -> bool:
@@ -71,7 +73,7 @@ class Columns(NamedTuple):
 
     def bare(self) -> "Columns":
         """These columns without what only labels results."""
-        return self._replace(captions=(), response=BLANK)
+        return self._replace(captions=(), response=BLANK, are_typed=True)
 
 
 def as_selection(columns: Any) -> tuple[Hashable, ...] | None:

@@ -179,7 +179,7 @@ def _has_mixed_rows(table: Any) -> bool:
 
 def require_same_meaning(captions: Sequence[Caption], like: Columns, name: str) -> None:
     """Refuse columns whose dates or map coordinates cannot be compared with the training data's."""
-    for index, caption in enumerate(captions):
+    for index, caption in enumerate(captions if like.are_typed else ()):
         wanted = like.caption(index)
         if caption != BLANK and (wanted.levels is None or wanted.is_time):
             require_alike(caption, wanted, f"Column {wanted.name!r} of {name}", "the training data")

@@ -345,3 +345,8 @@ def test_a_series_meets_the_dates_of_a_question_or_is_refused():
     assert_allclose(post.average(days, flow[::-1]).mean, post.average(days, flow.values).mean)
     with pytest.raises(jb.InputError, match="value has no value where x is 2020-01-01"):
         post.predict(days).cdf(flow.shift(3, freq="D"))
+
+
+def test_repeated_labels_in_one_order_meet_a_result():
+    counts = pd.Series([1.0, 2.0], pd.Index(["a", "a"], name="kind"))
+    assert_allclose(jb.conjugate.Beta(counts, 1).cdf(counts / 9), [1 / 9, (2 / 9) ** 2])

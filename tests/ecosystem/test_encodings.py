@@ -2,6 +2,7 @@
 
 import datetime
 import zoneinfo
+from pathlib import Path
 
 import cftime
 import dask.array
@@ -347,3 +348,10 @@ def test_long_integers_are_kept_apart(first, tmp_path):
             assert_allclose(post.predict_mean(where), means, atol=1e-9)
         (index,) = post.latent(ids).to_xarray().indexes.values()
         assert list(map(int, index)) == ids
+
+
+def test_a_file_that_does_not_say_what_its_columns_held_takes_dates():
+    post = jb.load(Path(__file__).parents[1] / "saving" / "version_1" / "spline.jbayes")
+    second = np.array([0, 1], "datetime64[s]")
+    assert_array_equal(post.predict_mean(second), post.predict_mean([0, 1]))
+    assert_array_equal(post.predict_mean(jb.Grid(second)), post.predict_mean([0, 1]))
