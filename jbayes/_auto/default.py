@@ -28,10 +28,6 @@ from jbayes.basis._base import side_by_side
 from jbayes.prior import Isotropic
 from jbayes.prior._process import Process
 
-# The process is held at no more than this many distinct rows.
-MOST_ROWS = 2048
-# It reads no more than this many columns.
-MOST_COLUMNS = 50
 # The frame treats two columns as if their correlation were at most this.
 _MOST_CORRELATION = 0.95
 # Outliers are looked for at most this many times, since gross ones hide the rest.

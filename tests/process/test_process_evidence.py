@@ -36,14 +36,18 @@ def test_one_block_has_the_density_of_every_copy_of_the_rows(parts, rng):
     joint = of_rows(process, X[listed], np.sqrt(sample.rows.known[listed]))
     joint += evidence._VAGUE + 0.4 / 2 * ridge @ ridge.T
     expected = scipy.stats.multivariate_normal(cov=joint).logpdf(sample.y[listed])
-    assert_allclose(evidence.differentiate(process, sample, Blocks.whole(30)).value, expected, 1e-6)
+    assert_allclose(
+        evidence.differentiate(process, sample, Blocks.whole(np.arange(30))).value, expected, 1e-6
+    )
 
 
 @pytest.mark.parametrize("parts", PROCESSES)
 @pytest.mark.parametrize("count", [30, 150], ids=["exact", "in blocks"])
 def test_the_gradient_is_that_of_the_value(parts, count, rng):
     process, _, sample = problem(rng, parts, count)
-    blocks = Blocks.whole(count) if count == 30 else Blocks.among(sample.rows.points.place)
+    blocks = (
+        Blocks.whole(np.arange(count)) if count == 30 else Blocks.among(sample.rows.points.place)
+    )
 
     def at(step):
         return evidence.differentiate(process.at(process.vector + step), sample, blocks)
