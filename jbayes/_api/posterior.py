@@ -184,7 +184,7 @@ class Posterior(Module):
         if not self._has_process:
             return observations
         df, (mean, variance) = self._each(error_df), (observations.mean, observations.variance)
-        shrunk = ((df - 2) / df).astype(variance.dtype)[(None,) * (variance.ndim - df.ndim)]
+        shrunk = (1 - 2 / df).astype(variance.dtype)[(None,) * (variance.ndim - df.ndim)]
         return StudentT(mean, variance * shrunk, df, _places=observations._places)
 
     @in_float64

@@ -13,11 +13,14 @@ from jbayes.basis._base import Basis
 
 
 class Auto(Basis):
-    """A smooth surface over 1 to 50 columns that chooses its own size.
+    """A function of 1 to 50 columns whose form `fit` learns from the data.
 
-    `fit` turns it into a Gaussian process under a `Matern` prior: a product of `Sine` bases for up
-    to 3 columns, and a `Linear` trend plus a `Kernel` basis for more. It enlarges that until it
-    matches the exact process at the lengthscales learned. `post.basis` is the result.
+    With up to 2,048 distinct rows it is a Gaussian process that may be rough, turned or seasonal,
+    and whose scale and noise may vary. `post.summary()` says what was found.
+
+    With more rows, or under a `Matern` prior, it is one stationary process on a basis that sizes
+    itself: a product of `Sine` bases for up to 3 columns, and a `Linear` trend plus a `Kernel`
+    basis for more. `post.basis` is then the result.
 
     Args:
         columns: Positions or names. Left out, every column.
