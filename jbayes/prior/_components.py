@@ -71,7 +71,7 @@ def metric_slopes(lengths: Array, columns: int) -> Array:
     return xp.stack([(metric(step) - metric(-step)) / (2 * _STEP) for step in steps])
 
 
-def _matern(square: Array, nu: float) -> tuple[Array, Callable[[], Array]]:
+def correlation_of(square: Array, nu: float) -> tuple[Array, Callable[[], Array]]:
     """The correlation, and its derivative by the squared distance."""
     z = xp.sqrt(2 * nu * square + 1e-300)  # at zero the root has no derivative
     decay = xp.exp(-z)
@@ -92,7 +92,7 @@ def matern(nu: float, parameters: Array, a: Array, b: Array) -> Covariance:
     """The parameters are the log variance, and then the `lengths` of `metric_root`."""
     columns, variance = a.shape[-1], xp.exp(parameters[0])
     root = metric_root(parameters[1:], columns)
-    correlation, slope = _matern(squared_distances(a @ root, b @ root), nu)
+    correlation, slope = correlation_of(squared_distances(a @ root, b @ root), nu)
     values, slope = variance * correlation, functools.cache(slope)
 
     def tangents(weights: Array) -> Array:
@@ -127,7 +127,7 @@ def season(parameters: Array, a: Array, b: Array) -> Covariance:
     cosine, square = cosine_a * cosine_b + sine_a * sine_b, (lag / memory) ** 2
     # The sum over harmonics k of (1 - ρ) ρᵏ⁻¹ cos kφ.
     inverse = 1 / (1 + ratio**2 - 2 * ratio * cosine)
-    waves, (drift, slope) = (1 - ratio) * (cosine - ratio) * inverse, _matern(square, 1.5)
+    waves, (drift, slope) = (1 - ratio) * (cosine - ratio) * inverse, correlation_of(square, 1.5)
     values = variance * waves * drift
 
     @functools.cache
@@ -154,12 +154,12 @@ def row_sums(weights: Array, values: Array) -> Array:
     return xp.einsum("...ij,...ij->...i", xp.broadcast_to(weights, values.shape), values)[..., None]
 
 
+# The Matérn smoothness ν of each component that has one.
+SMOOTHNESS = {"broad": 2.5, "smooth": 2.5, "rough": 0.5}
 # The components by name. Fields scale all but the trend and the broad one.
 COMPONENTS: dict[str, Callable[[Array, Array, Array], Covariance]] = {
     "trend": linear,
-    "broad": functools.partial(matern, 2.5),
-    "smooth": functools.partial(matern, 2.5),
-    "rough": functools.partial(matern, 0.5),
+    **{name: functools.partial(matern, nu) for name, nu in SMOOTHNESS.items()},
     "season": season,
 }
 SCALED = ("smooth", "rough", "season")

@@ -81,3 +81,77 @@ def test_a_draw_is_one_function_wherever_it_is_called():
 def test_too_many_draws_are_refused():
     with pytest.raises(jb.InputError, match="draw fewer"):
         held("smooth", 1)[1].draw(0, 10**8)
+
+
+def assert_agree(found, expected, tolerance=1e-6):
+    mean, variance = found
+    assert (abs(mean - expected.mean) < tolerance * expected.std).all()
+    np.testing.assert_allclose(variance, expected.variance, rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns", "noise", "tilt"),
+    [
+        ("rough", 2, 1e-2, 0.4),
+        ("rough", 2, 1e-6, 1.2),
+        ("smooth", 2, 1e-7, 0.4),
+        ("fields", 2, 1e-2, 0.4),
+        ("season", 1, 1e-3, 0),
+        ("fields", 1, 1e-4, 0),
+    ],
+)
+def test_a_map_agrees_with_its_points_taken_alone(kind, columns, noise, tilt):
+    X, post = held(kind, columns, 60, noise, tilt)
+    random, length = np.random.default_rng(2), 240 if columns == 2 else 40_000
+    axes = [np.r_[own, random.uniform(-0.2, 1.1, length)] for own in X.T]
+    cells = tuple(np.r_[:60, random.integers(length, size=900)] for _ in axes)
+    points = np.column_stack([axis[own] for axis, own in zip(axes, cells, strict=True)])
+    where = jb.Grid(*axes) if columns == 2 else axes[0]
+    for ask in (post.predict, post.latent):
+        found, expected = ask(where), ask(points)
+        assert_agree((np.asarray(a)[cells] for a in (found.mean, found.variance)), expected)
+    assert_agree((np.asarray(post.predict_mean(where))[cells], expected.variance), expected)
+
+
+def test_a_map_may_have_a_raster_a_mask_and_single_precision():
+    X, first = held("rough", 2, 60)
+    X, axis = np.c_[X, np.cos(40 * X[:, 0])], np.linspace(0, 1, 150)
+    basis = jb.basis.Constant() + jb.basis.Auto().on(0, 1) + jb.basis.Linear().on(2)
+    priors = [jb.prior.Flat(), first.prior[1], jb.prior.Flat()]
+    post = jb.fit(X, X.sum(axis=1), basis, prior=priors)
+    raster = np.random.default_rng(0).normal(size=(150, 150))
+    mask = raster > 1
+    grid = jb.Grid(axis, axis, np.where(mask, raster, np.nan), mask=mask)
+    points = np.c_[axis[np.argwhere(mask)], raster[mask]]
+    found, expected = post.latent(grid, dtype=np.float32), post.latent(points)
+    assert found.mean.dtype == np.float32
+    assert np.isnan(np.asarray(found.mean)[~mask]).all()
+    assert_agree((np.asarray(a)[mask] for a in (found.mean, found.variance)), expected, 1e-4)
+    np.testing.assert_allclose(post.average(grid).std, post.average(points).std)
+
+
+def test_an_average_over_few_places_is_exact():
+    _, post = held("fields", 2)
+    random = np.random.default_rng(0)
+    points, shares = random.uniform(size=(500, 2)), random.dirichlet(np.ones(500))
+    expected = shares @ post.latent(points).mean, shares @ post.covariance(points) @ shares
+    assert_agree(expected, post.average(points, weights=shares))
+
+
+@pytest.mark.parametrize("columns", [2, 10])
+def test_an_average_over_many_places_is_close(columns):
+    _, post = held("rough", columns)
+    random = np.random.default_rng(0)
+    points, weights = random.uniform(size=(3000, columns)), random.uniform(size=3000)
+    expected = post.average(points, weights=weights)
+    found = post.average(np.tile(points, (3, 1)), weights=np.tile(weights, 3))
+    np.testing.assert_allclose(found.mean, expected.mean)
+    np.testing.assert_allclose(found.std, expected.std, rtol=0.01)
+
+
+def test_a_large_average_is_the_same_under_jit():
+    _, post = held("smooth", 2, 30)
+    points = np.random.default_rng(0).uniform(size=(5000, 2))
+    with jax.enable_x64():
+        traced = jax.jit(lambda at: post.average(at).std)(points)
+    np.testing.assert_allclose(traced, post.average(points).std, rtol=1e-6)

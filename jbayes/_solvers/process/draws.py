@@ -27,11 +27,11 @@ from jbayes._solvers.process.posterior import (
 )
 from jbayes._solvers.process.predict import over_sites
 from jbayes.basis._sites import Sites
-from jbayes.prior._components import SCALED, metric_root
+from jbayes.prior._components import SCALED, SMOOTHNESS, metric_root
 from jbayes.prior._process import Points, Process
 
 # The Matérn smoothness of each component that is a sum of waves. The season's is that of its drift.
-_SMOOTHNESS = {"broad": 2.5, "smooth": 2.5, "rough": 0.5, "season": 1.5}
+_SMOOTHNESS = SMOOTHNESS | {"season": 1.5}
 # Each such component has this many frequencies.
 _FREQUENCIES = 512
 # At most this many functions share their frequencies, so that the error from those averages out.

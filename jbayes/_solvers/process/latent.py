@@ -17,7 +17,8 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import require
 from jbayes._runtime.trees import Array, in_trace, namespace, replace, to_numpy
-from jbayes._solvers.process import draws, functionals, predict
+from jbayes._solvers.dense.routes import masked
+from jbayes._solvers.process import draws, functionals, maps, predict
 from jbayes._solvers.process.posterior import (
     Outliers,
     ProcessPosterior,
@@ -152,13 +153,13 @@ class ProcessLatent(ProcessPosterior):
         return Tally(float(counts.sum()), int(self.missing), float(r_squared))
 
     def mean_at(self, sites: Sites) -> Array:
-        return predict.over_sites(predict.means, self, sites, 1)[0]
+        return maps.evaluate(self, sites, 1)[0]
 
     def noise_at(self, sites: Sites) -> Array:
         return predict.over_sites(predict.noises, self, sites, 1)[0]
 
     def _moments(self, sites: Sites, *, noisy: bool) -> Moments:
-        return predict.over_sites(functools.partial(predict.moments, noisy=noisy), self, sites, 2)
+        return maps.evaluate(self, sites, 2, noisy=noisy)
 
     def moments(self, sites: Sites, noise: Array) -> Moments:
         mean, variance = self._moments(sites, noisy=False)
@@ -176,7 +177,9 @@ class ProcessLatent(ProcessPosterior):
         return predict.over_sites(function, self, sites, 2)
 
     def weighted_sum(self, sites: Sites, shares: Array) -> Moments:
-        return functionals.weighted_sum(self, sites, shares)
+        means = masked(self.mean_at(sites), sites, 0)
+        mean = (xp := namespace(means, shares)).asarray(xp.vdot(means, shares))
+        return mean, functionals.variance_of_sum(self, sites, shares)
 
     def joint_covariance(self, X: Array) -> Array:
         return functionals.covariance(self, X)

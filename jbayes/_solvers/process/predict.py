@@ -27,7 +27,7 @@ from jbayes.prior._components import metric_root
 from jbayes.prior._process import Points
 
 # A chunk of points has about this many covariances with the rows.
-_ENTRIES = 1 << 17
+ENTRIES = 1 << 17
 # The slope of a smooth process is a difference over this share of its shortest lengthscale.
 _SHORT_STEP = 2e-3
 
@@ -40,7 +40,7 @@ def over_sites(
     lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
     """A kernel of the fit, of the sites' arrays and of a route, over all the sites."""
-    length = 1 << max((_ENTRIES // len(fit.rows.y)).bit_length(), 7)
+    length = 1 << max((ENTRIES // len(fit.rows.y)).bit_length(), 7)
     chunk = tiling.spread(length, sites.shape, 1) if sites.layout else (length,)
     route = Route(sites.layout, False, chunk, chunk)
     results = route.run(functools.partial(function, fit), sites, outputs, lead)
