@@ -40,7 +40,7 @@ def held(kind, columns, rows=120, noise=1e-2, tilt=0.4):
     parts = {name: np.array(values[name]) for name in (*KINDS[kind], "noise")}
     frame, size = (np.full(columns, 0.5), 3 * np.eye(columns)), sum(map(len, parts.values()))
     doubt = 0.1 * np.eye(size) + 0.02 * np.tri(size)
-    process = Process(*frame, np.array(2.0), parts, bumps, doubt, np.array(1.2), np.array(np.inf))
+    process = Process(*frame, np.array(2.0), parts, bumps, doubt, np.array(1.2), np.array(30.0))
     if "season" in parts:  # a period is known closely
         doubt[process.places["season"].start + 1] *= 0.01
         process = replace(process, uncertainty=doubt)
@@ -116,12 +116,12 @@ def test_a_map_agrees_with_its_points_taken_alone(kind, columns, noise, tilt):
 def test_a_map_may_have_a_raster_a_mask_and_single_precision():
     X, first = held("rough", 2, 60)
     X, axis = np.c_[X, np.cos(40 * X[:, 0])], np.linspace(0, 1, 150)
-    basis = jb.basis.Constant() + jb.basis.Auto().on(0, 1) + jb.basis.Linear().on(2)
+    basis = jb.basis.Constant() + jb.basis.Auto(columns=[0, 1]) + jb.basis.Linear(columns=[2])
     priors = [jb.prior.Flat(), first.prior[1], jb.prior.Flat()]
     post = jb.fit(X, X.sum(axis=1), basis, prior=priors)
     raster = np.random.default_rng(0).normal(size=(150, 150))
     mask = raster > 1
-    grid = jb.Grid(axis, axis, np.where(mask, raster, np.nan), mask=mask)
+    grid = jb.Grid(axis, axis, rasters=[np.where(mask, raster, np.nan)], mask=mask)
     points = np.c_[axis[np.argwhere(mask)], raster[mask]]
     found, expected = post.latent(grid, dtype=np.float32), post.latent(points)
     assert found.mean.dtype == np.float32
