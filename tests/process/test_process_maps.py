@@ -121,7 +121,7 @@ def test_a_map_may_have_a_raster_a_mask_and_single_precision():
     post = jb.fit(X, X.sum(axis=1), basis, prior=priors)
     raster = np.random.default_rng(0).normal(size=(150, 150))
     mask = raster > 1
-    grid = jb.Grid(axis, axis, rasters=[np.where(mask, raster, np.nan)], mask=mask)
+    grid = jb.Grid(axis, axis).with_columns(z=np.where(mask, raster, np.nan)).where(mask)
     points = np.c_[axis[np.argwhere(mask)], raster[mask]]
     found, expected = post.latent(grid, dtype=np.float32), post.latent(points)
     assert found.mean.dtype == np.float32
