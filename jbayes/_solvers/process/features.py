@@ -12,6 +12,7 @@ import functools
 
 import numpy as np
 
+from jbayes._runtime.trees import Array
 from jbayes._solvers.process.posterior import ProcessPosterior, design_of, process_of
 from jbayes.prior._components import (
     COMPONENTS,
@@ -37,7 +38,9 @@ class Forms:
         self.shared = self.tangents + len(found.beta)  # the features that belong to no one row
         self.weights = np.r_[np.zeros(self.tangents), found.beta[:, 0], found.alpha[:, 0]]
         self.sizes = np.zeros(len(self.weights))  # of the other terms' features, at the rows
-        self.sizes[self.tangents : self.shared] = abs(design_of(fit.model, fit.rows.X)).max(axis=0)
+        self.sizes[self.tangents : self.shared] = np.abs(design_of(fit.model, fit.rows.X)).max(
+            axis=0
+        )
         lengths = {k: process.parts[k][1:] for k in self.names if k in SMOOTHNESS}
         self.roots = {k: metric_root(own, columns) for k, own in lengths.items()}
         self._slopes = {k: metric_slopes(own, columns) for k, own in lengths.items()}
@@ -63,8 +66,8 @@ class Forms:
         return np.concatenate([np.arange(self.shared), self.shared + rows])
 
     def _component(
-        self, name: str, place: np.ndarray, rows: np.ndarray, steps: np.ndarray, alpha: np.ndarray
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        self, name: str, place: np.ndarray, rows: np.ndarray, steps: np.ndarray, alpha: Array
+    ) -> tuple[Array, list[Array]]:
         """The covariances of one component, and their tangents. `steps` has products of gaps."""
         parameters = self.process.parts[name]
         if name not in SMOOTHNESS:
@@ -82,13 +85,15 @@ class Forms:
     def features(self, place: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The share of F that is due to some rows, at (count, d) points. Other terms get zeros."""
         process, alpha, heights = self.process, self.found.alpha[rows, 0], self._heights[rows]
-        result, tangents = np.zeros((self.shared + len(rows), len(place))), []
+        result = np.zeros((self.shared + len(rows), len(place)))
+        tangents: list[Array] = []
         if not len(rows):
             return result
         gaps = np.ascontiguousarray(place.T)[:, None] - self.found.points.place[rows].T[..., None]
         steps = (gaps[:, None] * gaps[None]).reshape(-1, *gaps.shape[1:])
         scaled = cross = result[self.shared :]
         if has_field := "amplitude" in process.parts:
+            assert process.bumps is not None
             points, scaled = Points(place, process.bumps(place)), np.zeros_like(cross)
             field = process.field("amplitude", points)
         for name in self.names:
@@ -121,4 +126,4 @@ class Forms:
         least += process.noise(points) if self.noisy else 0
         slopes = self.added[self.active(near)] @ added
         slopes[self.shared :] -= root[:, near].T @ explained
-        return np.vstack([mean, least + (added**2).sum(axis=0), slopes]), least.min()
+        return np.vstack([mean, least + (added**2).sum(axis=0), slopes]), float(least.min())

@@ -69,8 +69,8 @@ def _variance_of_sum(fit: ProcessPosterior, X: Array, shares: Array) -> Array:
     def with_others(X: Array) -> tuple[Array, ...]:
         return (process.covariance(points_of(model, X), others).values @ other_shares[:, None],)
 
-    each = [loadings(fit, *_summed(with_rows, *own, len(fit.rows.y))) for own in samples]
-    (prior,) = _summed(with_others, *samples[0], len(other_shares))
+    each = [loadings(fit, *_summed(with_rows, X, own, len(fit.rows.y))) for X, own in samples]
+    (prior,) = _summed(with_others, samples[0][0], samples[0][1], len(other_shares))
     _, taken, added = (xp.vdot(a, b) for a, b in zip(each[0], each[-1], strict=True))
     return process.inflation * process.scale**2 * xp.maximum(prior[0, 0] - taken + added, 0)
 

@@ -66,7 +66,7 @@ def _place(forms: Forms, axes: Axes) -> np.ndarray:
     cells = np.empty((len(axes), *shape))
     for k, axis in enumerate(np.ix_(*axes)):
         cells[k] = axis - process.centre[k]
-    return (process.matrix.T @ cells.reshape(len(axes), -1)).T
+    return (np.asarray(process.matrix).T @ cells.reshape(len(axes), -1)).T
 
 
 class Series(NamedTuple):
@@ -83,7 +83,7 @@ class Series(NamedTuple):
     def is_resolved(self) -> bool:
         return not _too_large(2 * self.errors, self.least) and self.least > 0
 
-    def at(self, forms: Forms, axes: Axes, design: np.ndarray | float = 0.0) -> np.ndarray:
+    def at(self, forms: Forms, axes: Axes, design: Array | float = 0.0) -> np.ndarray:
         """What `Forms.exactly` gives, on a grid within the box."""
         pairs = zip(axes, self.ends, strict=True)
         within = ((2 * axis - low - high) / ((high - low) or 1) for axis, (low, high) in pairs)
@@ -95,7 +95,7 @@ class Series(NamedTuple):
         return _changed(values, change, forms.weights[forms.active(self.near)], self.square)
 
 
-def _too_large(errors: np.ndarray, variance: Array) -> Array:
+def _too_large(errors: np.ndarray, variance: Array | float) -> Array:
     """Whether the errors are too large beside some variances."""
     needed = np.max([(errors[0] / _TOLERANCE) ** 2, *errors[1:] / _TOLERANCE])
     return ~(needed <= np.asarray(variance))
@@ -149,7 +149,7 @@ def _near(forms: Forms, ends: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return rows[is_near]
 
 
-def _lengths(forms: Forms, ends: np.ndarray, root: np.ndarray) -> np.ndarray:
+def _lengths(forms: Forms, ends: np.ndarray, root: Array) -> np.ndarray:
     """The sides of a box, in lengthscales."""
     return (ends[:, 1] - ends[:, 0]) * np.sqrt(((forms.process.matrix @ root) ** 2).sum(axis=1))
 
@@ -189,13 +189,14 @@ def _as_grid(fit: ProcessPosterior, sites: Sites) -> tuple[Axes, np.ndarray] | N
     if not SMOOTHNESS.keys() & process_of(fit.model).parts.keys():
         return None
     if len(reads) == 1:
-        axes, index = [np.broadcast_to(sites.column(reads[0]), sites.shape)], np.arange(count)
+        given, index = [np.broadcast_to(sites.column(reads[0]), sites.shape)], np.arange(count)
     elif sites.layout and len(sites.axes) == 2 and sorted(sites.layout[:2]) == sorted(reads):
-        axes, index = [sites.column(k) for k in reads], np.arange(count).reshape(sites.shape)
+        given = [np.asarray(sites.column(k)) for k in reads]
+        index = np.arange(count).reshape(sites.shape)
         index = index if sites.layout[0] == reads[0] else index.T
     else:
         return None
-    axes = [np.asarray(axis, float).ravel() for axis in axes]
+    axes = [np.asarray(axis, float).ravel() for axis in given]
     orders = [np.argsort(axis, kind="stable") for axis in axes]
     axes = [axis[order] for axis, order in zip(axes, orders, strict=True)]
     return (axes, index[np.ix_(*orders)]) if all(np.isfinite(a).all() for a in axes) else None
