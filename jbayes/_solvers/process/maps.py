@@ -35,6 +35,8 @@ from jbayes.prior._components import SMOOTHNESS
 _TOLERANCE = 1e-6
 # Fewer places than this are computed directly.
 _FEWEST_PLACES = 8192
+# So are fewer than this many for each row, since most rows are then near every box.
+_FEWEST_FOR_A_ROW = 50
 # A series has this many terms along each axis.
 _TERMS = 18
 # The polynomial that stands in for a covariance has this many. More would spoil the products.
@@ -184,7 +186,8 @@ def _leaves(
 def _as_grid(fit: ProcessPosterior, sites: Sites) -> tuple[Axes, np.ndarray] | None:
     """Sorted axes for the process's columns, with the number of the site at each cell."""
     reads, count = fit.model.basis.terms[place_of(fit.model)].reads, math.prod(sites.shape)
-    if in_trace() or not on_cpu() or count < _FEWEST_PLACES or worth_sharing(count, *sites.arrays):
+    is_few = count < max(_FEWEST_PLACES, _FEWEST_FOR_A_ROW * len(fit.rows.y))
+    if is_few or in_trace() or not on_cpu() or worth_sharing(count, *sites.arrays):
         return None
     if not SMOOTHNESS.keys() & process_of(fit.model).parts.keys():
         return None
