@@ -57,7 +57,8 @@ def _field(process, name, X):
         for centres, width in zip(process.bumps.centres, process.bumps.widths, strict=True)
     ]
     bumps = np.hstack([h / np.linalg.norm(h, axis=1, keepdims=True) for h in layers])
-    return np.exp(bumps @ process.parts[name] / np.sqrt(len(layers)))
+    widest = {"amplitude": 1.5, "noise_field": 3.0}[name]
+    return np.exp(widest * np.tanh(bumps @ process.parts[name] / np.sqrt(len(layers)) / widest))
 
 
 def _matern(nu, parameters, a, b):

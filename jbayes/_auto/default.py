@@ -121,7 +121,8 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
             residuals = find_outliers(starts.chosen.process, sample, np.asarray(rows.y)) * (
                 outlying == 0
             )
-            if not residuals.any():
+            # Where all the other rows agree exactly, these are all that there is to learn from.
+            if not residuals.any() or not np.ptp(rows.y[(residuals == 0) & (outlying == 0)]):
                 break
             outlying = outlying + (_DISTRUST * process_of(model).scale * residuals) ** 2
         found = learn.refined(sample, starts)

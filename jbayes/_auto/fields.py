@@ -22,6 +22,8 @@ _MOST_BUMPS = 64
 _GROWTH = 4
 # The spreads are estimated again at most this many times.
 _ROUNDS = 2
+# Noise with less than this share of the variance of y gets no field.
+_NO_NOISE = 1e-7
 # Fields are kept if they gain this much log evidence.
 _CLEAR = 1.5
 # The gain in log posterior that is not worth another step.
@@ -57,7 +59,8 @@ def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, 
             spreads
         )
 
-    best = max(itertools.product(_SPREADS, repeat=2), key=log_evidence)
+    is_noisy = level.noise(fitter.seen_by(level).sample.rows.points).max() > _NO_NOISE
+    best = max(itertools.product(_SPREADS, _SPREADS if is_noisy else [0.0]), key=log_evidence)
     return {name: spread for name, spread in zip(FIELDS, best, strict=True) if spread}
 
 

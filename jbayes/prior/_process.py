@@ -17,6 +17,11 @@ OF_FUNCTION = (*COMPONENTS, "amplitude")
 OF_NOISE = ("noise", "site", "noise_field")
 # The least variance of a row's own error, beside the variance of y. It keeps factorisations sound.
 LEAST_NOISE = 1e-10
+# The log of each field levels off at plus or minus this. The amplitude multiplies the mean too, so
+# a wider one could make it stray between the rows.
+_WIDEST = {"amplitude": 1.5, "noise_field": 3.0}
+# This share of the variance of f is detail that no row resolves. It outweighs rounding errors.
+UNRESOLVED = 1e-11
 
 
 class Points(NamedTuple):
@@ -96,7 +101,12 @@ class Process(Prior):
         """The factor by which "amplitude" or "noise_field" multiplies a standard deviation."""
         if name not in self.parts:
             return xp.ones(points.place.shape[:-1])
-        return xp.exp(points.bumps @ self.parts[name])
+        return xp.exp(_WIDEST[name] * xp.tanh(points.bumps @ self.parts[name] / _WIDEST[name]))
+
+    def field_slopes(self, name: str, points: Points) -> Array:
+        """The derivative of the log of a field by its weights, along a last axis."""
+        level = xp.tanh(points.bumps @ self.parts[name] / _WIDEST[name])
+        return (1 - level**2)[..., None] * points.bumps
 
     def error(self, name: str, points: Points) -> Array:
         """The variance of a row's own "noise", or of the error that the rows at a "site" share."""
@@ -113,7 +123,7 @@ class Process(Prior):
         for name in (k for k in COMPONENTS if k in self.parts and k != "trend"):
             total = total + xp.exp(self.parts[name][0]) * (square if name in SCALED else 1)
         slopes = xp.exp(self.parts["trend"][0]) if "trend" in self.parts else 0.0
-        return total + slopes * (points.place**2).mean(axis=-1)
+        return (1 + UNRESOLVED) * (total + slopes * (points.place**2).mean(axis=-1))
 
     def covariance(self, a: Points, b: Points) -> Covariance:
         """The covariance of f, with its derivatives by the parts that are `OF_FUNCTION`."""
@@ -135,7 +145,8 @@ class Process(Prior):
                 for name, one in each.items()
             ]
             if has_field:
-                found.append(a.bumps * row_sums(weights, scaled) + (weights * scaled) @ b.bumps)
+                own, other = (self.field_slopes("amplitude", points) for points in (a, b))
+                found.append(own * row_sums(weights, scaled) + (weights * scaled) @ other)
             return xp.concatenate(found, axis=-1)
 
         return Covariance(values, tangents)

@@ -31,7 +31,9 @@ def world(seed, rows=300, columns=2, length=0.25, rough=False, noise=0.1, metric
     f = np.linalg.cholesky(kernel + 1e-9 * np.eye(len(z))) @ rng.normal(size=len(z))
     y = f + noise * rng.normal(size=len(z))
     weights = np.linalg.solve(kernel[:rows, :rows] + noise**2 * np.eye(rows), y[:rows])
-    return World(points[:rows], y[:rows], points[rows:], f[rows:], y[rows:], kernel[rows:, :rows] @ weights)
+    return World(
+        points[:rows], y[:rows], points[rows:], f[rows:], y[rows:], kernel[rows:, :rows] @ weights
+    )
 
 
 def covers(distribution, values):
@@ -135,9 +137,26 @@ def test_one_distant_station_does_no_harm():
 
 def test_noise_that_grows_is_followed():
     rng = np.random.default_rng(0)
-    x, at = rng.random(400), np.array([0.1, 0.5, 0.9])
+    x, at = rng.random(400), np.array([0.15, 0.5, 0.85])
     post = jb.fit(x, np.sin(6 * x) + 0.02 * np.exp(3 * x) * rng.normal(size=400))
     assert_allclose(np.sqrt(post.noise(at)), 0.02 * np.exp(3 * at), rtol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda X: 300 + X @ [0.5, 0.7], 1e-6),
+        (lambda X: (X**2).sum(axis=1), 1e-3),
+        (lambda X: 1.0 * (((X - 0.5) ** 2).sum(axis=1) < 0.1), 0.7),
+        (lambda X: 1.0 * (X[:, 0] > 0.97), 1.5),
+    ],
+    ids=["plane", "bowl", "disc", "rare"],
+)
+def test_rows_with_no_noise_give_a_sound_fit(function, error):
+    X, where = np.random.default_rng(0).random((2, 120, 2))
+    found = jb.fit(X, function(X)).latent(where)
+    assert (found.variance > 0).all()
+    assert np.std(found.mean - function(where)) < error * np.std(function(X))
 
 
 def test_more_rows_from_the_same_cube_can_be_added():

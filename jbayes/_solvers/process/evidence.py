@@ -71,7 +71,9 @@ def _of_copies(process: Process, rows: Observed) -> Derivatives:
     share = process.error("noise", rows.points) / rows.own_variance(process)
     slopes[:, places["noise"]] = share[:, None]
     if "noise_field" in places:
-        slopes[:, places["noise_field"]] = 2 * share[:, None] * rows.points.bumps
+        slopes[:, places["noise_field"]] = (
+            2 * share[:, None] * process.field_slopes("noise_field", rows.points)
+        )
     further = np.asarray(rows.counts) - 1
     curvature = 0.5 * (slopes.T * further.clip(0) * (1 - share) / share.clip(1e-300)) @ slopes
     return Derivatives(of_copies(process, rows), -0.5 * further @ slopes, curvature)

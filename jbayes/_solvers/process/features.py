@@ -104,8 +104,11 @@ class Forms:
         if has_field:
             cross += (scaled := scaled * heights[:, None] * field)
             if self.has_variance:
-                at_rows = self.found.points.bumps[rows].T * alpha
-                tangents.append(points.bumps.T * (alpha @ scaled) + at_rows @ scaled)
+                at_rows = process.field_slopes("amplitude", self.found.points)[rows].T * alpha
+                tangents.append(
+                    process.field_slopes("amplitude", points).T * (alpha @ scaled)
+                    + at_rows @ scaled
+                )
         if tangents:
             np.concatenate(tangents, out=result[: self.tangents])
         return result

@@ -8,10 +8,7 @@ import numpy as np
 from jbayes._runtime.backend import xp
 from jbayes._runtime.trees import Array
 from jbayes.prior._components import Covariance, row_sums
-from jbayes.prior._process import LEAST_NOISE, Points, Process
-
-# This share of each variance is added to it, so that rounding leaves the covariance positive.
-_JITTER = 1e-12
+from jbayes.prior._process import LEAST_NOISE, UNRESOLVED, Points, Process
 
 
 class Observed(NamedTuple):
@@ -36,8 +33,10 @@ def of_observations(process: Process, rows: Observed) -> Covariance:
     identity = xp.eye(rows.counts.shape[-1]).reshape(
         (1,) * (rows.counts.ndim - 1) + function.values.shape[-2:]
     )
-    diagonal = rows.own_variance(process) / rows.counts + _JITTER * process.variance(points)
-    values = function.values + identity * diagonal[..., None]
+    raised = 1 + UNRESOLVED * identity
+    values = (
+        raised * function.values + identity * (rows.own_variance(process) / rows.counts)[..., None]
+    )
     if has_sites := "site" in process.parts:
         together = rows.sites[..., :, None] == rows.sites[..., None, :]
         shared = xp.where(together, process.error("site", points)[..., None], 0)
@@ -47,8 +46,12 @@ def of_observations(process: Process, rows: Observed) -> Covariance:
         on_diagonal = xp.diagonal(xp.broadcast_to(weights, values.shape), 0, -2, -1)
         errors = [(on_diagonal * process.error("noise", points) / rows.counts)[..., None]]
         errors += [row_sums(weights, shared)] if has_sites else []
-        field = [2 * sum(errors) * points.bumps] if "noise_field" in process.parts else []
-        return xp.concatenate([function.tangents(weights), *errors, *field], axis=-1)
+        field = (
+            [2 * sum(errors) * process.field_slopes("noise_field", points)]
+            if "noise_field" in process.parts
+            else []
+        )
+        return xp.concatenate([function.tangents(raised * weights), *errors, *field], axis=-1)
 
     return Covariance(values, tangents)
 
