@@ -1,4 +1,4 @@
-"""The default model, against the exact Gaussian process."""
+"""`Auto` on a basis, against the exact Gaussian process."""
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,11 @@ import jbayes as jb
 from jbayes._auto import sines
 from jbayes.basis import Auto, Constant, Linear
 
+MATERN = jb.prior.Matern()
+
 
 def assert_matches_the_exact_process(X, y, points, **options):
-    post = jb.fit(X, y, **options)
+    post = jb.fit(X, y, **{"prior": MATERN} | options)
     where = mesh(*np.linspace(X.min(axis=0), X.max(axis=0), points).reshape(points, -1).T)
     mean, covariance = exact_process(
         X, y, where, post.prior, post.noise_variance, getattr(post.prior, "nu", np.inf)
@@ -65,7 +67,7 @@ def test_a_smooth_array_is_not_given_thousands_of_sines(rng):
         return np.sin(X[:, 0]) * np.cos(X[:, 1])
 
     X = mesh(np.linspace(0, 3, 30), np.linspace(0, 4, 40))
-    post, near = jb.fit(X, surface(X)), rng.uniform([-0.5, -0.5], [3.5, 4.5], size=(900, 2))
+    post, near = jb.fit(X, surface(X), prior=MATERN), rng.uniform([-0.5, -0.5], [3.5, 4.5], size=(900, 2))
     found, inside = post.latent(near), ((near > 0) & (near < [3, 4])).all(axis=1)
     errors = np.abs(found.mean - surface(near))
     assert post.basis.size < 1000
@@ -104,7 +106,7 @@ def test_fast_oscillation_is_not_called_noise(periods, rng):
 
 def test_far_from_the_data_the_prior_returns(rng):
     x = rng.uniform(size=200)
-    post = jb.fit(x, 5 + np.sin(15 * x) + 0.1 * rng.normal(size=200))
+    post = jb.fit(x, 5 + np.sin(15 * x) + 0.1 * rng.normal(size=200), prior=MATERN)
     far = post.latent([3, -2, 1e6])
     assert_allclose(far.mean, post.weights.mean[0], atol=1e-3)
     assert_allclose(far.variance, post.prior.variance + post.weights.variance[0], rtol=1e-3)
