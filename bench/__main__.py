@@ -1,4 +1,7 @@
-"""Time jbayes's kernels against this device's own ceilings, or jbayes against its peers."""
+"""Time jbayes's kernels against this device's own ceilings, or jbayes against its peers.
+
+The pattern quality/ scores the default model on real data instead.
+"""
 
 import argparse
 import fnmatch
@@ -12,6 +15,7 @@ from bench import contest, records
 from bench.case import all_cases
 
 T = TypeVar("T")
+QUALITY = "quality/"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,6 +30,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", type=Path, help="write results to this file, or this folder, and plot kernels")
     add("--plot", type=Path, metavar="FILE", help="plot a result file and stop")
     add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="compare two result files")
+    add = parser.add_argument_group(f"with {QUALITY}").add_argument
+    add("--limit", type=float, default=300, help="stop jbayes after this many seconds on a set")
+    add(
+        "--record-peers",
+        nargs="*",
+        metavar="PEER",
+        help="score these peers again, or all of them, and do not run jbayes",
+    )
     return parser
 
 
@@ -51,6 +63,27 @@ def _review(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Non
     print(report.comparison(*found) if options.compare else plot.draw(paths[0]))
 
 
+def _quality(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    from bench.quality import peers, runner, sets
+
+    names: list[str] = []
+    for pattern in options.patterns:
+        found = sets.matching(pattern.removeprefix(QUALITY))
+        if not found or not pattern.startswith(QUALITY):
+            parser.error(f"{pattern} matches no set; --list {QUALITY} shows them")
+        names += [name for name in found if name not in names]
+    if options.json and options.json.is_dir():
+        parser.error(f"for {QUALITY}, --json must name a file")
+    if unknown := set(options.record_peers or ()) - set(peers.SETTINGS):
+        parser.error(f"no peer is called {unknown.pop()}; choose from {', '.join(peers.SETTINGS)}")
+    if options.list:
+        print("\n".join(QUALITY + name for name in names))
+        return 0
+    if options.record_peers is not None:
+        return int(not runner.record_peers(names, options.record_peers or list(peers.SETTINGS)))
+    return int(not runner.run_all(names, options.json, options.limit, peers=not options.no_peers))
+
+
 def main(arguments: list[str] | None = None) -> int:
     # Peers share the card, so JAX must not take most of it as it starts.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -60,6 +93,10 @@ def main(arguments: list[str] | None = None) -> int:
     if options.compare or options.plot:
         _review(parser, options)
         return 0
+    if any(pattern.startswith(QUALITY) for pattern in options.patterns):
+        return _quality(parser, options)
+    if options.record_peers is not None:
+        parser.error(f"--record-peers needs sets before it, such as {QUALITY}")
     patterns, peers = options.patterns, not options.no_peers
     kernels = {}
     # The suites use only public names, so with --suites they can time any release.
