@@ -150,12 +150,13 @@ class Audit:
             return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if is_array else leaf
 
         def noting(kernel, *args, **kwargs):
+            result = run(kernel, *args, **kwargs)  # a call that is refused has nothing to lower
             if (key := (kernel, jax.tree.structure((args, kwargs)))) not in seen:
                 seen.add(key)
                 function, arguments = kernel._function, jax.tree.map(abstract, (args, kwargs))
                 call = Call(_name(function), self._wrappers[function], arguments, True, False)
                 self._calls.append(call)
-            return run(kernel, *args, **kwargs)
+            return result
 
         kernel_type._on_numpy = noting
 

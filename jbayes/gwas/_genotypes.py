@@ -12,6 +12,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_numeric
 from jbayes._runtime.placement import stays
 from jbayes._runtime.trees import Array, namespace
+from jbayes._tables.captions import is_data_array
 from jbayes._tables.table import as_frame, column_names
 from jbayes.gwas._labels import Labels, column_labels, id_columns, index_labels, labels_of, listed
 from jbayes.gwas._matching import Roster, require_no_reordering
@@ -93,7 +94,7 @@ class Genotypes:
         people; so does `samples`, as IDs or (FID, IID) pairs. A series in the map is matched to
         the SNPs by its index. A large array on an accelerator is packed there.
         """
-        array = as_frame(array)
+        array = array if is_data_array(array) else as_frame(array)
         own = labels_of(array)
         if ids := id_columns(array):
             array = array[[k for k in column_names(array) or () if k not in (*ids, *_PEDIGREE)]]

@@ -113,7 +113,7 @@ def test_evidence_and_variances_equal_the_dense_solvers(pair):
     post, dense, (X, y), options = pair
     assert post.log_evidence == pytest.approx(dense.log_evidence, abs=1e-8)
     where = rows(3, 40, on_nodes=True)[0]
-    assert_alike(post.predict(where), dense.predict(where))
+    assert_alike(post.predict(where, std_error=0), dense.predict(where, std_error=0))
     assert_alike(post.weights, dense.weights)
     assert_alike(post.average(where), dense.average(where))
     for index in range(3):

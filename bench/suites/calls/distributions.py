@@ -51,6 +51,19 @@ for _ours, _theirs in _METHODS.items():
             )(partial(_method, _ours, _theirs, _kind))
 
 
+@timed("Distribution.crps", "SciPy", _SIZES)
+def _ranked_score(size: int) -> Pair:
+    """The peer is the closed form for a normal."""
+    ours, frozen, value = _family("normal", size)
+    mean, std = frozen.args
+
+    def closed_form() -> np.ndarray:
+        z = (value - mean) / std
+        return std * (z * (2 * special.ndtr(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
+
+    return Pair(partial(ours.crps, value), closed_form)
+
+
 @timed("Distribution.interval/beta", "SciPy", [1009], tolerance=1e-4)
 def _shortest(size: int) -> Pair:
     """The peer solves for ends of equal density, for all the elements at once."""

@@ -133,6 +133,39 @@ def _leave_one_out(problem: Problem) -> Pair:
     return Pair(lambda: post.loo(X, y).mean, lambda: y - found.get_influence().resid_press)
 
 
+@timed("Posterior.check", "statsmodels", [LINE, TALL])
+def _check(problem: Problem) -> Pair:
+    """The peer gives only the residuals, and no probability or score."""
+    X, y = problem.sample()
+    post, found = jb.fit(X, y, problem.basis()), sm.OLS(y, X).fit()
+    return Pair(lambda: post.check(X, y).rows.mean, lambda: y - found.get_influence().resid_press)
+
+
+@timed("cross_validate", "statsmodels", [LINE, TALL])
+def _cross_validate(problem: Problem) -> Pair:
+    """The peer gives only the predictions and their intervals."""
+    X, y = problem.sample()
+    groups = np.arange(len(y)) % 5
+
+    def refitted() -> np.ndarray:
+        ends = np.empty(len(y))
+        for held in (groups == group for group in range(5)):
+            found = sm.OLS(y[~held], X[~held]).fit().get_prediction(X[held])
+            ends[held] = found.conf_int(obs=True)[:, 1]
+        return ends
+
+    return Pair(
+        lambda: jb.cross_validate(X, y, problem.basis(), groups=groups).rows.upper, refitted
+    )
+
+
+@timed("Posterior.noise", "NumPy", [LINE, TALL])
+def _noise(problem: Problem) -> Pair:
+    X, y = problem.sample()
+    post = jb.fit(X, y, problem.basis())
+    return Pair(lambda: post.noise(X), lambda: np.full(len(X), post.noise_variance))
+
+
 @timed("Posterior.update", "SciPy", [CURVE, PLANE, LARGE_PLANE], tenfold=TENFOLD)
 def _update(problem: Problem) -> Pair:
     """The peer adds to its precision matrix, and inverts that."""
