@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import scipy.special
 
@@ -17,6 +18,7 @@ from jbayes._distributions.distribution import Distribution
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import as_count
+from jbayes._runtime.precision import for_caller
 
 # The summary lists this many of the rows that were predicted worst.
 _WORST = 5
@@ -50,7 +52,9 @@ def _quantile_residuals(predicted: Distribution, y: np.ndarray) -> np.ndarray:
 
 def score(predicted: Distribution, y: np.ndarray) -> Scores:
     """The scores of a prediction for each y. A row with an infinite interval gets none."""
-    with np.errstate(divide="ignore", invalid="ignore"):
+    # With x64 off, results stay on the host, where nothing is compiled.
+    with jax.enable_x64(False), np.errstate(divide="ignore", invalid="ignore"):
+        predicted = for_caller(predicted)
         lower, upper = map(fetch, predicted.interval(0.95))
         figures = [predicted.mean, predicted.std, lower, upper, _quantile_residuals(predicted, y)]
         figures += [predicted.log_prob(y), predicted.crps(y)]

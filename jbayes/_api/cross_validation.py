@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jbayes._api.check import Check, Scores, responses, score
@@ -74,11 +75,12 @@ def cross_validate(
     for number in progress_bar("cross-validating", iterable=range(folds), unit="fold"):
         held, rest = np.nonzero(fold == number), observed.copy()
         rest[held] = np.nan
-        try:
-            post = fit(where, rest, basis, **options)
-        except (InputError, SingularError) as error:
-            raise type(error)(f"Without fold {number}: {error}") from None
-        predicted = replace(post, _columns=data.columns).predict(where, std_error=errors)
+        with jax.enable_x64(False):  # which keeps results on the host
+            try:
+                post = fit(where, rest, basis, **options)
+            except (InputError, SingularError) as error:
+                raise type(error)(f"Without fold {number}: {error}") from None
+            predicted = replace(post, _columns=data.columns).predict(where, std_error=errors)
         for whole, part in zip(scores, score(predicted._part(held), observed[held]), strict=True):
             whole[held] = part
     assert predicted._places is not None
