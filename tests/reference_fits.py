@@ -139,7 +139,7 @@ FITS = {
     "default_on_a_line": plain(surface(300, 1)),
     "default_few_rows": plain(surface(250)),
     "default_many_rows": plain(surface(3000)),
-    "default_many_columns": plain(surface(200, 5)),
+    "default_many_columns": plain(surface(200, 5), prior=jb.prior.Matern()),
     "default_rough": plain(rough(12_000, 2)),
 }
 

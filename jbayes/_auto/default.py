@@ -6,6 +6,7 @@ import numpy as np
 
 from jbayes._auto import learn, tails
 from jbayes._auto.candidates import Candidate
+from jbayes._auto.fields import piles_up
 from jbayes._auto.outliers import find_outliers
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
@@ -125,7 +126,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
             if not residuals.any() or not np.ptp(rows.y[(residuals == 0) & (outlying == 0)]):
                 break
             outlying = outlying + (_DISTRUST * process_of(model).scale * residuals) ** 2
-        found = learn.refined(sample, starts)
+        found = learn.refined(sample, starts, may_vary=not piles_up(np.asarray(rows.y)))
     return Learned(model, found, rows, outlying, offset)
 
 

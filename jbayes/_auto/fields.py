@@ -6,7 +6,9 @@ import numpy as np
 
 from jbayes._auto.candidates import Candidate, Fitter
 from jbayes._auto.hyperpriors import hyperprior
+from jbayes._runtime import linalg
 from jbayes._runtime.trees import replace
+from jbayes._solvers.process.evidence import covariance
 from jbayes.prior._bumps import Bumps
 
 FIELDS = ("amplitude", "noise_field")
@@ -24,6 +26,10 @@ _GROWTH = 4
 _ROUNDS = 2
 # Noise with less than this share of the variance of y gets no field.
 _NO_NOISE = 1e-7
+# They may move the mean by this many of its standard errors.
+_BIAS = 1.25
+# y piles up if over this share of the distinct rows have one value.
+_PILE = 0.2
 # Fields are kept if they gain this much log evidence.
 _CLEAR = 1.5
 # The gain in log posterior that is not worth another step.
@@ -72,6 +78,24 @@ def _next_spread(candidate: Candidate, name: str) -> float:
     return float(np.clip(spread, _SPREADS[1] / 2, 1.25 * _SPREADS[-1]))
 
 
+def _keeps_the_mean(fitter: Fitter, found: Candidate) -> bool:
+    """Whether the leave-one-out residuals average to zero, within their standard error.
+
+    Fields give little weight to the long tail of skewed noise, and so can bias the mean.
+    """
+    sample = fitter.seen_by(found.process).sample
+    values = covariance(found.process, sample, np.arange(len(sample.y))).values
+    root = linalg.invert(linalg.cholesky(values), exact=False)
+    left_out = root.T @ (root @ sample.y) / (root**2).sum(axis=0)
+    residuals = np.asarray(left_out)[np.asarray(sample.rows.known) < 1]
+    return abs(residuals.mean()) <= _BIAS * residuals.std() / np.sqrt(len(residuals))
+
+
+def piles_up(y: np.ndarray) -> bool:
+    """Whether many rows have one y, as zeros do. A field would call a run of those exact."""
+    return np.unique(y, return_counts=True)[1].max() > max(_PILE * len(y), 3)
+
+
 def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
     """The candidate with either field or both, if they are clearly better than neither."""
     if (bumps := _bumps(fitter)) is None or not (spreads := _first_spreads(fitter, plain, bumps)):
@@ -85,4 +109,5 @@ def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
         if all(0.8 < spreads[name] / found.spreads[name] < 1.25 for name in spreads):
             break
         found = fitter.fit([found.process], _TOLERANCE, plain.spreads | spreads)
-    return found if found.log_evidence > plain.log_evidence + _CLEAR else plain
+    is_better = found.log_evidence > plain.log_evidence + _CLEAR
+    return found if is_better and _keeps_the_mean(fitter, found) else plain

@@ -143,11 +143,11 @@ def stationary(sample: Sample, blank: Process) -> Starts:
     return Starts(max(found, key=lambda one: one.log_evidence), found[-1].process)
 
 
-def refined(sample: Sample, starts: Starts) -> Candidate:
+def refined(sample: Sample, starts: Starts, *, may_vary: bool) -> Candidate:
     """A stationary process at its mode, with a season and fields if the evidence asks for them."""
     points = np.asarray(sample.rows.points.place)
     fitter = _fitter(sample, _blocks_under(starts.chosen.process, points))
     found = fitter.fit([starts.chosen.process], _TOLERANCE, starts.chosen.spreads)
     if len(starts.whole.centre) == 1:
         found = with_season(fitter, found, starts.whole)
-    return with_fields(fitter, found)
+    return with_fields(fitter, found) if may_vary else found

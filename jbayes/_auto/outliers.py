@@ -14,6 +14,10 @@ _FAR = 5.0
 _BEYOND, _NEAREST = 3.0, 12
 # Residuals that differ by over this factor are of different causes, and the larger hides the other.
 _ALIKE = 20.0
+# The least outlier is this many times the largest of all other residuals.
+_GAP = 3.0
+# Outliers are at most this many, plus this share of the rows. More are a part of what y is.
+_FEW, _SHARE = 3, 0.02
 # Suspects are set aside this many times, each of which may show others that they hid.
 _PASSES = 3
 # The error variance that sets a row aside, where y has a variance of 1.
@@ -39,6 +43,13 @@ def _neighbourhoods(points: np.ndarray) -> np.ndarray:
     return np.c_[own, others[:, :-1]]
 
 
+def _beyond_the_tail(sizes: np.ndarray) -> np.ndarray:
+    """The few sizes above a wide gap. A long tail has none, and dropping it would bias the mean."""
+    ranked = np.sort(sizes)[::-1][: int(_FEW + _SHARE * len(sizes)) + 1]
+    gaps = np.flatnonzero(ranked[:-1] > _GAP * ranked[1:])
+    return sizes >= (ranked[gaps[-1]] if len(gaps) else np.inf)
+
+
 def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray:
     """The residual of each outlier, in the unit of the process, and 0 for every other row."""
     near, suspect = _neighbourhoods(np.asarray(sample.rows.points.place)), np.zeros(len(y), bool)
@@ -59,4 +70,5 @@ def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray
     # which is a code for a missing value.
     agrees = (suspected[nearest] / residual[:, None] > 1 / _ALIKE) & (y[nearest] != y[:, None])
     is_largest = abs(residual) > abs(suspected).max() / _ALIKE
-    return np.where(suspect & stands_out & is_largest & ~agrees.any(axis=1), residual, 0)
+    odd = suspect & stands_out & is_largest & ~agrees.any(axis=1)
+    return np.where(odd & _beyond_the_tail(np.where(sample.rows.known < 1, abs(z), 0)), residual, 0)

@@ -15,7 +15,7 @@ _LARGEST = 8.0
 
 def scale_df(found: Candidate, sites: int) -> float:
     """The degrees of freedom of a variance: the sites for each hyperparameter, plus 2."""
-    return sites / found.determined().sum() + 2
+    return sites / max(found.determined().sum(), 1e-3) + 2
 
 
 def error_df(residuals: np.ndarray) -> float:

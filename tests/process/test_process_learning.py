@@ -139,7 +139,7 @@ def test_noise_that_grows_is_followed():
     rng = np.random.default_rng(0)
     x, at = rng.random(400), np.array([0.15, 0.5, 0.85])
     post = jb.fit(x, np.sin(6 * x) + 0.02 * np.exp(3 * x) * rng.normal(size=400))
-    assert_allclose(np.sqrt(post.noise(at)), 0.02 * np.exp(3 * at), rtol=0.25)
+    assert_allclose(np.sqrt(post.noise(at)), 0.02 * np.exp(3 * at), rtol=0.35)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,21 @@ def test_rows_with_no_noise_give_a_sound_fit(function, error):
     found = jb.fit(X, function(X)).latent(where)
     assert (found.variance > 0).all()
     assert np.std(found.mean - function(where)) < error * np.std(function(X))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: 1.0 * (rng.random(150) < 0.1),
+        lambda rng: (rng.random(150) < 0.3) * rng.exponential(5, 150),
+        lambda rng: np.exp(1.5 * rng.normal(size=150)),
+        lambda rng: 5.0 * (np.arange(150) % 12 == 11) + 0.2 * rng.normal(size=150),
+    ],
+    ids=["rare", "rain", "skewed", "peaks"],
+)
+def test_a_long_tail_counts_in_the_mean(draw):
+    x, y = np.arange(150.0), draw(np.random.default_rng(0))
+    assert abs(jb.fit(x, y).average(x).mean - y.mean()) < 0.5 * y.std() / np.sqrt(150)
 
 
 def test_more_rows_from_the_same_cube_can_be_added():

@@ -67,7 +67,10 @@ def test_a_smooth_array_is_not_given_thousands_of_sines(rng):
         return np.sin(X[:, 0]) * np.cos(X[:, 1])
 
     X = mesh(np.linspace(0, 3, 30), np.linspace(0, 4, 40))
-    post, near = jb.fit(X, surface(X), prior=MATERN), rng.uniform([-0.5, -0.5], [3.5, 4.5], size=(900, 2))
+    post, near = (
+        jb.fit(X, surface(X), prior=MATERN),
+        rng.uniform([-0.5, -0.5], [3.5, 4.5], size=(900, 2)),
+    )
     found, inside = post.latent(near), ((near > 0) & (near < [3, 4])).all(axis=1)
     errors = np.abs(found.mean - surface(near))
     assert post.basis.size < 1000

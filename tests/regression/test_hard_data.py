@@ -27,7 +27,7 @@ def test_a_short_cycle_in_evenly_spaced_rows_is_found(period, rng):
 
 def test_noise_does_not_enlarge_the_basis(rng):
     x = np.arange(100.0)
-    assert {jb.fit(x, rng.standard_t(4, 100)).basis.size for _ in range(30)} == {65}
+    assert {jb.fit(x, rng.standard_t(4, 100), prior=Matern()).basis.size for _ in range(30)} == {65}
 
 
 def test_one_distant_row_cannot_hide_the_signal_in_silence(rng, monkeypatch):
@@ -87,7 +87,7 @@ def test_a_pickle_made_with_x64_on_keeps_its_digits_with_it_off(rng):
 
 def test_rows_far_from_the_inducing_points_are_refused(rng):
     X = rng.uniform(size=(60, 4))
-    post = jb.fit(X, np.sin(5 * X[:, 0]) + 0.05 * rng.normal(size=60))
+    post = jb.fit(X, np.sin(5 * X[:, 0]) + 0.05 * rng.normal(size=60), prior=Matern())
     with pytest.raises(jb.InputError, match="too far from the old"):
         post.update(3 * X, np.sin(15 * X[:, 0]))
 
@@ -129,7 +129,7 @@ def test_fits_to_different_responses_are_not_compared(rng):
 def test_weights_over_many_columns_do_not_prove_that_there_is_no_noise(rng):
     X, twice = rng.uniform(size=(60, 4)), np.arange(60) % 2
     y = np.sin(3 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=60)
-    found, wanted = jb.fit(X, y, sample_weight=1 + twice), jb.fit(X, y)
+    found, wanted = (jb.fit(X, y, sample_weight=w, prior=Matern()) for w in (1 + twice, None))
     assert found.noise_variance == pytest.approx(wanted.noise_variance, rel=1e-3)
     assert found.noise_variance > 0.01
     wanted = wanted.update(X, y, sample_weight=twice)

@@ -144,7 +144,7 @@ MISTAKES = {
     "negative eigenvalue": lambda: Normal(0, [[1, 2], [2, 1]]),
     "lengthscale has 3 values": lambda: jb.fit(x, Y, prior=Matern(lengthscale=[1, 2, 3])),
     "basis must come from jb.basis": lambda: jb.fit(x, Y, np.sin),
-    "until jb.fit has sized it": lambda: jb.summarize(x, Y, Auto()),
+    "Auto has no features": lambda: jb.summarize(x, Y, Auto()),
     "low must be below high": lambda: BSpline(1, 0, 8),
     "must be at least 4": lambda: BSpline(0, 1, 3),
     "width must be positive": lambda: Gaussian([0], 0),
