@@ -24,7 +24,7 @@ from jbayes._solvers.process.posterior import (
 from jbayes.basis._base import unit_weights
 from jbayes.basis._sites import Sites
 from jbayes.prior._components import metric_root
-from jbayes.prior._process import Points
+from jbayes.prior._process import UNRESOLVED, Points
 
 # A chunk of points has about this many covariances with the rows.
 ENTRIES = 1 << 17
@@ -161,7 +161,7 @@ def slope_moments(
             for p, X in zip((ahead, behind), ends, strict=True)
         )
         alone = jax.tree.map(lambda array: array[:, None], (ahead, behind))
-        prior = process.variance(ahead) + process.variance(behind)
+        prior = (process.variance(ahead) + process.variance(behind)) / (1 + UNRESOLVED)
         prior -= 2 * process.covariance(*alone).values[:, 0, 0]
         mean, variance = in_units(fit, jax.tree.map(xp.subtract, *each), prior)
         return mean / step, variance / step**2
