@@ -57,10 +57,8 @@ def cross_validate(
         >>> round(float(check.rmse), 2)
         0.07
     """
-    folds, basis = (
-        as_count(folds, "folds", least=2),
-        as_basis(DEFAULT_BASIS if basis is None else basis),
-    )
+    folds = as_count(folds, "folds", least=2)
+    basis = as_basis(DEFAULT_BASIS if basis is None else basis)
     data = read_for(basis, X, y, sample_weight, std_error)
     where, (observed, weight) = data.grid or X, responses(data)
     if data.grid and groups is not None:

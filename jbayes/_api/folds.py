@@ -11,7 +11,7 @@ from jbayes._data.rows import Cells
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import as_count
-from jbayes._tables.categories import encode
+from jbayes._tables.categories import as_cells, encode
 
 
 def _blocks(data: Observations, blocks: Any, used: np.ndarray) -> np.ndarray:
@@ -32,7 +32,7 @@ def _groups(groups: Any, shape: tuple[int, ...], used: np.ndarray) -> np.ndarray
         raise InputError(
             f"groups has shape {np.shape(groups)}; give one label for each of {shape}."
         )
-    cells = np.asarray(groups, None if hasattr(groups, "dtype") else object).ravel()
+    cells = as_cells(groups).ravel()
     return np.unique(encode(cells[used], None, "groups")[0], return_inverse=True)[1]
 
 

@@ -108,11 +108,13 @@ def grid_sites(grid: Grid, columns: Columns) -> Sites:
 
 def grid_columns(grid: Grid, categories: Categories, unread: Sequence[str]) -> Columns:
     """The columns of a model that is fitted to a grid, less the axes that it does not read."""
-    read = [(array, caption) for array, caption in _inputs(grid) if caption.name not in unread]
-    names = tuple(caption.name for _, caption in read) if grid.names else None
-    columns = Columns(len(read), names).captioned(c._replace(name="") for _, c in read)
+    captions = grid.captions + grid.raster_captions
+    read = [k for k, caption in enumerate(captions) if caption.name not in unread]
+    names = tuple(captions[k].name for k in read) if grid.names else None
+    columns = Columns(len(read), names).captioned(captions[k]._replace(name="") for k in read)
+    inputs = _inputs(grid) if categories else []  # which takes a pass over every raster
     levels = {
-        (index := columns.find(key)): given or _levels_held(*read[index], "X")
+        (index := columns.find(key)): given or _levels_held(*inputs[read[index]], "X")
         for key, given in categories
     }
     return columns._replace(levels=tuple(sorted(levels.items())))

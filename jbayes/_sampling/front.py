@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jbayes._api.fit import DEFAULT_BASIS
 from jbayes._api.outputs import outputs
 from jbayes._api.posterior import Posterior
 from jbayes._auto.draft import as_sized
@@ -34,7 +35,7 @@ from jbayes._sampling.results import Draws, Predictor
 from jbayes._sampling.target import Conditional, Regression, draw_weights
 from jbayes._solvers.dense.summary import transition
 from jbayes._tables.columns import Columns
-from jbayes.basis import Auto, Basis, Constant
+from jbayes.basis import Basis
 from jbayes.basis._auto import has_auto
 
 # NUTS first takes no hyperparameter's logarithm to have a larger standard deviation than this.
@@ -145,7 +146,7 @@ def sample(
         ((4, 1000), 0)
     """
     shape = as_count(chains, "chains", least=1), as_count(draws, "draws", least=1)
-    seed, basis = as_seed(key), as_basis(Constant() + Auto() if basis is None else basis)
+    seed, basis = as_seed(key), as_basis(DEFAULT_BASIS if basis is None else basis)
     data, found = read_for(basis, X, y, sample_weight, std_error, prior=prior), []
     basis, columns = basis.bind(data.columns), data.columns
     for rows in outputs(data):

@@ -113,6 +113,12 @@ def test_groups_and_blocks_are_held_out_whole():
     assert_scores(strips, refitted(halves[:, 1]))
 
 
+def test_a_masked_group_is_refused():
+    groups = np.ma.masked_equal(np.arange(N) % 5, 4)
+    with pytest.raises(jb.InputError, match="groups has None in row 4"):
+        jb.cross_validate(TABLE, Y, LINE, folds=4, groups=groups)
+
+
 def test_the_worst_rows_are_named():
     y = Y.where(Y.index != "s7", 9.0).where(Y.index != "s3")
     check = jb.fit(TABLE, y, LINE, noise_variance=0.01).check(TABLE, y)
