@@ -1,4 +1,4 @@
-"""The default model on few rows: learn the process, and then choose how to hold it."""
+"""The default model: from rows to a learned process, and from that to a posterior at the rows."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ from jbayes._auto import learn, tails
 from jbayes._auto.candidates import Candidate
 from jbayes._auto.fields import piles_up
 from jbayes._auto.outliers import find_outliers
+from jbayes._auto.thinning import merged, thinned
+from jbayes._data.order import numbered, one_of_each
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
@@ -50,12 +52,8 @@ class Learned(NamedTuple):
 def distinct(rows: Rows) -> Rows:
     """Observed rows in a fixed order, with the counts of exact copies added up."""
     errors = [] if rows.error_variance is None else [rows.error_variance]
-    table, place = np.unique(
-        np.column_stack([rows.X, rows.y, *errors]), axis=0, return_inverse=True
-    )
-    X, y, known = np.split(table, np.cumsum([rows.X.shape[1], 1]), axis=1)
-    counts = np.bincount(place.ravel(), rows.counts)
-    return Rows(counts, X, y[:, 0], known[:, 0] if known.size else None)
+    numbers = numbered([*rows.X.T, rows.y, *errors])
+    return rows.take(one_of_each(numbers))._replace(counts=np.bincount(numbers, rows.counts))
 
 
 def _blank(columns: np.ndarray, scale: float) -> Process:
@@ -110,23 +108,29 @@ def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
     return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
 
 
-def learn_process(model: Model, rows: Rows, offset: np.ndarray) -> Learned:
-    """Learn the process and the other terms' variances, and find the outliers."""
+def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool = False) -> Learned:
+    """Learn the process and the other terms' variances, and find the outliers.
+
+    A `plain` process is one smooth component with its errors, and has no outliers.
+    """
     outlying, shifted = np.zeros(len(rows.y)), rows._replace(y=rows.y - offset)
     with numpy_on_one_thread(), np.errstate(all="ignore"):
         for search in range(_SEARCHES_FOR_OUTLIERS + 1):
-            model, sample = _sample(model, shifted, outlying)
-            starts = learn.stationary(sample, process_of(model))
+            model, whole = _sample(model, shifted, outlying)
+            sample, blank = thinned(series := merged(whole)), process_of(model)
+            if plain:
+                return Learned(model, learn.one_smooth(sample, blank), rows, outlying, offset)
+            starts = learn.stationary(sample, blank)
             if search == _SEARCHES_FOR_OUTLIERS:
                 break
-            residuals = find_outliers(starts.chosen.process, sample, np.asarray(rows.y)) * (
-                outlying == 0
+            residuals = (outlying == 0) * find_outliers(
+                starts.chosen.process, whole, np.asarray(rows.y)
             )
             # Where all the other rows agree exactly, these are all that there is to learn from.
             if not residuals.any() or not np.ptp(rows.y[(residuals == 0) & (outlying == 0)]):
                 break
-            outlying = outlying + (_DISTRUST * process_of(model).scale * residuals) ** 2
-        found = learn.refined(sample, starts, may_vary=not piles_up(np.asarray(rows.y)))
+            outlying = outlying + (_DISTRUST * blank.scale * residuals) ** 2
+        found = learn.refined(sample, starts, series, may_vary=not piles_up(np.asarray(rows.y)))
     return Learned(model, found, rows, outlying, offset)
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from jbayes._auto.candidates import Candidate, Fitter
 from jbayes._auto.hyperpriors import hyperprior
-from jbayes._runtime import linalg
 from jbayes._runtime.trees import replace
-from jbayes._solvers.process.evidence import covariance
+from jbayes._solvers.process.evidence import left_out_of_blocks
 from jbayes.prior._bumps import Bumps
 
 FIELDS = ("amplitude", "noise_field")
@@ -84,10 +83,8 @@ def _keeps_the_mean(fitter: Fitter, found: Candidate) -> bool:
     Fields give little weight to the long tail of skewed noise, and so can bias the mean.
     """
     sample = fitter.seen_by(found.process).sample
-    values = covariance(found.process, sample, np.arange(len(sample.y))).values
-    root = linalg.invert(linalg.cholesky(values), exact=False)
-    left_out = root.T @ (root @ sample.y) / (root**2).sum(axis=0)
-    residuals = np.asarray(left_out)[np.asarray(sample.rows.known) < 1]
+    residuals = left_out_of_blocks(found.process, sample, fitter.blocks)
+    residuals = residuals[sample.rows.known[fitter.blocks.rows[fitter.blocks.is_target]] < 1]
     return abs(residuals.mean()) <= _BIAS * residuals.std() / np.sqrt(len(residuals))
 
 

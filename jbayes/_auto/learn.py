@@ -25,10 +25,14 @@ _EXACT_ROWS = 500
 _FEW_ROWS = 200
 # With more, they start on at most this many blocks.
 _BLOCKS_FOR_STARTS = 24
+# They end on at most this many.
+_MOST_BLOCKS = 192
+# Beyond this many rows, a plane has a broad component, and the starts see too few to choose.
+_MANY_ROWS = 2048
 # Over more than two columns, they start on the exact evidence of at most this many rows.
 _SAMPLED_ROWS = 320
-# The gain in log posterior that is not worth another step: among starts, and in the end.
-_ROUGHLY, _TOLERANCE = 0.3, 0.1
+# The gain in log posterior that is not worth a step: among starts, at last, and on many rows.
+_ROUGHLY, _TOLERANCE, _COARSELY = 0.3, 0.1, 0.5
 # An error for each site is kept if it gains this much log evidence.
 _CLEAR = 1.0
 # With fewer sites than this, the evidence cannot rule a component out.
@@ -46,7 +50,7 @@ def _fitter(sample: Sample, blocks: Blocks) -> Fitter:
 def _blocks_for_starts(points: np.ndarray) -> Blocks:
     """Over many columns, rows have no true neighbours until their lengthscales are known."""
     if len(points) > _FEW_ROWS and points.shape[1] <= 2:
-        return Blocks.among(points).thinned(_BLOCKS_FOR_STARTS)
+        return Blocks.among(points, _BLOCKS_FOR_STARTS)
     return Blocks.whole(np.random.default_rng(0).permutation(len(points))[:_SAMPLED_ROWS])
 
 
@@ -55,7 +59,7 @@ def _blocks_under(process: Process, points: np.ndarray) -> Blocks:
     if len(points) <= _EXACT_ROWS:
         return Blocks.whole(np.arange(len(points)))
     scaled = points @ metric_root(process.parts["smooth"][1:], points.shape[1])
-    return Blocks.among(scaled / scaled.std())
+    return Blocks.among(scaled / scaled.std(), _MOST_BLOCKS)
 
 
 def _component(variance: float, length: float, columns: int) -> np.ndarray:
@@ -65,7 +69,7 @@ def _component(variance: float, length: float, columns: int) -> np.ndarray:
 def _errors(sample: Sample, variance: float) -> dict[str, np.ndarray]:
     """Starts for the noise, for any error that a site's rows share, and for the other terms."""
     rows, others = sample.rows, {name: np.log([0.1]) for name in sample.ridges}
-    has_pairs = len(np.unique(rows.sites)) < len(rows.sites)
+    has_pairs = len(np.unique(rows.sites)) < len(rows.sites) or rows.scatter.any()
     if not (has_pairs or (rows.counts > 1).any()):
         return others | {"noise": np.log([variance])}
     own = variance / 2 if has_pairs else LEAST_NOISE / 100
@@ -74,8 +78,9 @@ def _errors(sample: Sample, variance: float) -> dict[str, np.ndarray]:
 
 def _smooth_only(fitter: Fitter, blank: Process) -> Candidate:
     """One smooth component, from a long lengthscale and from one near the spacing of the sites."""
-    sites, columns = np.unique(fitter.sample.rows.points.place, axis=0), len(blank.centre)
-    spacing = np.median(KDTree(sites).query(sites, 2)[0][:, 1])
+    rows, columns = fitter.sample.rows, len(blank.centre)
+    sites = np.asarray(rows.points.place)[np.unique(rows.sites, return_index=True)[1]]
+    spacing = np.median(KDTree(sites).query(sites[:: 1 + len(sites) // _EXACT_ROWS], 2)[0][:, 1])
     starts = (usual_length(fitter.extent, columns), 0.2), (4 * spacing, 0.02)
     each = (
         {"smooth": _component(0.8, length, columns)} | _errors(fitter.sample, noise)
@@ -90,7 +95,8 @@ def _all_components(fitter: Fitter, smooth: Candidate) -> Candidate:
     variance, length = np.exp(parts["smooth"][:2])
     noise = sum(math.exp(parts[name][0]) for name in ("noise", "site") if name in parts)
     wide = {"trend": np.log([0.1])}
-    wide |= {"broad": _component(0.1, 2 * fitter.extent, 1)} if columns == 1 else {}
+    if columns == 1 or (columns == 2 and len(fitter.sample.y) > _MANY_ROWS):
+        wide["broad"] = _component(0.1, fitter.extent * (2 if columns == 1 else 0.5), columns)
     faint = smooth.process.with_parts(rough=_component(noise, 2 * length, columns), **wide)
     strong = smooth.process.with_parts(
         rough=_component(variance, 2 * length, columns),
@@ -128,7 +134,7 @@ class Starts(NamedTuple):
     """Stationary processes near their modes."""
 
     chosen: Candidate  # the one that the evidence prefers
-    whole: Process  # on a line, the one with every component
+    whole: Process  # on a line or in a plane, the one with every component
 
 
 def stationary(sample: Sample, blank: Process) -> Starts:
@@ -143,11 +149,25 @@ def stationary(sample: Sample, blank: Process) -> Starts:
     return Starts(max(found, key=lambda one: one.log_evidence), found[-1].process)
 
 
-def refined(sample: Sample, starts: Starts, *, may_vary: bool) -> Candidate:
-    """A stationary process at its mode, with a season and fields if the evidence asks for them."""
+def one_smooth(sample: Sample, blank: Process) -> Candidate:
+    """The best process that is one smooth component, with its errors."""
+    points = np.asarray(sample.rows.points.place)
+    fitter = _fitter(sample, _blocks_for_starts(points))
+    start = _without_site(fitter, _smooth_only(fitter, blank)).process
+    return _fitter(sample, _blocks_under(start, points)).fit([start], _TOLERANCE)
+
+
+def refined(sample: Sample, starts: Starts, series: Sample, *, may_vary: bool) -> Candidate:
+    """A stationary process at its mode, with a season and fields if the evidence asks for them.
+
+    A season's period is sought in `series`, of which `sample` may be only a part.
+    """
     points = np.asarray(sample.rows.points.place)
     fitter = _fitter(sample, _blocks_under(starts.chosen.process, points))
-    found = fitter.fit([starts.chosen.process], _TOLERANCE, starts.chosen.spreads)
+    tolerance = _TOLERANCE if len(points) <= _MANY_ROWS else _COARSELY
+    found = fitter.fit([starts.chosen.process], tolerance, starts.chosen.spreads)
+    if len(points) > _MANY_ROWS and "rough" not in found.process.parts:
+        found = max(found, fitter.fit([starts.whole], tolerance), key=lambda one: one.log_evidence)
     if len(starts.whole.centre) == 1:
-        found = with_season(fitter, found, starts.whole)
+        found = with_season(fitter, found, starts.whole, series)
     return with_fields(fitter, found) if may_vary else found

@@ -1,8 +1,11 @@
 """Rows that are far from what their neighbours say, and that none of those bears out."""
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
+from jbayes._data.order import in_z_order
+from jbayes._runtime.backend import put
 from jbayes._solvers.process.evidence import Sample, covariance
 from jbayes.prior._process import Process
 
@@ -24,15 +27,28 @@ _PASSES = 3
 _ASIDE = 1e10
 # The upper quartile of the size of a standard normal variable.
 _QUARTILE = 1.1503
+# Among more rows than this, only the surroundings of some are searched.
+_MANY_ROWS = 2048
+# Those are the rows farthest from a running median of this many: so many, and any beyond a gap.
+_WINDOW, _SUSPECTS = 9, 48
+# Rows are predicted this many at a time.
+_CHUNK = 256
 
 
-def _predict(process: Process, sample: Sample, near: np.ndarray, aside: np.ndarray) -> np.ndarray:
+def _predict_some(
+    process: Process, sample: Sample, near: np.ndarray, aside: np.ndarray
+) -> np.ndarray:
     """The residual, and the standardised one, of the first row of each neighbourhood."""
     values, others = np.array(covariance(process, sample, near).values), np.arange(1, near.shape[1])
     values[:, others, others] += _ASIDE * aside[near[:, 1:]]
     first = np.linalg.solve(values, np.eye(near.shape[1])[None, :, :1])[..., 0]
     alpha = (first * sample.y[near]).sum(axis=1)
     return np.array([alpha / first[:, 0], alpha / np.sqrt(first[:, 0])])
+
+
+def _predict(process: Process, sample: Sample, near: np.ndarray, aside: np.ndarray) -> np.ndarray:
+    chunks = np.split(near, np.arange(_CHUNK, len(near), _CHUNK))
+    return np.hstack([_predict_some(process, sample, chunk, aside) for chunk in chunks])
 
 
 def _neighbourhoods(points: np.ndarray) -> np.ndarray:
@@ -43,15 +59,15 @@ def _neighbourhoods(points: np.ndarray) -> np.ndarray:
     return np.c_[own, others[:, :-1]]
 
 
-def _beyond_the_tail(sizes: np.ndarray) -> np.ndarray:
+def _beyond_the_tail(sizes: np.ndarray, count: int) -> np.ndarray:
     """The few sizes above a wide gap. A long tail has none, and dropping it would bias the mean."""
-    ranked = np.sort(sizes)[::-1][: int(_FEW + _SHARE * len(sizes)) + 1]
+    ranked = np.sort(sizes)[::-1][: int(_FEW + _SHARE * count) + 1]
     gaps = np.flatnonzero(ranked[:-1] > _GAP * ranked[1:])
     return sizes >= (ranked[gaps[-1]] if len(gaps) else np.inf)
 
 
-def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray:
-    """The residual of each outlier, in the unit of the process, and 0 for every other row."""
+def _among(process: Process, sample: Sample, y: np.ndarray, count: int) -> np.ndarray:
+    """The outliers in a sample that has the worst of `count` rows."""
     near, suspect = _neighbourhoods(np.asarray(sample.rows.points.place)), np.zeros(len(y), bool)
     found = residual, z = _predict(process, sample, near, suspect)
     for _ in range(_PASSES):
@@ -71,4 +87,24 @@ def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray
     agrees = (suspected[nearest] / residual[:, None] > 1 / _ALIKE) & (y[nearest] != y[:, None])
     is_largest = abs(residual) > abs(suspected).max() / _ALIKE
     odd = suspect & stands_out & is_largest & ~agrees.any(axis=1)
-    return np.where(odd & _beyond_the_tail(np.where(sample.rows.known < 1, abs(z), 0)), residual, 0)
+    odd &= _beyond_the_tail(np.where(sample.rows.known < 1, abs(z), 0), count)
+    return np.where(odd, residual, 0)
+
+
+def _worth_searching(sample: Sample) -> np.ndarray:
+    """The rows that a quick look finds most suspect, and those about them."""
+    order = in_z_order(np.asarray(sample.rows.points.place))
+    y = sample.y[order]
+    sizes = abs(y - ndimage.median_filter(y, _WINDOW, mode="mirror"))
+    sizes[sample.rows.known[order] >= 1] = 0
+    suspect = _beyond_the_tail(sizes, len(y))
+    suspect[np.argpartition(sizes, -_SUSPECTS)[-_SUSPECTS:]] = True
+    return np.sort(order[ndimage.maximum_filter1d(suspect, 2 * _GIVEN + 1)])
+
+
+def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray:
+    """The residual of each outlier, in the unit of the process, and 0 for every other row."""
+    searched = _worth_searching(sample) if len(y) > _MANY_ROWS else np.arange(len(y))
+    return put(
+        np.zeros(len(y)), searched, _among(process, sample.take(searched), y[searched], len(y))
+    )

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from jbayes._auto.candidates import Candidate, Fitter
+from jbayes._solvers.process.evidence import Sample
 from jbayes.prior._process import Process
 
 # A season must repeat at least this many times within the data.
@@ -12,8 +13,8 @@ _FEWEST_CYCLES = 3
 _PROMINENCE = 12
 # That median is over this many independent frequencies.
 _WINDOW = 31
-# The periodogram has this many frequencies for each independent one.
-_OVERSAMPLING = 16
+# The periodogram has this many frequencies for each independent one, or about this many in all.
+_OVERSAMPLING, _LONGEST = 16, 1 << 21
 # The series is put on an even grid of at most this many points for each row.
 _FINEST = 16
 # A season is kept if it gains this much log evidence.
@@ -31,18 +32,25 @@ def _strongest(x: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
     means -= np.polynomial.Legendre.fit(sites, means, _FEWEST_CYCLES)(sites)
     step = max(np.median(np.diff(sites)), np.ptp(sites) / (_FINEST * len(sites)))
     even = np.interp(np.arange(sites[0], sites[-1] + step / 2, step), sites, means)
-    taper, length = np.hanning(len(even)), _OVERSAMPLING * len(even)
+    finer = int(np.clip(_LONGEST // len(even), 2, _OVERSAMPLING))
+    taper, length = np.hanning(len(even)), finer * len(even)
     power = 2 * abs(np.fft.rfft(even * taper, length) / taper.sum()) ** 2
-    usual = ndimage.median_filter(power[::_OVERSAMPLING], _WINDOW).repeat(_OVERSAMPLING)
-    cycles = np.arange(len(power)) / _OVERSAMPLING
-    is_peak = power == ndimage.maximum_filter1d(power, 2 * _OVERSAMPLING + 1)
-    power *= is_peak & (power > _PROMINENCE * usual[: len(power)]) & (cycles >= _FEWEST_CYCLES)
+    usual = ndimage.median_filter(power[::finer], _WINDOW).repeat(finer)
+    cycles = np.arange(len(power)) / finer
+    is_peak = power == ndimage.maximum_filter1d(power, 2 * finer + 1)
+    prominence = max(
+        _PROMINENCE, 2.5 * np.log(len(even) / 4)
+    )  # chance peaks rise with their number
+    power *= is_peak & (power > prominence * usual[: len(power)]) & (cycles >= _FEWEST_CYCLES)
     return (step * length / power.argmax(), power.max()) if power.any() else None
 
 
-def with_season(fitter: Fitter, plain: Candidate, whole: Process) -> Candidate:
-    """The candidate with a season, if that is clearly better. `whole` has every component."""
-    rows, y = fitter.sample.rows, fitter.sample.y
+def with_season(fitter: Fitter, plain: Candidate, whole: Process, series: Sample) -> Candidate:
+    """The candidate with a season, if that is clearly better.
+
+    `whole` has every component, and `series` every row.
+    """
+    rows, y = series.rows, series.y
     usual = np.asarray(rows.known) < 1
     if (wave := _strongest(np.asarray(rows.points.place)[usual, 0], y[usual])) is None:
         return plain

@@ -74,6 +74,15 @@ def invert(lower: Array, *, exact: bool) -> Array:
     return jnp.block([[top, jnp.zeros((half, size - half))], [corner, bottom]])
 
 
+def inverse_roots(matrices: Array) -> Array:
+    """The inverse of the lower Cholesky factor of each of some symmetric matrices."""
+
+    def of_one(matrix: Array) -> Array:
+        return invert(cholesky(matrix), exact=False)
+
+    return batched(of_one, matrices) if in_trace() else np.stack([of_one(m) for m in matrices])
+
+
 def product(left: Array, right: Array) -> Array:
     """A matrix product between factorisations.
 

@@ -6,6 +6,7 @@ import scipy.stats
 from kriging import by_hand, of_rows
 from numpy.testing import assert_allclose
 
+from jbayes._auto.thinning import merged
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process import evidence
 from jbayes._solvers.process.blocks import Blocks
@@ -21,9 +22,8 @@ def problem(rng, parts, count):
     X = rng.random((count, parts[0]))
     X[1:4] = X[0]
     sites = np.unique(X, axis=0, return_inverse=True)[1].ravel()
-    rows = Observed(
-        process.points(X), rng.integers(1, 3, count) * 1.0, rng.random(count) / 50, sites
-    )
+    counts, known = rng.integers(1, 3, count) * 1.0, rng.random(count) / 50
+    rows = Observed(process.points(X), counts, known, sites, np.zeros(count))
     y, ridge = np.sin(5 * X[:, 0]) + 0.3 * rng.normal(size=count), rng.normal(size=(count, 2))
     return process, X, evidence.Sample(rows, y, np.ones((count, 1)), {"term 2": ridge})
 
@@ -42,11 +42,28 @@ def test_one_block_has_the_density_of_every_copy_of_the_rows(parts, rng):
 
 
 @pytest.mark.parametrize("parts", PROCESSES)
+def test_the_means_of_sites_have_the_evidence_of_their_rows(parts, rng):
+    process, _, sample = problem(rng, parts, 30)
+    sample = sample.take(rng.integers(0, 30, 60))._replace(y=rng.normal(size=60))
+    means = merged(sample)
+    each = [
+        evidence.differentiate(process, s, Blocks.whole(np.arange(len(s.y))))
+        for s in (sample, means)
+    ]
+    assert len(means.y) <= 30
+    assert_allclose(each[1].value, each[0].value, 1e-7)
+    assert_allclose(each[1].gradient, each[0].gradient, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("parts", PROCESSES)
 @pytest.mark.parametrize("count", [30, 150], ids=["exact", "in blocks"])
 def test_the_gradient_is_that_of_the_value(parts, count, rng):
     process, _, sample = problem(rng, parts, count)
+    sample = sample._replace(rows=sample.rows._replace(scatter=(sample.rows.counts - 1) / 9))
     blocks = (
-        Blocks.whole(np.arange(count)) if count == 30 else Blocks.among(sample.rows.points.place)
+        Blocks.whole(np.arange(count))
+        if count == 30
+        else Blocks.among(sample.rows.points.place, 99)
     )
 
     def at(step):

@@ -33,21 +33,15 @@ class Blocks(NamedTuple):
         return cls(rows[None, :], np.ones((1, len(rows)), bool))
 
     @classmethod
-    def among(cls, points: np.ndarray) -> "Blocks":
-        """Blocks in which every row is a target once."""
-        pairs = list(_conditionals(points))
+    def among(cls, points: np.ndarray, most: int) -> "Blocks":
+        """At most so many blocks, shared evenly among the scales. No row is a target twice."""
+        pairs = list(_conditionals(points, most))
         rows = np.full((len(pairs), _GIVEN + _TARGETS), -1)
         is_target = np.zeros(rows.shape, bool)
         for block, (given, targets) in enumerate(pairs):
             rows[block, : len(given) + len(targets)] = np.r_[given, targets]
             is_target[block, len(given) : len(given) + len(targets)] = True
         return cls(rows, is_target)
-
-    def thinned(self, most: int) -> "Blocks":
-        """At most so many blocks: the first few, which span the data, and others evenly spaced."""
-        first, count = most // 3, len(self.rows)
-        kept = np.r_[:first, np.linspace(first, count - 1, most - first).round().astype(int)]
-        return self if count <= most else Blocks(self.rows[kept], self.is_target[kept])
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
@@ -60,7 +54,7 @@ def _leaves(points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     return [leaf for half in halves for leaf in _leaves(points, half)]
 
 
-def _conditionals(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _conditionals(points: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     order, sizes = np.random.default_rng(0).permutation(len(points)), [len(points)]
     while sizes[0] > _GIVEN + _TARGETS:
         sizes.insert(0, max(sizes[0] // _GROWTH, _GIVEN + _TARGETS))
@@ -68,12 +62,21 @@ def _conditionals(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]
     done[order[: sizes[0]]] = True
     yield order[:0], order[: sizes[0]]
     for level, ends in enumerate(itertools.pairwise(sizes), start=1):
-        for targets in _leaves(points, order[slice(*ends)]):
-            middle = points[targets].mean(axis=0)
-            gaps, near = trees[level].query(points[targets], _GIVEN)
-            near = order[near.ravel()[np.argsort(gaps.round(9), axis=None, kind="stable")]]
-            distant = order[trees[max(level - 2, 0)].query(middle, _DISTANT)[1]]
-            spare = order[trees[level - 1].query(middle, _GIVEN)[1]]
-            given = np.r_[distant, near[done[near]], spare]
-            yield given[np.sort(np.unique(given, return_index=True)[1])][:_GIVEN], targets
+        leaves = _leaves(points, order[slice(*ends)])
+        share = min(max(most // (len(sizes) - level), 1), len(leaves))
+        chosen, most = ((np.arange(share) + 0.5) * len(leaves) / share).astype(int), most - share
+        for number, targets in enumerate(leaves):
+            if number in chosen:
+                yield _given(points[targets], order, trees[: level + 1], done), targets
             done[targets] = True
+
+
+def _given(
+    targets: np.ndarray, order: np.ndarray, trees: list[KDTree], done: np.ndarray
+) -> np.ndarray:
+    """The rows to condition some points on. The last tree has their sample, and each a sparser."""
+    middle, (gaps, near) = targets.mean(axis=0), trees[-1].query(targets, _GIVEN)
+    near = order[near.ravel()[np.argsort(gaps.round(9), axis=None, kind="stable")]]
+    distant = order[trees[max(len(trees) - 3, 0)].query(middle, _DISTANT)[1]]
+    given = np.r_[distant, near[done[near]], order[trees[-2].query(middle, _GIVEN)[1]]]
+    return given[np.sort(np.unique(given, return_index=True)[1])][:_GIVEN]

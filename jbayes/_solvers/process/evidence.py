@@ -9,6 +9,7 @@ The information is the outer product of R ∂K (g + Rᵀz / √2), whose expecta
 no matrix product for each hyperparameter, as the "average information" of REML does not.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -35,9 +36,11 @@ class Sample(NamedTuple):
     rows: Observed
     y: np.ndarray  # in the unit of the process, less its least-squares fit by `flat`
     flat: np.ndarray  # the features that have flat weights, made orthogonal with mean square 1
-    ridges: dict[
-        str, np.ndarray
-    ]  # the features of each term whose weights share a learned variance
+    # The features of each term whose weights share a learned variance.
+    ridges: dict[str, np.ndarray]
+
+    def take(self, index: np.ndarray) -> "Sample":
+        return jax.tree.map(lambda array: array[index], self)
 
 
 def covariance(process: Process, sample: Sample, index: np.ndarray) -> Covariance:
@@ -54,7 +57,7 @@ def covariance(process: Process, sample: Sample, index: np.ndarray) -> Covarianc
 
 def _of_blocks(process: Process, sample: Sample, blocks: Blocks) -> Derivatives:
     (values, tangents), y = covariance(process, sample, blocks.rows), sample.y[blocks.rows]
-    inverse = np.stack([linalg.invert(linalg.cholesky(matrix), exact=False) for matrix in values])
+    inverse = linalg.inverse_roots(values)
     innovations, is_target = (inverse @ y[..., None]).swapaxes(1, 2), blocks.is_target[:, None, :]
     whole, own = innovations @ inverse, (innovations * is_target) @ inverse
     density = np.log(np.diagonal(inverse, 0, 1, 2)) - 0.5 * innovations[:, 0] ** 2
@@ -74,17 +77,31 @@ def _of_copies(process: Process, rows: Observed) -> Derivatives:
         slopes[:, places["noise_field"]] = (
             2 * share[:, None] * process.field_slopes("noise_field", rows.points)
         )
-    further = np.asarray(rows.counts) - 1
-    curvature = 0.5 * (slopes.T * further.clip(0) * (1 - share) / share.clip(1e-300)) @ slopes
-    return Derivatives(of_copies(process, rows), -0.5 * further @ slopes, curvature)
+    further, seen = np.asarray(rows.counts) - 1, rows.scatter / rows.own_variance(process)
+    # Exact copies push the noise down without limit, and only its floor bends the density.
+    bend = np.where(seen > 0, (further + seen) / 2, further * (1 - share) / share.clip(1e-300))
+    curvature = 0.5 * (slopes.T * bend.clip(0)) @ slopes
+    return Derivatives(of_copies(process, rows), 0.5 * (seen - further) @ slopes, curvature)
+
+
+def left_out_of_blocks(process: Process, sample: Sample, blocks: Blocks) -> np.ndarray:
+    """The residual of each target, predicted from the rest of its block."""
+    found = []
+    for rows, is_target in _in_chunks(blocks):
+        inverse = linalg.inverse_roots(covariance(process, sample, rows).values)
+        alpha = (inverse.swapaxes(1, 2) @ (inverse @ sample.y[rows][..., None]))[..., 0]
+        found.append((alpha / (inverse**2).sum(axis=1))[is_target])
+    return np.concatenate(found)
+
+
+def _in_chunks(blocks: Blocks) -> Iterator[Blocks]:
+    step = max(_ENTRIES // blocks.rows.shape[1] ** 2, 1)
+    for start in range(0, len(blocks.rows), step):
+        yield Blocks(*(array[start : start + step] for array in blocks))
 
 
 def differentiate(process: Process, sample: Sample, blocks: Blocks) -> Derivatives:
     """The log evidence and its derivatives by `process.vector`. It is NaN if a factor fails."""
-    step = max(_ENTRIES // blocks.rows.shape[1] ** 2, 1)
-    found = [
-        _of_blocks(process, sample, Blocks(*(array[start : start + step] for array in blocks)))
-        for start in range(0, len(blocks.rows), step)
-    ]
+    found = [_of_blocks(process, sample, chunk) for chunk in _in_chunks(blocks)]
     found += [_of_copies(process, sample.rows)] if (sample.rows.counts != 1).any() else []
     return jax.tree.map(lambda *terms: sum(terms), *found)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jbayes._data.order import in_z_order
 from jbayes._runtime.backend import map_each, stop_gradient, xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, is_traced
@@ -21,8 +22,6 @@ from jbayes.basis._sites import Sites
 
 # The variance of a sum is exact over this many places. More are sampled, this many at a time.
 _PLACES = 4096
-# Places are ordered by a key of this many bits.
-_KEY_BITS = 18
 
 
 @kernel(mode="numpy")
@@ -34,20 +33,10 @@ def covariance(fit: ProcessPosterior, X: Array) -> Array:
     return process.inflation * process.scale**2 * joint
 
 
-def _in_z_order(place: Array) -> Array:
-    """An order of the points in which neighbours are near each other."""
-    place = place[:, :_KEY_BITS] - place[:, :_KEY_BITS].min(axis=0, keepdims=True)
-    columns, extent = place.shape[1], place.max(axis=0, keepdims=True)
-    bits = np.arange(_KEY_BITS // columns)
-    spread = ((np.arange(1 << len(bits))[:, None] >> bits[None]) & 1) @ (1 << (columns * bits))
-    cells = (place / xp.where(extent > 0, extent, 1) * (len(spread) - 1)).astype(int)
-    return xp.argsort(xp.asarray(spread)[cells] @ (1 << np.arange(columns)), stable=True)
-
-
 def _samples(fit: ProcessPosterior, X: Array, shares: Array) -> list[tuple[Array, Array]]:
     """Two independent stratified samples of the places, with weights. Each has an unbiased sum."""
     process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
-    order = _in_z_order(stop_gradient(X[:, np.array(reads)] @ process.matrix))
+    order = in_z_order(stop_gradient(X[:, np.array(reads)] @ process.matrix))
     totals = xp.cumsum((held := stop_gradient(shares))[order])
     levels = (np.arange(_PLACES) + np.random.default_rng(0).random((2, _PLACES))) / _PLACES
     chosen = order[xp.searchsorted(totals, totals[-1] * levels)]

@@ -18,6 +18,7 @@ class Observed(NamedTuple):
     counts: Array
     known: Array  # the variance of each row's known error, and of an outlier's
     sites: Array  # a number that the rows at one place share
+    scatter: Array  # where a row is the mean of several, their sum of squares about it
 
     def take(self, index: np.ndarray) -> "Observed":
         return jax.tree.map(lambda array: array[index], self)
@@ -58,5 +59,6 @@ def of_observations(process: Process, rows: Observed) -> Covariance:
 
 def of_copies(process: Process, rows: Observed) -> Array:
     """The log density of every copy of the rows, given the mean of the copies of each."""
-    further = (rows.counts - 1) * xp.log(2 * np.pi * rows.own_variance(process))
+    own = rows.own_variance(process)
+    further = (rows.counts - 1) * xp.log(2 * np.pi * own) + rows.scatter / own
     return -0.5 * (further + xp.log(rows.counts)).sum()

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._runtime import linalg
 from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array, in_trace
+from jbayes._runtime.trees import Array
 from jbayes._solvers.process.joint import Observed, of_copies, of_observations
 from jbayes.basis import Auto
 from jbayes.prior import Isotropic
@@ -100,12 +101,7 @@ def observed_of(model: Model, rows: Rows, outlying: Array) -> Observed:
     points, unit = points_of(model, rows.X), process_of(model).scale ** 2
     known = outlying + (0 if rows.error_variance is None else rows.error_variance)
     columns = rows.X[:, np.array(model.basis.terms[place_of(model)].reads)]
-    sites = xp.unique(columns, axis=0, return_inverse=True, **_sized(len(columns)))[1]
-    return Observed(points, rows.counts, known / unit, sites.ravel())
-
-
-def _sized(count: int) -> dict[str, int]:
-    return {"size": count} if in_trace() else {}
+    return Observed(points, rows.counts, known / unit, numbered(columns.T), 0 * rows.counts)
 
 
 def _weight_precisions(model: Model) -> Array:
