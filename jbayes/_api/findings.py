@@ -7,7 +7,7 @@ import numpy as np
 
 from jbayes._display.text import duration, show
 from jbayes._runtime.trees import to_numpy
-from jbayes._solvers.process.posterior import ProcessPosterior, place_of, process_of
+from jbayes._solvers.process.posterior import ProcessPosterior, columns_of, place_of, process_of
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
 from jbayes.prior._components import COMPONENTS, SCALED
@@ -18,6 +18,8 @@ from jbayes.prior._process import Points, Process
 _MATERN = ("broad", "smooth", "rough")
 # Shares of the variance are measured on about this many rows at most.
 _MOST_ROWS = 400
+# Fields are described from about this many.
+_ROWS_FOR_FIELDS = 8192
 # A component is listed if it has this share of the variance, or more variance than the noise.
 _MATTERS = 0.01
 # The direction of a turned component is given if its metric has this correlation.
@@ -116,7 +118,7 @@ def _field(name: str, factors: np.ndarray, X: np.ndarray, captions: list[Caption
 def _remarks(fit: ProcessPosterior, X: np.ndarray, captions: list[Caption]) -> Iterator[str]:
     process = process_of(fit.model)
     for name in (name for name in _FIELDS if name in process.parts):
-        yield _field(name, np.asarray(process.field(name, fit.solution.points)), X, captions)
+        yield _field(name, np.asarray(process.field(name, process.points(X))), X, captions)
     if process.df < _HEAVY:
         yield f"Predictions have heavy tails: Student-t, on {process.df:.2g} degrees of freedom."
     if count := len(fit.outliers.names):
@@ -133,7 +135,8 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     fit = to_numpy(fit)
     process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
     captions = [columns.caption(index) for index in reads]
-    variances = _variances(process, fit.solution.points)
+    X = columns_of(fit.model, fit.rows.X[:: 1 + len(fit.rows.X) // _ROWS_FOR_FIELDS])
+    variances = _variances(process, process.points(X))
     total = sum(variances.values())
     least = min(_MATTERS * total, variances["noise"] + variances.get("site", 0))
     listed = [name for name, value in variances.items() if value >= least or name == "noise"]
@@ -141,6 +144,6 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     with_lengths = [k for k in _MATERN if k in listed] or [k for k in _MATERN if k in variances]
     rates = np.reshape([np.diag(metric(process, k)) for k in with_lengths], (-1, len(reads)))
     shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
-    remarks = _remarks(fit, np.asarray(fit.rows.X)[:, reads], captions)
+    remarks = _remarks(fit, X, captions)
     lengthscales = {c.name: x for c, x in zip(captions, shortest, strict=True)}
     return Findings(lines, list(remarks), lengthscales, fit.outliers.numbers)

@@ -10,7 +10,7 @@ from jbayes._model.protocols import Derivatives
 from jbayes._runtime.trees import Array
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample, differentiate
-from jbayes.prior._process import Points, Process
+from jbayes.prior._process import Process
 
 
 class Candidate(NamedTuple):
@@ -37,8 +37,8 @@ class Fitter(NamedTuple):
 
     def seen_by(self, process: Process) -> "Fitter":
         """The fitter with the bumps of a process at its rows."""
-        rows, place = self.sample.rows, self.sample.rows.points.place
-        points = Points(place, place[:, :0] if process.bumps is None else process.bumps(place))
+        rows = self.sample.rows
+        points = process.at_places(rows.points.place)
         return self._replace(sample=self.sample._replace(rows=rows._replace(points=points)))
 
     def log_posterior(self, process: Process, prior: np.ndarray) -> Derivatives:

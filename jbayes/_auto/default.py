@@ -15,10 +15,13 @@ from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
 from jbayes._model.specify import assign_priors
 from jbayes._runtime.blas import numpy_on_one_thread
-from jbayes._runtime.trees import replace
+from jbayes._runtime.trees import replace, to_numpy
+from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.evidence import Sample
-from jbayes._solvers.process.latent import ProcessLatent, condition
+from jbayes._solvers.process.few_rows import ExactLatent
+from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._solvers.process.posterior import (
+    columns_of,
     design_of,
     observed_of,
     place_of,
@@ -37,6 +40,12 @@ _MOST_CORRELATION = 0.95
 _SEARCHES_FOR_OUTLIERS = 3
 # The standard deviation of an outlier's error is this many times its residual.
 _DISTRUST = 10.0
+# The mean variance of the noise is taken over about this many rows at most.
+_ROWS_FOR_A_MEAN = 8192
+# Up to this many rows, a process is held exactly.
+EXACT_ROWS = 1024
+# With more, it is held through neighbours if it reads at most this many columns.
+MOST_NEARBY_COLUMNS = 2
 
 
 class Learned(NamedTuple):
@@ -143,7 +152,7 @@ def _filled(learned: Learned) -> Model:
         priors[int(name.split()[1])] = Isotropic(unit / np.exp(parts.pop(name)[0]))
     own = sum(map(len, parts.values()))
     uncertainty = np.linalg.cholesky(np.linalg.inv(found.precision)[:own, :own])
-    df = tails.scale_df(found, len(np.unique(observed_of(model, rows, learned.outlying).sites)))
+    df = tails.scale_df(found, numbered(columns_of(model, rows.X).T).max() + 1)
     process = replace(
         found.process,
         parts=parts,
@@ -157,21 +166,24 @@ def _filled(learned: Learned) -> Model:
 def with_noise(model: Model, rows: Rows) -> Model:
     """The model with the mean variance of the noise over the rows."""
     process = process_of(model)
-    noise = process.noise(points_of(model, rows.X)).mean()
+    noise = process.noise(points_of(model, rows.X[:: 1 + len(rows.X) // _ROWS_FOR_A_MEAN])).mean()
     return model._replace(noise=np.asarray(process.inflation * process.scale**2 * noise))
+
+
+def form_for(model: Model, rows: int) -> type[ProcessLatent]:
+    """The form that holds the model's process at so many rows."""
+    is_low = len(process_of(model).centre) <= MOST_NEARBY_COLUMNS
+    return NearbyLatent if is_low and rows > EXACT_ROWS else ExactLatent
 
 
 def at_rows(learned: Learned, missing: int) -> ProcessLatent:
     """Hold a learned process at its rows."""
     _, found, rows, outlying, offset = learned
-    model = with_noise(_filled(learned), rows)
-    fit = condition(model, rows, outlying, offset, missing, np.array(found.converged))
-    process, solution = process_of(model), fit.solution
-    own = (solution.root**2).sum(axis=0) - (
-        (solution.weight_root @ solution.seen.T @ solution.root) ** 2
-    ).sum(axis=0)
-    residuals = np.where(
-        outlying > 0, np.inf, solution.alpha[:, 0] / np.sqrt(np.maximum(own, 1e-300))
+    model, converged = with_noise(_filled(learned), rows), np.array(found.converged)
+    fit = form_for(model, len(rows.y)).given(model, rows, outlying, offset, missing, converged)
+    process, at = process_of(model), to_numpy(fit.at_rows())
+    residuals = at.alpha / np.sqrt(np.maximum(at.precision * at.scale, 1e-300))
+    df = max(
+        1 / (1 / process.df + 1 / tails.error_df(np.where(outlying > 0, np.inf, residuals))), 3.0
     )
-    df = max(1 / (1 / process.df + 1 / tails.error_df(residuals)), 3.0)
     return fit._replace(model=with_process(model, replace(process, df=np.array(df))))

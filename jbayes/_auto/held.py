@@ -13,7 +13,7 @@ from jbayes._parameters.learn import as_hyperparameter
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.trees import in_trace, replace, to_numpy
-from jbayes._solvers.process.latent import ProcessLatent, condition, outlying_again
+from jbayes._solvers.process.latent import ProcessLatent, outlying_again
 from jbayes._solvers.process.posterior import design_of, process_of, with_process
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
@@ -68,4 +68,5 @@ def fit_held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> ProcessLatent:
             f"noise_variance is {np.asarray(noise).max():.6g}, but the Process has its own noise, "
             f"of variance {model.noise:.6g}. Leave out noise_variance, or else prior."
         )
-    return condition(model, seen, outlying, offset, rows.missing(), np.array(True))
+    form = default.form_for(model, len(seen.y))
+    return form.given(model, seen, outlying, offset, rows.missing(), np.array(True))

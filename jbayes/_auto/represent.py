@@ -14,6 +14,7 @@ from jbayes._data.rows import Rows
 from jbayes._model.centring import centre
 from jbayes._model.protocols import Latent
 from jbayes._runtime.trees import in_trace, to_numpy
+from jbayes._solvers.process.few_rows import ExactLatent
 from jbayes._solvers.process.latent import ProcessLatent, joined
 from jbayes._solvers.process.posterior import place_of
 from jbayes._tables.columns import Columns
@@ -77,8 +78,9 @@ def updated_auto(fit: Latent, rows: Rows, *, columns: Columns) -> Latent:
     """The posterior after more rows, in a form that can still hold them."""
     if isinstance(fit, ProcessLatent) and not in_trace():
         new = to_numpy(rows.observed())
-        if len(fit.rows.y) + len(new.y) > 2 * MOST_ROWS:
-            return _refitted(fit, new, columns)
+        form = default.form_for(fit.model, count := len(fit.rows.y) + len(new.y))
+        is_too_many = form is ExactLatent and count > 2 * MOST_ROWS
+        return _refitted(fit, new, columns) if is_too_many else fit.updated_as(form, rows)
     found = fit.update(rows, columns)
     require_in_reach(fit, found, columns)
     return found

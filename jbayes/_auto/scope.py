@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jbayes._auto import default
+from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._model.checks import are_too_few, require_scale
 from jbayes._model.specify import assign_priors
@@ -16,9 +17,9 @@ from jbayes._solvers.process.posterior import design_of
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
 
-# A process is learned from at most this many distinct rows.
+# Over more columns than neighbours serve, a process is held at this many distinct rows at most.
 MOST_ROWS = 2048
-# Rows are searched for copies only if there are at most this many.
+# Such rows are searched for copies only if there are at most this many.
 _MOST_WITH_COPIES = 1 << 16
 # It reads at most this many columns.
 _MOST_COLUMNS = 50
@@ -59,7 +60,7 @@ def _determine_a_process(basis: Basis, prior: Any, rows: Rows) -> bool:
     model, offset = default.specify(basis, prior, rows)
     (reads,) = (term.reads for term in basis.terms if isinstance(term, Auto))
     design, y = np.asarray(design_of(model, rows.X)), rows.y - offset
-    flat, sites = design[:, model.directions()[0]], len(np.unique(rows.X[:, reads], axis=0))
+    flat, sites = design[:, model.directions()[0]], numbered(rows.X[:, reads].T).max() + 1
     count = flat.shape[1]
     if sites < count + _FEWEST_SITES or are_too_few(rows.counts.sum(), count, low, high):
         return False
@@ -76,8 +77,15 @@ def rows_for_a_process(basis: Basis, prior: Any, rows: Rows) -> Rows | None:
     The fit on a basis then takes over, and says what they lack.
     """
     count = np.count_nonzero(~np.isnan(fetch(rows.y)) & (fetch(rows.counts) > 0))
-    if not 0 < count <= _MOST_WITH_COPIES:
+    is_low = all(
+        len(t.reads) <= default.MOST_NEARBY_COLUMNS for t in basis.terms if isinstance(t, Auto)
+    )
+    if not count or (count > _MOST_WITH_COPIES and not is_low):
         return None
     few = default.distinct(to_numpy(rows.observed()))
     require_scale(few.y)
-    return few if len(few.y) <= MOST_ROWS and _determine_a_process(basis, prior, few) else None
+    return (
+        few
+        if (is_low or len(few.y) <= MOST_ROWS) and _determine_a_process(basis, prior, few)
+        else None
+    )

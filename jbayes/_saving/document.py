@@ -70,7 +70,7 @@ _LIKELIHOODS = {"poisson": Poisson}
 
 
 def _write_fit(fit: Any, *, stacked: bool) -> Record:
-    name = next(name for name, kind in _FITS.items() if type(fit) is kind.latent)
+    name = next(name for name, kind in _FITS.items() if isinstance(fit, kind.latent))
     return {"kind": name, **_FITS[name].write(fit, stacked=stacked)}
 
 

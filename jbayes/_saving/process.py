@@ -10,7 +10,9 @@ from jbayes._runtime.trees import Array, replace
 from jbayes._saving import parts
 from jbayes._saving.archive import DamagedError, RefusedError
 from jbayes._saving.context import Reader, Record, Writer
-from jbayes._solvers.process.latent import ProcessLatent, condition, require_room_for
+from jbayes._solvers.nearby.latent import NearbyLatent
+from jbayes._solvers.process.few_rows import ExactLatent, require_room_for
+from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._solvers.process.posterior import Outliers
 from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
@@ -19,6 +21,7 @@ from jbayes.prior._bumps import Bumps
 from jbayes.prior._components import SCALED, shape_count
 from jbayes.prior._process import Process
 
+_FORMS: dict[str, type[ProcessLatent]] = {"exact": ExactLatent, "nearby": NearbyLatent}
 _NUMBERS = "scale", "inflation", "df"
 
 
@@ -40,6 +43,7 @@ def write_fit(fit: ProcessLatent, *, stacked: bool) -> Record:
     rows = fit.rows._asdict() | {"outlying": fit.outlying}
     return {
         "terms": [{"basis": basis, "prior": prior} for basis, prior in terms],
+        "form": next(name for name, form in _FORMS.items() if isinstance(fit, form)),
         "noise_variance": writer.numbers(fit.model.noise),
         "rows": {key: writer.numbers(array) for key, array in rows.items()},
         "outliers": fit.outliers._asdict(),
@@ -99,12 +103,15 @@ def read_fit(record: Record, reader: Reader) -> ProcessLatent:
     if reader.stack or others != [Process]:
         raise DamagedError("a process fit must have one output and one Process prior")
     model = Model(side_by_side(terms), priors, reader.scalar(record["noise_variance"]))
+    form = parts.find_kind(_FORMS, {"kind": record["form"]})
     try:
-        require_room_for(len(rows.y), model.basis.size, "load it on a larger one")
+        require_room_for(
+            len(rows.y) * (form is ExactLatent), model.basis.size, "load it on a larger one"
+        )
     except InputError as error:
         raise RefusedError(f"The saved model is too large for this machine. {error}") from None
     offset, missing = reader.scalar(record["offset"]), int(reader.scalar(record["missing"], int))
-    fit = condition(
+    fit = form.given(
         model, rows, outlying, offset, missing, reader.scalar(record["converged"], bool)
     )
     if not np.isfinite(fit.log_evidence):

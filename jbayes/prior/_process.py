@@ -94,8 +94,14 @@ class Process(Prior):
 
     def points(self, columns: Array) -> Points:
         """The values of the columns that the process reads, as (count, d), in its frame."""
-        place = (columns - self.centre[None, :]) @ self.matrix
-        return Points(place, place[:, :0] if self.bumps is None else self.bumps(place))
+        return self.at_places(self.placed(columns))
+
+    def placed(self, columns: Array) -> Array:
+        return (columns - self.centre[None, :]) @ self.matrix
+
+    def at_places(self, place: Array) -> Points:
+        """Places that are already in the frame, with the bumps there."""
+        return Points(place, place[..., :0] if self.bumps is None else self.bumps(place))
 
     def field(self, name: str, points: Points) -> Array:
         """The factor by which "amplitude" or "noise_field" multiplies a standard deviation."""
@@ -124,6 +130,12 @@ class Process(Prior):
             total = total + xp.exp(self.parts[name][0]) * (square if name in SCALED else 1)
         slopes = xp.exp(self.parts["trend"][0]) if "trend" in self.parts else 0.0
         return (1 + UNRESOLVED) * (total + slopes * (points.place**2).mean(axis=-1))
+
+    def variance_of_difference(self, a: Points, b: Points) -> Array:
+        """Of f at each point of `a` less f at its match in `b`, without unresolved detail."""
+        alone = (Points(*(array[..., None, :] for array in points)) for points in (a, b))
+        both = (self.variance(a) + self.variance(b)) / (1 + UNRESOLVED)
+        return both - 2 * self.covariance(*alone).values[..., 0, 0]
 
     def covariance(self, a: Points, b: Points) -> Covariance:
         """The covariance of f, with its derivatives by the parts that are `OF_FUNCTION`."""

@@ -22,7 +22,7 @@ from jbayes.prior._components import (
     metric_root,
     metric_slopes,
 )
-from jbayes.prior._process import OF_FUNCTION, Points
+from jbayes.prior._process import OF_FUNCTION
 
 
 class Forms:
@@ -93,8 +93,7 @@ class Forms:
         steps = (gaps[:, None] * gaps[None]).reshape(-1, *gaps.shape[1:])
         scaled = cross = result[self.shared :]
         if has_field := "amplitude" in process.parts:
-            assert process.bumps is not None
-            points, scaled = Points(place, process.bumps(place)), np.zeros_like(cross)
+            points, scaled = process.at_places(place), np.zeros_like(cross)
             field = process.field("amplitude", points)
         for name in self.names:
             is_scaled = has_field and name in SCALED
@@ -123,7 +122,7 @@ class Forms:
         mean = self.weights[None] @ features
         if not self.has_variance:
             return mean, float(process.noise(self.found.points).min()) / len(root)
-        points = Points(place, place[:, :0] if process.bumps is None else process.bumps(place))
+        points = process.at_places(place)
         explained, added = root @ features[self.shared :], self.added.T @ features
         least = process.variance(points) - (explained**2).sum(axis=0)
         least += process.noise(points) if self.noisy else 0

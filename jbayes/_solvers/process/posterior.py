@@ -8,7 +8,7 @@ point with the rows, and φ its features in the other terms, the function there 
 WᵀW is the covariance of β, SSᵀ is that of the hyperparameters, and J is the mean's slope by them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -54,10 +54,23 @@ class ProcessPosterior(NamedTuple):
     rows: Rows  # observed, with an `error_variance` if any had one
     outlying: Array  # the further error variance of each row that is an outlier, and otherwise 0
     offset: Array  # the constant that was taken from y
-    solution: Solution
+    solution: Any  # a `Solution`, or what stands for one among many rows
     missing: Array
     converged: Array
     outliers: Outliers = Outliers()
+
+
+class AtRows(NamedTuple):
+    """The posterior of f at each row that is held, in the unit of the process."""
+
+    residual: Array
+    leverage: Array
+    variance: Array
+    alpha: Array  # Py, where P is `left_out`
+    precision: Array  # Pᵢᵢ
+    own: Array  # the variance of the error of one copy
+    noise: Array  # that of a new observation there
+    scale: Array  # a local factor on the variances, which owes nothing to the row itself
 
 
 class Loadings(NamedTuple):
@@ -79,9 +92,14 @@ def process_of(model: Model) -> Process:
     return process
 
 
+def columns_of(model: Model, X: Array) -> Array:
+    """The columns of X that the process reads."""
+    return X[:, np.array(model.basis.terms[place_of(model)].reads)]
+
+
 def points_of(model: Model, X: Array) -> Points:
     """Rows of X in the frame of the model's process."""
-    return process_of(model).points(X[:, np.array(model.basis.terms[place_of(model)].reads)])
+    return process_of(model).points(columns_of(model, X))
 
 
 def with_process(model: Model, process: Process) -> Model:
@@ -100,11 +118,12 @@ def observed_of(model: Model, rows: Rows, outlying: Array) -> Observed:
     """Rows as the process sees them."""
     points, unit = points_of(model, rows.X), process_of(model).scale ** 2
     known = outlying + (0 if rows.error_variance is None else rows.error_variance)
-    columns = rows.X[:, np.array(model.basis.terms[place_of(model)].reads)]
-    return Observed(points, rows.counts, known / unit, numbered(columns.T), 0 * rows.counts)
+    return Observed(
+        points, rows.counts, known / unit, numbered(columns_of(model, rows.X).T), 0 * rows.counts
+    )
 
 
-def _weight_precisions(model: Model) -> Array:
+def weight_precisions(model: Model) -> Array:
     """Those of the other terms' weights. A reference level gets 1, and has no feature."""
     each = [
         xp.full(term.size, prior.precision if isinstance(prior, Isotropic) else 0.0)
@@ -114,13 +133,23 @@ def _weight_precisions(model: Model) -> Array:
     return xp.concatenate(each) * process_of(model).scale ** 2 + unused.astype(float)
 
 
+def evidence_of(model: Model, rows: Rows, weight_root: Array, of_rows: Array) -> Array:
+    """The log evidence, given the terms of it that depend on the covariance of the rows."""
+    flat, precisions = model.directions()[0].sum(), weight_precisions(model)
+    of_weights = xp.log(
+        abs(xp.diag(weight_root)) * xp.sqrt(xp.where(precisions > 0, precisions, 1))
+    )
+    unit = (rows.counts.sum() - flat) * xp.log(process_of(model).scale)
+    return of_rows + of_weights.sum() - 0.5 * (len(rows.y) - flat) * np.log(2 * np.pi) - unit
+
+
 @kernel(mode="numpy")
 def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Solution:
     """Condition on some rows. It costs their number cubed."""
     process, observed = process_of(model), observed_of(model, rows, outlying)
     values, tangents = of_observations(process, observed)
     root = linalg.invert(linalg.cholesky(values), exact=False)
-    seen, precisions = linalg.product(root, design_of(model, rows.X)), _weight_precisions(model)
+    seen, precisions = linalg.product(root, design_of(model, rows.X)), weight_precisions(model)
     upper = xp.linalg.qr(xp.concatenate([seen, xp.diag(xp.sqrt(precisions))]), mode="r")
     weight_root = linalg.invert(upper.T, exact=True)
 
@@ -132,12 +161,8 @@ def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Solution:
     y = ((rows.y - offset) / process.scale)[:, None]
     alpha, beta = coefficients(y)
     by_slopes = coefficients(tangents(alpha.T) @ process.uncertainty)
-    flat = model.directions()[0].sum()
-    log_roots = xp.log(xp.concatenate([xp.diag(root), abs(xp.diag(weight_root))])).sum()
-    log_prior = 0.5 * xp.log(xp.where(precisions > 0, precisions, 1)).sum()
-    log_evidence = log_roots + log_prior - 0.5 * (y * alpha).sum() + of_copies(process, observed)
-    log_evidence -= 0.5 * (len(y) - flat) * np.log(2 * np.pi)
-    log_evidence -= (rows.counts.sum() - flat) * xp.log(process.scale)
+    of_rows = xp.log(xp.diag(root)).sum() - 0.5 * (y * alpha).sum() + of_copies(process, observed)
+    log_evidence = evidence_of(model, rows, weight_root, of_rows)
     alpha, beta = (xp.hstack(pair) for pair in zip((alpha, beta), by_slopes, strict=True))
     return Solution(observed.points, root, seen, weight_root, alpha, beta, log_evidence)
 
@@ -160,3 +185,20 @@ def left_out(found: Solution) -> Array:
     """The matrix P whose product with y is α. Row i, left out, has residual αᵢ / Pᵢᵢ."""
     flat = found.weight_root @ found.seen.T @ found.root
     return linalg.product(found.root.T, found.root) - flat.T @ flat
+
+
+@kernel(mode="numpy")
+def at_rows(fit: ProcessPosterior) -> AtRows:
+    model, found, process = fit.model, fit.solution, process_of(fit.model)
+    rows, precision = observed_of(model, fit.rows, fit.outlying), left_out(found)
+    own, together = rows.own_variance(process), rows.sites[:, None] == rows.sites[None, :]
+    errors = xp.diag(own / rows.counts) + xp.where(
+        together, process.error("site", rows.points)[:, None], 0
+    )
+    # The errors e = y - f have the posterior mean Eα, and the covariance E - EPE.
+    spread = errors @ precision if "site" in process.parts else xp.diag(errors)[:, None] * precision
+    variance, alpha = xp.diag(errors) - (spread * errors).sum(axis=1), found.alpha[:, 0]
+    of_errors = own, process.noise(rows.points), xp.ones(len(own))
+    return AtRows(
+        errors @ alpha, 1 - xp.diag(spread), variance, alpha, xp.diag(precision), *of_errors
+    )

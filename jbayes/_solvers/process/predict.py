@@ -14,8 +14,8 @@ from jbayes._solvers.dense.routes import Route, masked
 from jbayes._solvers.process.posterior import (
     Loadings,
     ProcessPosterior,
+    Solution,
     design_of,
-    loadings,
     loadings_at,
     place_of,
     points_of,
@@ -24,7 +24,7 @@ from jbayes._solvers.process.posterior import (
 from jbayes.basis._base import unit_weights
 from jbayes.basis._sites import Sites
 from jbayes.prior._components import metric_root
-from jbayes.prior._process import UNRESOLVED, Points
+from jbayes.prior._process import Points
 
 # A chunk of points has about this many covariances with the rows.
 ENTRIES = 1 << 17
@@ -40,7 +40,8 @@ def over_sites(
     lead: tuple[int, ...] = (),
 ) -> tuple[Array, ...]:
     """A kernel of the fit, of the sites' arrays and of a route, over all the sites."""
-    length = 1 << max((ENTRIES // len(fit.rows.y)).bit_length(), 7)
+    width = len(fit.rows.y) if isinstance(fit.solution, Solution) else fit.model.basis.size + 1
+    length = 1 << max((ENTRIES // width).bit_length(), 7)
     chunk = tiling.spread(length, sites.shape, 1) if sites.layout else (length,)
     route = Route(sites.layout, False, chunk, chunk)
     results = route.run(functools.partial(function, fit), sites, outputs, lead)
@@ -113,8 +114,8 @@ def term_moments(
 
 def of_features(fit: ProcessPosterior, design: Array) -> Loadings:
     """The loadings of a sum of the weights alone."""
-    cross = xp.zeros((len(design), len(fit.rows.y)))
-    return loadings(fit, cross, cross[:, :0], design)
+    fitted, by_weights = design @ fit.solution.beta, design @ fit.solution.weight_root.T
+    return Loadings(fitted[:, 0], design[:, :0], xp.hstack([by_weights, fitted[:, 1:]]))
 
 
 def as_written(fit: ProcessPosterior) -> tuple[Array, Array]:
@@ -160,9 +161,7 @@ def slope_moments(
             loadings_at(fit, p, design_of(model, X))
             for p, X in zip((ahead, behind), ends, strict=True)
         )
-        alone = jax.tree.map(lambda array: array[:, None], (ahead, behind))
-        prior = (process.variance(ahead) + process.variance(behind)) / (1 + UNRESOLVED)
-        prior -= 2 * process.covariance(*alone).values[:, 0, 0]
+        prior = process.variance_of_difference(ahead, behind)
         mean, variance = in_units(fit, jax.tree.map(xp.subtract, *each), prior)
         return mean / step, variance / step**2
 

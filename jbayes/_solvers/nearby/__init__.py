@@ -1,0 +1,1 @@
+"""A process that is held at many rows, through their neighbours."""

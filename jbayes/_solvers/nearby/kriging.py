@@ -1,0 +1,90 @@
+"""Kriging in batches of neighbourhoods. The leading axis of every array numbers those."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jbayes._runtime import linalg
+from jbayes._runtime.backend import xp
+from jbayes._runtime.kernel import Mode, kernel
+from jbayes._runtime.trees import Array
+from jbayes._solvers.nearby.clusters import Clusters
+from jbayes._solvers.nearby.scale import LocalScale
+from jbayes.prior._process import UNRESOLVED, Points, Process
+
+# From this many covariances, compiling a kernel saves more time than it takes.
+_WORTH_COMPILING = 1e8
+# A batch has about this many covariances, which fit a cache: on NumPy, and compiled.
+_ENTRIES: dict[Mode, int] = {"numpy": 1 << 16, "optimised": 1 << 20}
+
+
+class Neighbours(NamedTuple):
+    """The clusters of each neighbourhood, as observations of f."""
+
+    place: Array  # (batch, size, d)
+    error: Array  # (batch, size)
+    values: Array  # (batch, size, k): each column is kriged
+
+    @classmethod
+    def among(cls, tree: Clusters, chosen: Array, values: Array) -> "Neighbours":
+        return cls(tree.place[chosen], tree.error[chosen], values)
+
+
+def pace(count: int, entries: int) -> tuple[Mode, int]:
+    """The mode and the length of a batch, for some neighbourhoods of so many covariances each."""
+    mode: Mode = "optimised" if count * entries > _WORTH_COMPILING else "numpy"
+    return mode, min(max(_ENTRIES[mode] // entries, 1), count)
+
+
+def _whitened(process: Process, near: Neighbours) -> tuple[Points, Array, Array]:
+    """The clusters as points; the inverse R of their Cholesky factor; and R times their values."""
+    points, identity = process.at_places(near.place), np.eye(near.error.shape[1])[None]
+    diagonal = near.error + UNRESOLVED * process.variance(points)
+    root = linalg.inverse_roots(
+        process.covariance(points, points).values + identity * diagonal[:, None]
+    )
+    return points, root, root @ near.values
+
+
+class InTurn(NamedTuple):
+    """For each cluster, with K the covariance of its neighbourhood and v their values."""
+
+    log_root: Array  # minus the log of its standard deviation, given those before it
+    innovation: Array  # its residual given those, over that standard deviation
+    alpha: Array  # K⁻¹v
+    precision: Array  # the diagonal of K⁻¹
+
+
+@kernel(mode="numpy")
+def in_turn(process: Process, near: Neighbours) -> InTurn:
+    _, root, whitened = _whitened(process, near)
+    log_root = xp.log(xp.diagonal(root, 0, 1, 2))
+    return InTurn(
+        log_root, whitened, root.swapaxes(1, 2) @ whitened, xp.einsum("bij,bij->bj", root, root)
+    )
+
+
+class Kriged(NamedTuple):
+    """Answers at some places, in the unit of the process."""
+
+    fitted: Array  # with a last axis for the columns of the values
+    variance: Array  # of the error of kriging, before the local scale
+    noise: Array  # the same of a new observation's error
+    scale: Array  # the local factor on both variances
+
+
+@kernel(mode="numpy")
+def krige(
+    process: Process, near: Neighbours, scale: LocalScale, place: Array, step: Array | None
+) -> Kriged:
+    """f at (batch, count, d) places; or, given a step, the rise of f over one about each place."""
+    (clusters, root, whitened), points = _whitened(process, near), process.at_places(place)
+    if step is None:
+        cross, prior = process.covariance(points, clusters).values, process.variance(points)
+    else:
+        ends = [process.at_places(place + side * step[None, None]) for side in (0.5, -0.5)]
+        cross = xp.subtract(*(process.covariance(end, clusters).values for end in ends))
+        prior = process.variance_of_difference(*ends)
+    explained = cross @ root.swapaxes(1, 2)
+    variance = prior - xp.einsum("bij,bij->bi", explained, explained)
+    return Kriged(explained @ whitened, variance, process.noise(points), scale.at(place))
