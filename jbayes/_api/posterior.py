@@ -348,7 +348,7 @@ class Posterior(Module):
         """
         with jax.enable_x64(True):
             reports = [
-                report.report(latent, self._columns, self._likelihood, sized=self._sized)
+                report.report(latent, self._columns, self._likelihood)
                 for latent in jax.device_get(self)._members()
             ]
         return report.combine(reports, self._columns) if self._has_outputs else reports[0]

@@ -22,7 +22,6 @@ from jbayes.prior._process import Process
 
 # Weights are listed for terms whose features have names, up to this many.
 _MOST_LISTED = 25
-_MOVED = "  Auto chose a lattice, which holds finer detail than a dense basis can resolve."
 
 
 class Report(Text):
@@ -135,9 +134,7 @@ def _weight_lines(
             yield f"  {name:{width}}  {estimate:>12}  {error:>12}"
 
 
-def report(
-    latent: Latent, columns: Columns, likelihood: Likelihood | None, *, sized: bool
-) -> Report:
+def report(latent: Latent, columns: Columns, likelihood: Likelihood | None) -> Report:
     """The report on one output."""
     model, edf = latent.model, float(latent.effective_size)
     rows, missing, r_squared = latent.tally()
@@ -157,7 +154,6 @@ def report(
             f"  {_describe_term(t, columns)} ~ {_describe_prior(p, t, columns, told)}"
             for t, p in zip(model.basis.terms, priors, strict=False)
         ),
-        *[_MOVED] * (sized and any(isinstance(p, Markov) for p in priors)),
         *_weight_lines(model, columns, mean, square, np.asarray(latent.high - latent.low)),
         "",
         f"  likelihood                     {likelihood!r}, by Laplace's method"

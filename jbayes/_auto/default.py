@@ -8,6 +8,7 @@ from jbayes._auto import learn, tails
 from jbayes._auto.candidates import Candidate
 from jbayes._auto.fields import piles_up
 from jbayes._auto.outliers import find_outliers
+from jbayes._auto.survey import has_usual_error
 from jbayes._auto.thinning import merged, thinned
 from jbayes._data.order import numbered, one_of_each
 from jbayes._data.rows import Rows
@@ -91,7 +92,7 @@ def _ridges(model: Model) -> dict[str, slice]:
 
 def _sample(model: Model, rows: Rows, outlying: np.ndarray) -> tuple[Model, Sample]:
     """The model in the unit of what its flat terms leave of y, and the rows in that unit."""
-    design, usual = np.asarray(design_of(model, rows.X)), outlying == 0
+    design, usual = np.asarray(design_of(model, rows.X)), (outlying == 0) & has_usual_error(rows)
     flat = design[:, model.directions()[0]]
     flat = np.linalg.qr(flat)[0] * np.sqrt(len(flat))
     y = rows.y - flat @ np.linalg.lstsq(flat[usual], rows.y[usual])[0]
@@ -143,7 +144,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
     return Learned(model, found, rows, outlying, offset)
 
 
-def _filled(learned: Learned) -> Model:
+def filled(learned: Learned) -> Model:
     """The model with every learned value in its place."""
     model, found, rows = learned[:3]
     priors, parts, design = list(model.priors), dict(found.process.parts), design_of(model, rows.X)
@@ -179,7 +180,7 @@ def form_for(model: Model, rows: int) -> type[ProcessLatent]:
 def at_rows(learned: Learned, missing: int) -> ProcessLatent:
     """Hold a learned process at its rows."""
     _, found, rows, outlying, offset = learned
-    model, converged = with_noise(_filled(learned), rows), np.array(found.converged)
+    model, converged = with_noise(filled(learned), rows), np.array(found.converged)
     fit = form_for(model, len(rows.y)).given(model, rows, outlying, offset, missing, converged)
     process, at = process_of(model), to_numpy(fit.at_rows())
     residuals = at.alpha / np.sqrt(np.maximum(at.precision * at.scale, 1e-300))

@@ -1,91 +1,72 @@
 """The inducing points that a process over many columns calls for."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from jbayes._auto.residuals import Sample
-from jbayes._auto.sizer import Findings, Region, Review
-from jbayes._model import defaults
+from jbayes._auto.need import Choice, Need
 from jbayes._runtime.padding import power_above
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis, Kernel
-from jbayes.prior._spectral import Spectral
 
-FIRST_POINTS, MOST_POINTS = 256, 1024
-# The variance that the points may leave unexplained, as a share of the noise.
-_ENOUGH = 0.01
+# The numbers of points to choose from.
+_COUNTS = (256, 512, 1024)
+# They are chosen among this many rows.
 _CANDIDATES = 8192
+# What they miss is measured at this many.
+_PROBES = 512
+# They may leave unexplained a variance of this share of the noise.
+_ENOUGH = 0.01
+# For a search of the lengthscales, they may leave this share.
+_ENOUGH_FOR_SEARCH = 0.2
 
 
 def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
     """Rows drawn in proportion to their squared distance from those already chosen (k-means++)."""
     rng, nearest, chosen = np.random.default_rng(0), np.full(len(points), np.inf), [0]
+    axes = np.ascontiguousarray(points.T)
     while len(chosen) < count:
-        nearest = np.minimum(nearest, ((points - points[chosen[-1]]) ** 2).sum(axis=1))
+        nearest = np.minimum(nearest, ((axes - axes[:, chosen[-1], None]) ** 2).sum(axis=0))
         running = np.cumsum(nearest)
-        chosen.append(
-            min(
-                int(np.searchsorted(running, rng.uniform() * running[-1], "right")), len(points) - 1
-            )
-        )
+        drawn = np.searchsorted(running, rng.uniform() * running[-1], "right")
+        chosen.append(min(int(drawn), len(points) - 1))
     return np.array(chosen)
 
 
-def _candidates(region: Region, sample: Sample) -> np.ndarray:
-    """Distinct rows, sorted, so that neither their order nor repeats in place of weights matter."""
-    return np.unique(sample.X[:: 1 + len(sample.X) // _CANDIDATES, region.indices], axis=0)
+def _remainder(need: Need, points: np.ndarray) -> float:
+    """The mean variance at the rows that the process has left, given its values at the points."""
+    term = need.prior.lend_kernel(Kernel(points).bind(Columns(points.shape[1])))
+    features = need.prior.shape(term).features(need.points(_PROBES)[0])
+    return float(need.prior.variance * (1 - (features**2).sum(axis=0).mean()))
 
 
-class Inducing(NamedTuple):
-    """A `Kernel` basis at some of the rows."""
+def _choose(need: Need, columns: Columns, share: float) -> Choice:
+    sites = np.unique(need.points(_CANDIDATES)[0], axis=0)
+    for count in _COUNTS:
+        # Past the number of sites points repeat, which is harmless and keeps the sizes few.
+        points = sites[_spread_out(sites / need.lengthscale, min(count, power_above(len(sites))))]
+        remainder = _remainder(need, points) if count < len(sites) else 0.0
+        if is_enough := remainder <= share * need.noise + need.negligible:
+            break
+    complaint = (
+        f"The data has finer detail than {len(points)} inducing points can resolve. It is smoothed "
+        "away and counted in the variance. Fewer columns, or a smaller region, would keep it."
+    )
+    term = Kernel(points, columns=map(columns.key, need.region.indices)).bind(columns)
+    is_lost = remainder > need.noise and need.shows(remainder)
+    return Choice(term, is_enough, complaint if is_lost else None)
 
-    region: Region
-    points: np.ndarray
 
-    @classmethod
-    def among(
-        cls, region: Region, sample: Sample, count: int, lengthscale: np.ndarray
-    ) -> "Inducing":
-        rows = _candidates(region, sample)
-        # Past the number of rows points repeat, which is harmless and keeps the sizes few.
-        count = min(count, power_above(len(rows)))
-        return cls(region, rows[_spread_out(rows / lengthscale, count)])
+def for_posterior(need: Need, columns: Columns, terms: int) -> Choice:
+    """The points that hold the process. Each term has a limit of its own."""
+    return _choose(need, columns, _ENOUGH)
 
-    def basis(self, columns: Columns) -> Basis:
-        return Kernel(self.points, columns=map(columns.key, self.region.indices)).bind(columns)
 
-    def like(self, term: Basis) -> "Inducing":
-        if isinstance(term, Kernel) and term.reads == self.region.indices:
-            return self._replace(points=np.asarray(term.points))
-        return self
+def for_search(need: Need, columns: Columns, terms: int) -> Choice:
+    """The points from which to learn its lengthscales."""
+    return _choose(need, columns, _ENOUGH_FOR_SEARCH)
 
-    def hyperprior(self) -> Any:
-        return defaults.for_lengthscales(self.region.extent, many=True)
 
-    def review(self, prior: Spectral, term: Basis, findings: Findings) -> Review:
-        assert isinstance(term, Kernel)
-        remainder, count = (
-            float(np.asarray(prior.variance) * np.asarray(term.missed)),
-            len(self.points),
-        )
-        enough = remainder <= _ENOUGH * findings.noise + findings.negligible
-        if enough or count >= len(_candidates(self.region, findings.sample)):
-            return Review()
-        complaint = (
-            f"The data has finer detail than {count} inducing points can resolve. It is smoothed "
-            "away and counted in the variance. Fewer columns, or a smaller region, would keep it."
-        )
-        more = count * (4 if remainder > 20 * _ENOUGH * findings.noise else 2)
-        better = (
-            Inducing.among(
-                self.region, findings.sample, min(more, MOST_POINTS), np.asarray(prior.lengthscale)
-            )
-            if count < MOST_POINTS
-            else None
-        )
-        return Review(
-            better,
-            None,
-            complaint if remainder > findings.noise + 100 * findings.negligible else None,
-        )
+def will_do_for_search(term: Basis, need: Need, terms: int) -> bool:
+    """Whether a search on some points that ended at this process can be trusted."""
+    assert isinstance(term, Kernel)
+    allowed = 4 * _ENOUGH_FOR_SEARCH * need.noise + need.negligible
+    return term.size == _COUNTS[-1] or _remainder(need, np.asarray(term.points)) <= allowed

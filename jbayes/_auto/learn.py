@@ -20,7 +20,7 @@ from jbayes.prior._components import metric_root, shape_count
 from jbayes.prior._process import LEAST_NOISE, Process
 
 # Up to this many rows, searches end on the exact evidence.
-_EXACT_ROWS = 500
+EXACT_ROWS = 500
 # Up to this many, they start on it too.
 _FEW_ROWS = 200
 # With more, they start on at most this many blocks.
@@ -56,7 +56,7 @@ def _blocks_for_starts(points: np.ndarray) -> Blocks:
 
 def _blocks_under(process: Process, points: np.ndarray) -> Blocks:
     """All the rows: as one block, or with their neighbours under the smooth component's metric."""
-    if len(points) <= _EXACT_ROWS:
+    if len(points) <= EXACT_ROWS:
         return Blocks.whole(np.arange(len(points)))
     scaled = points @ metric_root(process.parts["smooth"][1:], points.shape[1])
     return Blocks.among(scaled / scaled.std(), _MOST_BLOCKS)
@@ -80,7 +80,7 @@ def _smooth_only(fitter: Fitter, blank: Process) -> Candidate:
     """One smooth component, from a long lengthscale and from one near the spacing of the sites."""
     rows, columns = fitter.sample.rows, len(blank.centre)
     sites = np.asarray(rows.points.place)[np.unique(rows.sites, return_index=True)[1]]
-    spacing = np.median(KDTree(sites).query(sites[:: 1 + len(sites) // _EXACT_ROWS], 2)[0][:, 1])
+    spacing = np.median(KDTree(sites).query(sites[:: 1 + len(sites) // EXACT_ROWS], 2)[0][:, 1])
     starts = (usual_length(fitter.extent, columns), 0.2), (4 * spacing, 0.02)
     each = (
         {"smooth": _component(0.8, length, columns)} | _errors(fitter.sample, noise)

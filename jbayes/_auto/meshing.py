@@ -1,12 +1,10 @@
-"""The lattice that rough data calls for."""
+"""The lattice that `Auto` chooses under a `Markov` prior."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from jbayes._auto.residuals import pattern_scale
-from jbayes._auto.sizer import Region
+from jbayes._auto.survey import Region
 from jbayes._data.rows import Rows
 from jbayes._runtime.device import memory_bytes
 from jbayes._runtime.errors import ResolutionWarning, warn
@@ -26,6 +24,10 @@ _CHEAP = 1 << 16
 _SHARE_OF_MEMORY = 0.6
 # With this many others in the cell of a typical site, detail may be lost.
 _CROWDED = 4
+# It is, if the process has a lengthscale of fewer cells than this.
+_FEWEST_CELLS = 2.0
+# Cells are stretched with the process, by a power of 2 up to this one along each axis.
+_MOST_STRETCH = 2
 
 
 def _grid_step(values: np.ndarray) -> float | None:
@@ -111,12 +113,19 @@ def _covering(region: Region, origin: np.ndarray, spacing: np.ndarray, columns: 
     )
 
 
+def _proportions(lengths: np.ndarray) -> np.ndarray:
+    """Of the cells along each axis, given the lengthscales that span it. Their product is 1."""
+    stretch = np.log2(lengths) - np.log2(lengths).mean()
+    return np.asarray(2 ** np.trunc(stretch).clip(-_MOST_STRETCH, _MOST_STRETCH))
+
+
 def choose_lattice(
-    region: Region, data: Rows, proportions: np.ndarray, dense: int, columns: Columns
+    region: Region, data: Rows, lengthscale: np.ndarray, dense: int, columns: Columns
 ) -> Lattice:
     """A lattice as fine as the data can use, if memory allows, beside `dense` other features."""
     points, room = data.X[:, region.indices], _SHARE_OF_MEMORY * memory_bytes() / 8
-    wanted = _needed_spacing(points, np.asarray(data.y), _finest_spacing(points, proportions))
+    finest = _finest_spacing(points, _proportions(np.ptp(points, axis=0) / lengthscale))
+    wanted = _needed_spacing(points, np.asarray(data.y), finest)
     lattice, thinning = _covering(region, points.min(axis=0), wanted, columns), 1
     needed = Pattern(lattice.meshes, dense).floats
     while Pattern(lattice.meshes, dense).floats > room and lattice.size > _CHEAP:
@@ -129,17 +138,15 @@ def choose_lattice(
             "variance. Fit the region in overlapping pieces to keep it.",
             ResolutionWarning,
         )
+    _check_clusters(np.asarray(lattice.spacing), points, lengthscale)
     return lattice
 
 
-def check_clusters(lattice: Lattice, X: np.ndarray, residuals: Callable[[], np.ndarray]) -> None:
-    """Warn if most sites crowd into cells within which the residuals still have a pattern."""
-    points = X[:, lattice.reads]
-    if _crowding(_distinct(points), np.asarray(lattice.spacing)) < _CROWDED:
-        return
-    unit = (points - lattice.low) / (lattice.high - lattice.low)
-    if pattern_scale(unit, residuals(), 1 / min(lattice.nodes)) is not None:
-        sides = " × ".join(f"{side:.3g}" for side in lattice.spacing)
+def _check_clusters(spacing: np.ndarray, points: np.ndarray, lengthscale: np.ndarray) -> None:
+    """Warn if most sites crowd into cells within which the process still varies."""
+    is_coarse = (lengthscale < _FEWEST_CELLS * spacing).any()
+    if is_coarse and _crowding(_distinct(points), spacing) >= _CROWDED:
+        sides = " × ".join(f"{side:.3g}" for side in spacing)
         warn(
             f"The rows lie in clusters with finer detail than the lattice's cells, of {sides} in "
             "the units of X. It is smoothed away and counted in the variance. Fit each cluster "

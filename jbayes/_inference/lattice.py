@@ -1,26 +1,20 @@
-"""Fitting a lattice: from patches of its rows where that saves time, then from all of them.
-
-The exact evidence is ruled by the finest detail, so where the model does not suit that, it
-misjudges gaps. The composite likelihood of patches weights all scales equally, so it shows when a
-step helps only the finest.
-"""
+"""Fitting a lattice: from patches of its rows where that saves time, then from all of them."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import fit_dense
 from jbayes._inference.laplace import Laplace, corrected, require_mode
-from jbayes._inference.newton import first_step
 from jbayes._inference.objective import Objective, Optimum
 from jbayes._inference.search import maximise
 from jbayes._inference.variational import variational
 from jbayes._model.checks import require_enough, require_observations, require_scale
 from jbayes._model.model import Model
-from jbayes._model.protocols import Derivatives, Evidence, Latent
+from jbayes._model.protocols import Evidence, Latent
 from jbayes._parameters.learn import needs_start
 from jbayes._parameters.space import Space, unknowns
 from jbayes._runtime.errors import SingularError
@@ -32,14 +26,12 @@ from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.local import Design, Terms
 from jbayes._solvers.lattice.patch_choice import are_worthwhile
 from jbayes._solvers.lattice.repeats import counted_once
-from jbayes._solvers.lattice.solver import LatticeSolver, Patches
+from jbayes._solvers.lattice.solver import LatticeSolver
 from jbayes._solvers.lattice.specify import observed, require_inside
 from jbayes._solvers.lattice.start import first_guess, first_point, floored
 from jbayes._tables.columns import Columns
-from jbayes.basis import Constant
 from jbayes.basis._sites import Sites
 from jbayes.likelihood import Likelihood
-from jbayes.prior import Flat
 
 # The gain in log evidence, for each row, that is not worth a step.
 _TOLERANCE_PER_ROW = 3e-5
@@ -49,8 +41,6 @@ _TOLERANCE_RANGE = 0.02, 3.0
 _PATCH_TOLERANCE = 0.3
 # Above this many nodes, starting from patches saves more time than it takes.
 _LARGE = 20_000
-# A change in log density that means little to predictions, for each row or degree of freedom.
-_SLIGHT = 0.01
 
 
 def _guess(spec: Model, rows: Rows, spread: float, columns: Columns) -> tuple[Model, Design]:
@@ -74,63 +64,14 @@ def _climb(
     return maximise(Objective(evidence, space), points, tolerance, traceable=False)
 
 
-def _has_free_level(spec: Model) -> bool:
-    return any(isinstance(p.term, Constant) and isinstance(p.prior, Flat) for p in spec.parts)
-
-
-class _Search(NamedTuple):
-    """A search for the unknowns of a Gaussian model."""
-
-    solver: LatticeSolver
-    space: Space
-    tolerance: float
-
-    def _fit(self, point: Any, at: Derivatives, converged: Any) -> LatticeLatent:
-        assert at.condition is not None
-        return at.condition(self.space.at(point))._replace(converged=np.asarray(converged))
-
-    def by_evidence(self, start: np.ndarray, restarts: int = 1) -> LatticeLatent:
-        self.solver.compile(information=True)
-        return self._fit(*_climb(self.solver, self.space, start, restarts, self.tolerance))
-
-    def _on_patches(self, start: np.ndarray, restarts: int) -> tuple[Optimum, Patches, Patches]:
-        alike, weighted = self.solver.patches()
-        return _climb(alike, self.space, start, restarts, _PATCH_TOLERANCE), alike, weighted
-
-    def _unless_patches_object(
-        self, end: Optimum, alike: Patches, weighted: Patches
-    ) -> LatticeLatent:
-        """Go on by the evidence. Where it has only a slight gain to make, one step will do."""
-        start, space = np.asarray(end.point), self.space
-        here = Objective(self.solver._replace(informant=weighted), space)(start)
-        is_finite = all(np.isfinite(part).all() for part in here[:3])
-        fit = self._fit(start, here, is_finite)
-        if not is_finite:
-            return fit
-        step, expected = first_step(here)
-        tolerated = end.at.value - _SLIGHT * alike.shares.sum() * alike.patches.columns.shape[1]
-        if expected < self.tolerance or not Objective(alike, space)(start + step).value > tolerated:
-            return fit
-        if expected > _SLIGHT * fit.effective_size:
-            del here, fit  # before the next is made
-            return self.by_evidence(start)
-        moved = self.solver.condition(space.at(start + step))
-        return (
-            moved if moved.log_evidence + space.log_hyperprior(start + step) > here.value else fit
-        )
-
-    def from_patches(self, start: np.ndarray, restarts: int, *, every_scale: bool) -> LatticeLatent:
-        # The search on patches leaves a core free to compile what comes after it.
-        jobs: list[Callable[[], Any]] = [
-            functools.partial(self._on_patches, start, restarts),
-            functools.partial(self.solver.compile, information=not every_scale),
-        ]
-        end, alike, weighted = run_together(jobs)[0]
-        if not end.converged:
-            return self.by_evidence(start, restarts)
-        if every_scale:
-            return self._unless_patches_object(end, alike, weighted)
-        return self.by_evidence(end.point)
+def _from_patches(solver: LatticeSolver, space: Space, start: np.ndarray, restarts: int) -> Optimum:
+    """The best point for patches of the rows. It leaves a core free to compile what comes next."""
+    jobs: list[Callable[[], Any]] = [
+        lambda: _climb(solver.patches(), space, start, restarts, _PATCH_TOLERANCE),
+        functools.partial(solver.compile, information=True),
+    ]
+    end: Optimum = run_together(jobs)[0]
+    return end
 
 
 def _tolerance(rows: Rows) -> float:
@@ -138,24 +79,24 @@ def _tolerance(rows: Rows) -> float:
 
 
 def _gaussian(
-    solver: LatticeSolver, once: Rows, spec: Model, guess: Model, restarts: int, every_scale: bool
+    solver: LatticeSolver, once: Rows, spec: Model, guess: Model, restarts: int
 ) -> LatticeLatent:
     """The posterior of the solver's rows, with the unknowns learned from the rows `once`."""
     if not unknowns(spec):
         solver.compile(information=False)
         return solver.condition(spec)
     space, start = first_point(spec, guess)
-    search = _Search(solver.gather(once), space, _tolerance(solver.rows))
-    # A patch has a level of its own, so it cannot tell what a field must do without one.
-    every_scale &= _has_free_level(spec)
+    searched = solver.gather(once)
     is_far = needs_start(Terms.of(spec).prior.variance) and solver.design.lattice.size > _LARGE
-    if (every_scale or is_far) and are_worthwhile(once):
-        fit = search.from_patches(start, restarts, every_scale=every_scale)
-    else:
-        fit = search.by_evidence(start, restarts)
-    if once is solver.rows:
-        return fit
-    return solver.condition(fit.model)._replace(converged=fit.converged)
+    if is_far and are_worthwhile(once):
+        end = _from_patches(searched, space, start, restarts)
+        start, restarts = (np.asarray(end.point), 1) if end.converged else (start, restarts)
+    searched.compile(information=True)
+    point, at, converged = _climb(searched, space, start, restarts, _tolerance(solver.rows))
+    assert at.condition is not None
+    condition = at.condition if once is solver.rows else solver.condition
+    fit: LatticeLatent = condition(space.at(point))
+    return fit._replace(converged=np.asarray(converged))
 
 
 def _by_laplace(
@@ -184,13 +125,8 @@ def fit_lattice(
     columns: Columns,
     restarts: int = 1,
     likelihood: Likelihood | None = None,
-    *,
-    every_scale: bool = False,
 ) -> LatticeLatent:
-    """The posterior of one output. With no `likelihood`, the noise is Gaussian.
-
-    With `every_scale`, the evidence is followed only as far as patches agree.
-    """
+    """The posterior of one output. With no `likelihood`, the noise is Gaussian."""
     data = observed(rows)
     require_observations(count := data.counts.sum())
     require_scale(data.y)
@@ -214,7 +150,7 @@ def fit_lattice(
         if likelihood:
             fit = _by_laplace(solver, Laplace(solver, likelihood, data, f), spec, guess, restarts)
         else:
-            fit = _gaussian(solver, once, spec, guess, restarts, every_scale)
+            fit = _gaussian(solver, once, spec, guess, restarts)
     if not np.isfinite(fit.log_evidence):
         raise SingularError(
             "The evidence is not finite; check the scale of the prior and the noise, and that no "

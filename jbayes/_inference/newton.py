@@ -65,11 +65,6 @@ def _step(gradient: Array, root: Array, radius: float) -> tuple[Array, float]:
     return step, float(gradient @ step - np.sum((step @ root) ** 2) / 2)
 
 
-def first_step(at: Derivatives) -> tuple[Array, float]:
-    """The step with which a search would begin, and its expected gain."""
-    return _step(np.asarray(at.gradient), _root(np.asarray(at.information)), _FIRST_RADIUS)
-
-
 def _corrected(correction: Array, step: Array, fall: Array) -> Array:
     """The BFGS update of the curvature correction · correctionᵀ, with Powell's damping.
 

@@ -11,7 +11,7 @@ from jbayes._api.fit import DEFAULT_BASIS
 from jbayes._api.outputs import outputs
 from jbayes._api.posterior import Posterior
 from jbayes._auto.draft import as_sized
-from jbayes._auto.loop import fit_auto
+from jbayes._auto.on_basis import fit_auto
 from jbayes._data.observations import read_for
 from jbayes._data.rows import Rows
 from jbayes._inference.diagnostics import faults

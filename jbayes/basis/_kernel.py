@@ -39,16 +39,6 @@ def correlation(square: Array, nu: float) -> Array:
     return sum(c * z**k for k, c in enumerate(CLOSED_FORMS[nu])) * xp.exp(-z)
 
 
-def correlation_slope(square: Array, nu: float) -> Array:
-    """The derivative of `correlation` by the squared distance. At zero it is taken as zero."""
-    if nu == math.inf:
-        return -0.5 * xp.exp(-0.5 * square)
-    z, terms = xp.sqrt(2 * nu * xp.where(square > 0, square, 1)), (*CLOSED_FORMS[nu], 0.0)
-    factors = ((k + 1) * terms[k + 1] - terms[k] for k in range(len(terms) - 1))
-    slope = sum(c * z ** (k - 1) for k, c in enumerate(factors) if c) * nu * xp.exp(-z)
-    return xp.where(square > 0, slope, 0)
-
-
 class Kernel(Basis):
     """A Gaussian process over any number of columns, through its values at inducing points.
 

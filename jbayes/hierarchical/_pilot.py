@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jbayes._auto.draft import as_sized
-from jbayes._auto.loop import fit_auto
+from jbayes._auto.on_basis import fit_auto
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense
 from jbayes._model.centring import centre

@@ -20,7 +20,6 @@ from jbayes._parameters.space import Space, unknowns
 from jbayes._solvers.dense.gather import gather
 from jbayes._solvers.dense.one_pass import OnePass
 from jbayes._solvers.dense.rereading import Rereading
-from jbayes._solvers.process.solver import ExactProcess
 from jbayes._tables.columns import Columns
 from jbayes.basis import BSpline, Constant, Lattice, Linear, Sine
 from jbayes.prior import Flat, Isotropic, Markov, Matern
@@ -199,10 +198,6 @@ def evidence_of(name):
     spec, zero = specify(basis, [Flat(), Isotropic(), Matern()], None), np.zeros(())
     values = [np.ones(()), np.ones(2), np.ones(()), np.ones(())]
     assert len(values) == len(unknowns(spec))
-    if name == "process":
-        rows = Rows(1.0 * COUNTS, X, Y, ERRORS**2)
-        solver = ExactProcess([np.ones((50, 1)), X[:, 1:], X], rows)
-        return solver, Space.around((spec.priors, spec.noise), values)
     if name == "rereading":
         solver = Rereading(rows._replace(error_variance=ERRORS**2), zero, False)
     else:
@@ -211,7 +206,7 @@ def evidence_of(name):
     return solver, Space.around(spec, values)
 
 
-@pytest.mark.parametrize("name", ["by_cholesky", "by_qr", "few_rows", "rereading", "process"])
+@pytest.mark.parametrize("name", ["by_cholesky", "by_qr", "few_rows", "rereading"])
 def test_gradients_match_finite_differences(name, x64):
     solver, space = evidence_of(name)
     at, point = functools.partial(solver.differentiate, space), np.array([0.3, -1, -0.6, 0.1, -3])

@@ -135,11 +135,7 @@ def patch_solver(design, X, y, errors, share=(1, 0.5, 1, 0.2, 1)):
     return Patches(found, np.array(share, float), lambda _: None)
 
 
-def informed_solver(*arguments):
-    return exact_solver(*arguments)._replace(informant=patch_solver(*arguments))
-
-
-@pytest.mark.parametrize("solver", [exact_solver, patch_solver, informed_solver])
+@pytest.mark.parametrize("solver", [exact_solver, patch_solver])
 def test_the_gradient_matches_finite_differences(solver, post, x64):
     latent = post._latents[0]
     solver = solver(latent.design, *rows(0, 200), np.linspace(0, 0.2, 200))

@@ -1,5 +1,6 @@
-"""When the default model moves to a lattice, which one it takes, and how well that does."""
+"""Which lattice `Auto` takes under a `Markov` prior, and how well that does."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -9,17 +10,17 @@ import pytest
 from scipy import linalg
 
 import jbayes as jb
-from jbayes._auto import loop, meshing, sines
-from jbayes._auto.roughness import look
-from jbayes._auto.sizer import Region
+from jbayes._auto import meshing
+from jbayes._auto.survey import Region
 from jbayes._data.rows import Rows as Data
 from jbayes._tables.columns import Columns
-from jbayes.basis import Auto, Constant, Lattice, Linear
+from jbayes.basis import Auto, Constant, Linear
 from jbayes.prior import Markov
 
 LENGTH, NOISE = 10_000, 0.25
 TIME = np.arange(LENGTH)
 HELD = TIME % 200 // 10 == 7
+fit = functools.partial(jb.fit, prior=Markov())
 
 
 def walk(seed):
@@ -29,12 +30,12 @@ def walk(seed):
 
 @pytest.fixture(scope="module")
 def series():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "_enlarge", None)  # no dense fit may be tried first
-        return jb.fit(TIME, np.where(HELD, np.nan, walk(0)))
+    return fit(TIME, np.where(HELD, np.nan, walk(0)))
 
 
-def test_a_long_series_is_smoothed_as_by_the_exact_model(series):
+@pytest.mark.parametrize("is_plain", [False, True], ids=["lattice", "plain call"])
+def test_a_long_series_is_smoothed_as_by_the_exact_model(is_plain, series):
+    series = jb.fit(TIME, np.where(HELD, np.nan, walk(0))) if is_plain else series
     y, bands = walk(0), np.zeros((2, LENGTH))
     bands[0], bands[1] = np.r_[1, np.full(LENGTH - 2, 2), 1] + ~HELD / NOISE, -1
     mean = linalg.solveh_banded(bands, ~HELD * y / NOISE, lower=True)
@@ -43,24 +44,23 @@ def test_a_long_series_is_smoothed_as_by_the_exact_model(series):
     found = series.latent(TIME)
     assert np.sqrt(np.mean((found.mean - mean)[HELD] ** 2 / found.variance[HELD])) < 0.1
     assert series.predict([5075]).variance[0] == pytest.approx(variance + NOISE, rel=0.1)
-    assert series.basis.terms[1].spacing == pytest.approx(1)
-    assert "Auto chose a lattice" in series.summary()
+    assert is_plain or series.basis.terms[1].spacing == pytest.approx(1)
 
 
 def test_other_units_and_a_warm_start_give_the_same_fit(series):
     y = np.where(HELD, np.nan, walk(0))
-    wanted, moved = series.predict(TIME), jb.fit(1e9 + 1e-3 * TIME, 1e9 + 1e6 * y)
+    wanted, moved = series.predict(TIME), fit(1e9 + 1e-3 * TIME, 1e9 + 1e6 * y)
     found = moved.predict(1e9 + 1e-3 * TIME)
     np.testing.assert_allclose((found.mean - 1e9) / 1e6, wanted.mean, atol=0.02)
     np.testing.assert_allclose(found.std / 1e6, wanted.std, rtol=0.01)
-    assert jb.fit(TIME, y, start=series).log_evidence == pytest.approx(series.log_evidence, abs=1)
+    assert fit(TIME, y, start=series).log_evidence == pytest.approx(series.log_evidence, abs=1)
     held = jb.fit(TIME, y, series.basis, prior=series.prior, noise_variance=series.noise_variance)
     assert held.log_evidence == pytest.approx(series.log_evidence, abs=1e-6)
 
 
 def test_weights_are_repeats_and_do_not_prove_that_there_is_no_noise(series):
     y, twice = np.where(HELD, np.nan, walk(0)), TIME % 3 > 0
-    found = jb.fit(TIME, y, sample_weight=1 + twice)
+    found = fit(TIME, y, sample_weight=1 + twice)
     wanted = series.update(TIME, y, sample_weight=twice)
     assert found.noise_variance == pytest.approx(series.noise_variance, rel=1e-6)
     assert found.log_evidence == pytest.approx(wanted.log_evidence, abs=1e-3)
@@ -71,39 +71,30 @@ def test_close_repeats_between_nodes_leave_intervals_honest(series, rng):
     path = 0.1 * rng.normal(size=500_000).cumsum()
     sites, new = rng.integers(len(path), size=2375).repeat(4), rng.integers(len(path), size=LENGTH)
     y = path[sites] + 0.1 * rng.normal(size=len(sites))
-    low, high = jb.fit(sites / 100, y, start=series).predict(new / 100).interval()
+    low, high = fit(sites / 100, y, start=series).predict(new / 100).interval()
     y = path[new] + 0.1 * rng.normal(size=LENGTH)
     assert 0.92 < np.mean((low < y) & (y < high)) < 0.98
 
 
 @pytest.mark.slow
-def test_outputs_may_differ_in_whether_they_need_a_lattice(series, rng):
+def test_outputs_may_differ_in_the_form_that_holds_them(rng):
     smooth = np.sin(TIME / 1500) + 0.1 * rng.normal(size=LENGTH)
     both = jb.fit(TIME, np.where(HELD[:, None], np.nan, np.c_[walk(0), smooth]))
-    assert [isinstance(basis.terms[1], Lattice) for basis in both.basis] == [True, False]
-    found = both.latent(TIME).mean
-    np.testing.assert_allclose(found[:, 0], series.latent(TIME).mean)
+    found, alone = both.latent(TIME).mean, jb.fit(TIME, np.where(HELD, np.nan, walk(0)))
+    np.testing.assert_allclose(found[:, 0], alone.latent(TIME).mean)
     np.testing.assert_allclose(found[:, 1], np.sin(TIME / 1500), atol=0.03)
-    assert [type(prior).__name__ for prior in both.prior] == ["Markov", "Matern"]
+    assert [type(prior).__name__ for prior in both.prior] == ["Process", "Matern"]
 
 
 @pytest.mark.slow
-def test_a_field_smoother_than_the_prior_gets_honest_intervals_in_gaps(rng, monkeypatch):
+def test_a_field_smoother_than_a_lattice_gets_honest_intervals_from_the_plain_call(rng):
     filtered = (1 + (20 * np.fft.rfftfreq(LENGTH)) ** 2) ** -1.5
     y = np.fft.irfft(np.fft.rfft(rng.normal(size=LENGTH)) * filtered)
-
-    def squared_errors():
-        found = jb.fit(TIME, np.where(HELD, np.nan, y), prior=Markov()).predict(TIME)
-        return np.mean(((y - found.mean) ** 2 / found.variance)[HELD])
-
-    checked = squared_errors()
-    monkeypatch.setattr(
-        "jbayes._inference.lattice.are_worthwhile", lambda _: False
-    )  # the evidence alone
-    assert 0.5 < checked < 1.5 < squared_errors()
+    found = jb.fit(TIME, np.where(HELD, np.nan, y)).predict(TIME)
+    assert 0.5 < np.mean(((y - found.mean) ** 2 / found.variance)[HELD]) < 1.5
 
 
-def test_a_signal_too_faint_for_patches_is_learned_from_all_the_rows(series, rng):
+def test_a_signal_that_is_faint_is_learned_from_all_the_rows(rng):
     y = np.where(HELD, np.nan, 0.01 * walk(0) + rng.normal(size=LENGTH))
     found = jb.fit(TIME, y, prior=Markov())
     best = jb.fit(TIME, y, found.basis, start=found)
@@ -118,11 +109,10 @@ def test_a_constant_has_no_detail_and_no_doubt(series):
 
 
 def test_clusters_that_no_lattice_resolves_are_reported(rng, monkeypatch):
-    monkeypatch.setattr(sines, "MOST_FUNCTIONS", 64)
     monkeypatch.setattr(meshing, "_CHEAP", 64)
     x = np.r_[rng.uniform(size=199), 3000]
     with pytest.warns(jb.ResolutionWarning, match="finer detail than"):
-        jb.fit(x, np.sin(6 * x) + 0.1 * rng.normal(size=200))
+        fit(x, np.sin(6 * x) + 0.1 * rng.normal(size=200))
 
 
 @pytest.mark.slow
@@ -130,7 +120,6 @@ def test_the_cloud_example_fills_its_gaps_honestly(tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "clouds.py"), run_name="__main__")
     printed = capsys.readouterr().out
-    assert "99 × 128 nodes" in printed
     assert 92 < float(re.findall(r"cover ([\d.]+)%", printed)[0]) < 98
     assert Path("figures/clouds.png").exists()
 
@@ -143,26 +132,10 @@ def test_a_markov_prior_is_refused_where_auto_cannot_take_it(rng):
         jb.fit(X, y, Constant() + Auto(0) + Linear(1), prior=[None, Markov(), jb.prior.ARD()])
 
 
-@pytest.mark.parametrize(
-    ("function", "noise", "is_rough"),
-    [
-        (lambda a, b: np.sin(9 * a) * np.cos(7 * b), 0.0, False),
-        (lambda a, b: np.sin(60 * a + 50 * b), 0.1, False),
-        (lambda a, b: np.sin(300 * a) * b, 0.1, False),
-        (lambda a, b: 0 * a, 1.0, False),
-        (lambda a, b: np.sin(300 * a) * np.sin(300 * b), 0.2, True),
-    ],
-)
-def test_only_detail_beyond_every_dense_basis_looks_rough(function, noise, is_rough, rng):
-    points = rng.uniform(size=(30_000, 2))
-    y = function(*points.T) + noise * rng.normal(size=len(points))
-    assert look(points, y, y.var(), briefly=True).is_rough == is_rough
-
-
 def chosen(X, y, bounds=None):
     region = Region((0, 1), *(bounds or (X.min(axis=0), X.max(axis=0))))
     data = Data(np.ones(len(y)), X, y, np.zeros(len(y)))
-    return meshing.choose_lattice(region, data, np.ones(2), 1, Columns(2))
+    return meshing.choose_lattice(region, data, region.extent, 1, Columns(2))
 
 
 def test_the_mesh_follows_the_grid_the_density_and_the_noise(rng):
@@ -187,13 +160,11 @@ def test_the_mesh_follows_the_grid_the_density_and_the_noise(rng):
     np.testing.assert_allclose(chosen(lines, rough[:12_000]).spacing, [0.2, 1])
 
 
-def test_cells_are_stretched_with_the_field_and_not_with_the_sampling(rng):
-    along, path = rng.uniform(size=12_000), rng.normal(size=(12, 1000)).cumsum(axis=1)
-    track, step = rng.integers(12, size=len(along)), (1000 * along).astype(int)
-    scattered = np.c_[rng.uniform(size=len(along)), along]
-    assert look(scattered, path[0, step], 1.0, briefly=False).proportions.tolist() == [0.25, 4]
-    tracks = np.c_[(track + along) / 12, along]
-    assert look(tracks, path[track, step], 1.0, briefly=False).proportions.tolist() == [1, 1]
+def test_cells_are_stretched_with_the_field(rng):
+    X = rng.uniform(size=(400, 2))
+    y = np.sin(2 * X[:, 0] + 40 * X[:, 1]) * np.cos(X[:, 0]) + 0.1 * rng.normal(size=400)
+    across, along = fit(X, y).basis.terms[1].spacing
+    assert across > 3 * along
 
 
 def test_a_mesh_beyond_the_memory_is_thinned_with_a_warning(rng, monkeypatch):

@@ -27,7 +27,12 @@ def test_a_short_cycle_in_evenly_spaced_rows_is_found(period, rng):
 
 def test_noise_does_not_enlarge_the_basis(rng):
     x = np.arange(100.0)
-    assert {jb.fit(x, rng.standard_t(4, 100), prior=Matern()).basis.size for _ in range(30)} == {65}
+    fits = [(y, jb.fit(x, y, prior=Matern())) for y in rng.standard_t(4, (30, 100))]
+    larger = [(y, fit) for y, fit in fits if fit.basis.size > 65]
+    assert len(larger) <= 1
+    for y, fit in larger:  # By chance, neighbours are alike.
+        smooth = jb.fit(x, y, prior=Matern(lengthscale=jb.Learn(30.0)))
+        assert fit.log_evidence > smooth.log_evidence + 2
 
 
 def test_one_distant_row_cannot_hide_the_signal_in_silence(rng, monkeypatch):

@@ -133,20 +133,12 @@ def _gradient(
     return -(traces + squares + changes.noise @ slope) / 2, pulls.T
 
 
-def with_gradient(
-    design: Design, data: Rows, given: Coefficients, changes: Coefficients
-) -> tuple[Evidence, np.ndarray]:
-    """The evidence, and its gradient along `changes`."""
-    at, prior = _evaluate(design, data, given, inverts=True)[::2]
-    return at, _gradient(design.pattern, changes, at, prior)[0]
-
-
 def with_information(
     design: Design, data: Rows, given: Coefficients, changes: Coefficients
 ) -> tuple[Evidence, np.ndarray, Array]:
-    """The same, and the average information.
+    """The evidence, its gradient along `changes`, and the average information.
 
-    That is ½ uᵢᵀPuⱼ (Gilmour, Thompson and Cullis, 1995), where P is the precision of y and
+    The last is ½ uᵢᵀPuⱼ (Gilmour, Thompson and Cullis, 1995), where P is the precision of y and
     uᵢ = ∂ᵢP⁻¹·Py. It costs one more solve with each factor.
     """
     at, factor, prior = _evaluate(design, data, given, inverts=True)

@@ -44,8 +44,6 @@ class LatticeSolver(NamedTuple):
     design: Design
     rows: Rows
     report: Callable[[str], None]  # told of each step
-    # If given, its information is used in place of the exact one, which saves two solves.
-    informant: Patches | None = None
 
     def gather(self, rows: Rows) -> "LatticeSolver":
         return self._replace(rows=rows)
@@ -54,24 +52,18 @@ class LatticeSolver(NamedTuple):
         """Compile the large kernels ahead, side by side."""
         evidence.compile_ahead(self.design, on_device(self.rows), information=information)
 
-    def patches(self) -> tuple[Patches, Patches]:
-        """Patches weighted so that all scales count alike; and weighted as the evidence would."""
+    def patches(self) -> Patches:
+        """Patches weighted so that all scales count alike."""
         chosen, many = choose_patches(self.rows, self.design.lattice)
         parts = (np.asarray(part)[chosen] for part in self.rows[1:])
         found = on_host(patches.patches_of, self.design.features, *parts)
-        alike = np.minimum(_COVERINGS * many, 1)
-        return Patches(found, alike, self.report), Patches(found, many, self.report)
+        return Patches(found, np.minimum(_COVERINGS * many, 1), self.report)
 
     def differentiate(self, space: Space, point: Array) -> Derivatives:
         given, changes = linearise(space, point)
         arguments = self.design, on_device(self.rows), given, changes
-        if self.informant is None:
-            self.report("refining")
-            at, gradient, information = evidence.with_information(*arguments)
-        else:
-            information = self.informant.differentiate(space, point).information
-            self.report("refining")
-            at, gradient = evidence.with_gradient(*arguments)
+        self.report("refining")
+        at, gradient, information = evidence.with_information(*arguments)
         condition = functools.partial(self._latent, at)
         return Derivatives(np.asarray(at.value), gradient, information, condition)
 

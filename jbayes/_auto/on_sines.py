@@ -1,0 +1,47 @@
+"""Holding the default model's process on sines, where it is smooth and stationary."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from jbayes._auto import sines
+from jbayes._auto.default import Learned
+from jbayes._auto.draft import draft_of
+from jbayes._auto.learn import EXACT_ROWS
+from jbayes._auto.on_basis import fit_from, fit_roughly
+from jbayes._auto.pilot import Pilot, as_matern, with_term
+from jbayes._data.rows import Rows
+from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.process.posterior import place_of
+from jbayes._tables.columns import Columns
+from jbayes.basis import Basis
+from jbayes.prior import Matern
+from jbayes.prior._directions import is_turned
+
+
+def _is_plain(learned: Learned) -> bool:
+    """Whether the process is one smooth component along a few axes, with independent noise."""
+    process = learned.found.process
+    parts, axes = {name for name in process.parts if "term" not in name}, len(process.centre)
+    if parts != {"smooth", "noise"} or learned.outlying.any() or axes > sines.MOST_COLUMNS:
+        return False
+    return axes != 2 or not is_turned(process, "smooth", np.linalg.inv(learned.found.precision))
+
+
+def on_sines(
+    learned: Learned, rows: Rows, basis: Basis, prior: Any, columns: Columns
+) -> DenseLatent | None:
+    """The posterior under a learned process; or None if sines cannot hold it faithfully."""
+    if not _is_plain(learned):
+        return None
+    draft, model = draft_of(rows, basis, prior, None, columns), as_matern(learned)
+    matern = cast(Matern, model.priors[place := place_of(model)])
+    # The process at its rows loses no detail, so none counts as negligible here.
+    need = draft.need(place, matern, model.noise)._replace(spread=0.0)
+    if not (choice := sines.for_posterior(need, columns, 1)).is_faithful:
+        return None
+    if len(learned.rows.y) > EXACT_ROWS:
+        # A few noisy neighbours say little of a long lengthscale. On sines, every row has a say.
+        return fit_from({place: Pilot(matern, float(model.noise), 0.0)}, draft, rows, columns)
+    fit = fit_roughly(rows, with_term(model, place, choice.term), columns)
+    return fit._replace(converged=fit.converged & learned.found.converged)
