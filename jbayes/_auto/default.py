@@ -10,7 +10,7 @@ from jbayes._auto.fields import piles_up
 from jbayes._auto.outliers import find_outliers
 from jbayes._auto.survey import has_usual_error
 from jbayes._auto.thinning import merged, thinned
-from jbayes._data.order import numbered, one_of_each
+from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
@@ -57,13 +57,6 @@ class Learned(NamedTuple):
     rows: Rows
     outlying: np.ndarray
     offset: np.ndarray
-
-
-def distinct(rows: Rows) -> Rows:
-    """Observed rows in a fixed order, with the counts of exact copies added up."""
-    errors = [] if rows.error_variance is None else [rows.error_variance]
-    numbers = numbered([*rows.X.T, rows.y, *errors])
-    return rows.take(one_of_each(numbers))._replace(counts=np.bincount(numbers, rows.counts))
 
 
 def _blank(columns: np.ndarray, scale: float) -> Process:

@@ -13,7 +13,7 @@ from jbayes._parameters.learn import as_hyperparameter
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.trees import in_trace, replace, to_numpy
-from jbayes._solvers.process.latent import ProcessLatent, outlying_again
+from jbayes._solvers.process.latent import ProcessLatent, distinct, outlying_again
 from jbayes._solvers.process.posterior import design_of, process_of, with_process
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
@@ -54,7 +54,7 @@ def fit_held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> ProcessLatent:
     priors = assign_priors(basis.terms, prior)
     noise = None if noise is None else as_hyperparameter(noise, "noise_variance", or_zero=True)
     _require_nothing_open(basis, priors, noise)
-    seen = default.distinct(to_numpy(rows.observed()))
+    seen = distinct(to_numpy(rows.observed()))
     require_observations(seen.counts.sum())
     model, offset = default.specify(*to_numpy((basis, priors)), seen)
     _require_determined(model, seen)

@@ -13,6 +13,7 @@ from jbayes._parameters.learn import is_learned
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import to_numpy
+from jbayes._solvers.process.latent import distinct
 from jbayes._solvers.process.posterior import design_of
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
@@ -82,7 +83,7 @@ def rows_for_a_process(basis: Basis, prior: Any, rows: Rows) -> Rows | None:
     )
     if not count or (count > _MOST_WITH_COPIES and not is_low):
         return None
-    few = default.distinct(to_numpy(rows.observed()))
+    few = distinct(to_numpy(rows.observed()))
     require_scale(few.y)
     return (
         few

@@ -47,10 +47,9 @@ class NearbyLatent(ProcessLatent):
         return process.inflation * process.scale**2
 
     def _in_units(self, found: Answers, *, noisy: bool = False, offset: bool = True) -> Array:
-        variance = found.scale * (found.variance + noisy * found.noise) + (found.added**2).sum(
-            axis=1
-        )
-        mean = offset * self.offset + process_of(self.model).scale * found.mean
+        local = found.variance + found.noise if noisy else found.variance
+        variance = found.scale * local + (found.added**2).sum(axis=1)
+        mean = (self.offset if offset else 0) + process_of(self.model).scale * found.mean
         return xp.stack([mean, self._square_unit * variance])
 
     def mean_at(self, sites: Sites) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 import jax
 import numpy as np
 
-from jbayes._data.order import numbered
+from jbayes._data.order import numbered, one_of_each
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._model.protocols import Latent, Moments, Tally
@@ -162,7 +162,8 @@ class ProcessLatent(ProcessPosterior):
                 "outside, or fit with prior=jb.prior.Matern()."
             )
         (model, old), new = to_numpy((self.model, self.rows)), to_numpy(rows.observed())
-        both, outlying = joined(old, new), np.r_[self.outlying, np.zeros(len(new.y))]
+        both = distinct(joined(old, new))
+        outlying = np.r_[self.outlying, 0][_places_among(both, old)]
         missing = int(self.missing) + rows.missing()
         found = form.given(model, both, outlying, np.asarray(self.offset), missing, self.converged)
         return found._replace(outliers=self.outliers)
@@ -177,6 +178,13 @@ class ProcessLatent(ProcessPosterior):
         names = numbers if labels is None else labels[numbers]
         found = Outliers(tuple(numbers.tolist()), tuple(map(str, names.tolist())))
         return self._replace(outliers=found)
+
+
+def distinct(rows: Rows) -> Rows:
+    """Observed rows in a fixed order, with the counts of exact copies added up."""
+    errors = [] if rows.error_variance is None else [rows.error_variance]
+    numbers = numbered([*rows.X.T, rows.y, *errors])
+    return rows.take(one_of_each(numbers))._replace(counts=np.bincount(numbers, rows.counts))
 
 
 def joined(first: Rows, second: Rows) -> Rows:
