@@ -112,13 +112,18 @@ class Kriging:
         listed = np.repeat(np.arange(len(y)), np.where(np.isnan(y), 0, sample_weight))
         self.X, self.y, self.errors = X[listed], y[listed], (std_error + 0 * X[:, 0])[listed]
 
+    def local(self, points):
+        """A factor on the variance of the error of kriging, but not on the weights' share."""
+        return np.ones(len(points))
+
     def _plain(self, process, points, features, shares):
         F, inverse = self.design(self.X), np.linalg.inv(of_rows(process, self.X, self.errors))
         spread = np.linalg.inv(F.T @ inverse @ F + np.diag(self.precisions))
-        beta, cross = spread @ F.T @ inverse @ self.y, shares @ kernel(process, points, self.X)
-        gap, prior = features - cross @ inverse @ F, kernel(process, points, points)
-        joint = shares @ prior @ shares.T - cross @ inverse @ cross.T + gap @ spread @ gap.T
-        return features @ beta + cross @ inverse @ (self.y - F @ beta), joint
+        beta, cross = spread @ F.T @ inverse @ self.y, kernel(process, points, self.X)
+        gap, scaled = features - shares @ cross @ inverse @ F, shares * np.sqrt(self.local(points))
+        error = kernel(process, points, points) - cross @ inverse @ cross.T
+        joint = scaled @ error @ scaled.T + gap @ spread @ gap.T
+        return features @ beta + shares @ cross @ inverse @ (self.y - F @ beta), joint
 
     def joint(self, points, features, shares):
         """The mean and covariance of features · weights + shares · (the process at the points)."""

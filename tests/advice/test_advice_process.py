@@ -13,7 +13,7 @@ from jbayes.basis import Auto, Constant, Linear
 from jbayes.prior import Isotropic, Matern
 
 pytestmark = pytest.mark.slow
-COVERS = ("_auto/held.py", "_solvers/process/latent.py")
+COVERS = ("_auto/held.py", "_solvers/process/latent.py", "_solvers/nearby")
 
 x = np.linspace(0, 1, 30)
 Y = np.sin(3 * x) + 0.05 * np.cos(99 * x)
@@ -95,15 +95,33 @@ def test_models_that_learn_their_own_prior(post):
     assert_allclose(pooled.predict(x, groups=groups).mean, Y, atol=0.2)
 
 
-def test_other_rows_and_too_many(post, monkeypatch):
+def test_other_rows_and_too_many(post, monkeypatch, rng):
     with refused("loo needs those, or some of them"):
         post.loo(x, Y + 1)
     assert_allclose(post.loo(x[:5], Y[:5]).mean, post.loo(x, Y).mean[:5])
-    many = np.linspace(0, 1, 5000)
-    monkeypatch.setattr(device, "memory_bytes", lambda: 1e9)
+    X = rng.random((5000, 3))
+    y = X.sum(axis=1) + rng.normal(0, 0.1, 5000)
+    monkeypatch.setattr(device, "memory_bytes", lambda: 2e9)
     with refused("fit all the rows with prior left out"):
-        jb.fit(many, np.interp(many, x, Y), prior=post.prior)
-    assert follows(jb.fit(many, np.sin(3 * many) + np.random.default_rng(0).normal(0, 0.1, 5000)))
+        jb.fit(X, y, prior=by_hand(3))
+    assert_allclose(jb.fit(X, y).predict_mean(X[:9]), X[:9].sum(axis=1), atol=0.1)
+
+
+NEED_NO_TRACE = {
+    "average": lambda post, at: post.average(at).std,
+    "covariance": lambda post, at: post.covariance(at),
+    "draw": lambda post, at: post.draw(0, 2)(at),
+}
+
+
+@pytest.mark.parametrize("name", NEED_NO_TRACE)
+def test_joint_questions_of_many_rows_under_jit(name, dense, x64):
+    many, ask = np.linspace(0, 1, 1100), NEED_NO_TRACE[name]
+    post = jb.fit(many, np.interp(many, x, Y), prior=by_hand(1))
+    with refused(f"{name} cannot run under jit, vmap or grad. Call it outside, or fit with prior="):
+        jax.jit(ask)(post, x)
+    assert np.isfinite(ask(post, x)).all()
+    assert_allclose(jax.jit(ask)(dense, x), ask(dense, x), atol=1e-8)
 
 
 def test_every_error_was_met():

@@ -147,6 +147,13 @@ def _process():
     return Case(X, y, lambda X, y: jb.fit(X, y, terms, prior=priors, **errors), errors)
 
 
+def _nearby():
+    """With too many rows to hold exactly, at so few sites that each is a neighbour of all."""
+    X = np.arange(1, 1031)[:, None] % N * np.sqrt([2, 3]) % 1
+    y = np.sin(4 * X[:, 0]) + 0.3 * np.sin(np.arange(1030) ** 2)
+    return Case(X, y, lambda X, y: jb.fit(X, y, prior=by_hand(2, "rough", "site")))
+
+
 def _statistics():
     terms = basis.Constant() + basis.Polynomial(2)
     return Case(U[:, 0], Y, lambda X, y: jb.summarize(X, y, terms))
@@ -163,6 +170,7 @@ CASES = {
     "lattice": _lattice(),
     "few_rows": _few_rows(),  # which keeps its root as a deflation
     "process": _process(),
+    "nearby": _nearby(),
     "statistics": _statistics(),
 }
 

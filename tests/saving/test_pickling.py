@@ -35,6 +35,10 @@ RESULTS = {
         lambda: jb.fit(X, Y, prior=by_hand(1, "amplitude")),
         lambda r: r.update(X, -Y).predict(X).variance,
     ),
+    "nearby": (
+        lambda: jb.fit(np.arange(1100) / 1100, np.resize(Y, 1100), prior=by_hand(1, "rough")),
+        lambda r: np.r_[r.predict(X).variance, r.update(X, -Y).predict(X).variance],
+    ),
     "prediction": (lambda: statistics().fit().predict(X), lambda r: r.quantile(0.3)),
     "weights": (lambda: statistics().fit().weights, lambda r: r.covariance),
     "functions": (lambda: statistics().fit().draw(0, 2), lambda r: r(X)),

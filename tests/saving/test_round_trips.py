@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import jbayes as jb
 from jbayes import basis, prior
+from jbayes._auto import default
 
 
 def squares(row, scale):
@@ -118,7 +119,9 @@ def test_a_dense_model(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", seeds(2, 16))
-def test_a_process_at_its_rows(seed, tmp_path):
+def test_a_process_at_its_rows(seed, tmp_path, monkeypatch):
+    if seed % 2:  # it is held through neighbours
+        monkeypatch.setattr(default, "EXACT_ROWS", 0)
     rng = np.random.default_rng(seed)
     columns = pick(rng, [0], [1, 0])
     parts = ["trend", "rough", "amplitude", "site", "noise_field", *["season"] * (columns == [0])]
