@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbayes._auto import default, sines
+from jbayes._auto import sines
 from jbayes._auto.need import Need
 from jbayes._auto.survey import Region, Survey
 from jbayes._data.rows import Rows
@@ -20,6 +20,7 @@ from jbayes._parameters.learn import as_hyperparameter, current
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.precision import EPSILON
 from jbayes._runtime.trees import in_trace
+from jbayes._solvers.process.latent import distinct
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis, Linear
 from jbayes.basis._base import constant_term, design_matrix, side_by_side
@@ -111,7 +112,7 @@ def draft_of(rows: Rows, basis: Basis, prior: Any, noise: Any, columns: Columns)
             "prior=jb.prior.Matern()."
         )
     survey, given = Survey.of(rows), assign_priors(basis.terms, prior)
-    survey = survey._replace(rows=default.distinct(survey.rows))
+    survey = survey._replace(rows=distinct(survey.rows))
     left, spread = _beyond_flat(survey.rows, basis, given)
     noise = as_hyperparameter(noise, "noise_variance", or_zero=True)
     draft = Draft([], [], or_default(noise, defaults.for_noise(spread)), {}, survey, left, spread)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._auto import default, sines
+from jbayes._auto import sines
 from jbayes._auto.draft import Draft, draft_of, takes_kernel
 from jbayes._auto.need import Choice, Need
 from jbayes._auto.on_lattice import markov_aside
@@ -26,6 +26,7 @@ from jbayes._runtime.errors import ResolutionWarning, warn
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import replace
 from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.process.latent import distinct
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
 from jbayes.prior._markov import refuse_dense_use
@@ -114,7 +115,7 @@ class _Task(NamedTuple):
         spec, rows = self.specify(choices), self.rows
         if spec.has_kernel:
             # Rounding can decide where such a search stops, so the order of the rows must not.
-            rows = default.distinct(Survey.of(rows).rows)
+            rows = distinct(Survey.of(rows).rows)
             rows = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_SEARCHED_ROWS])
         return fit_roughly(
             rows, warm(spec, start) if start else spec, self.columns, restarts
