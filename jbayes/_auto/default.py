@@ -133,7 +133,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
             if not residuals.any() or not np.ptp(rows.y[(residuals == 0) & (outlying == 0)]):
                 break
             outlying = outlying + (_DISTRUST * blank.scale * residuals) ** 2
-        found = learn.refined(sample, starts, series, may_vary=not piles_up(np.asarray(rows.y)))
+        found = learn.refined(series, starts, may_vary=not piles_up(np.asarray(rows.y)))
     return Learned(model, found, rows, outlying, offset)
 
 

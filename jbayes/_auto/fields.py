@@ -33,6 +33,8 @@ _PILE = 0.2
 _CLEAR = 1.5
 # The gain in log posterior that is not worth another step.
 _TOLERANCE = 0.3
+# Both are at least this much for each row, since less would change no prediction that matters.
+_FOR_A_ROW = 0.0008
 
 
 def _bumps(fitter: Fitter) -> Bumps | None:
@@ -100,11 +102,12 @@ def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
     start = replace(
         plain.process.with_parts(**dict.fromkeys(spreads, np.zeros(bumps.size))), bumps=bumps
     )
-    found = fitter.fit([start], _TOLERANCE, plain.spreads | spreads)
+    least = _FOR_A_ROW * fitter.blocks.is_target.sum()
+    found = fitter.fit([start], tolerance := max(_TOLERANCE, least), plain.spreads | spreads)
     for _ in range(_ROUNDS):
         spreads = {name: _next_spread(found, name) for name in spreads}
-        if all(0.8 < spreads[name] / found.spreads[name] < 1.25 for name in spreads):
+        if all(0.8 < spreads[name] / found.spreads[name] < 1.26 for name in spreads):
             break
-        found = fitter.fit([found.process], _TOLERANCE, plain.spreads | spreads)
-    is_better = found.log_evidence > plain.log_evidence + _CLEAR
+        found = fitter.fit([found.process], tolerance, plain.spreads | spreads)
+    is_better = found.log_evidence > plain.log_evidence + max(_CLEAR, 2 * least)
     return found if is_better and _keeps_the_mean(fitter, found) else plain

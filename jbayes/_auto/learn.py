@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from jbayes._auto.candidates import Candidate, Fitter
 from jbayes._auto.fields import with_fields
 from jbayes._auto.hyperpriors import NEARLY_LINEAR, usual_length
-from jbayes._auto.seasons import with_season
+from jbayes._auto.seasons import strongest_wave, with_season
+from jbayes._auto.thinning import cells_to_pool, pooled, thinned
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample
@@ -35,6 +36,8 @@ _SAMPLED_ROWS = 320
 _ROUGHLY, _TOLERANCE, _COARSELY = 0.3, 0.1, 0.5
 # An error for each site is kept if it gains this much log evidence.
 _CLEAR = 1.0
+# On many rows, so is roughness if it gains this much: on all, or on the starts.
+_VERY_CLEAR, _DECISIVE = 3.0, 15.0
 # With fewer sites than this, the evidence cannot rule a component out.
 _FEWEST_TO_CHOOSE = 100
 # Nor can so few tell the lengthscales of a rough component over more columns than this.
@@ -134,7 +137,9 @@ class Starts(NamedTuple):
     """Stationary processes near their modes."""
 
     chosen: Candidate  # the one that the evidence prefers
+    smooth: Candidate  # the one with a single, smooth component
     whole: Process  # on a line or in a plane, the one with every component
+    fitter: Fitter
 
 
 def stationary(sample: Sample, blank: Process) -> Starts:
@@ -146,7 +151,7 @@ def stationary(sample: Sample, blank: Process) -> Starts:
     if can_choose or columns <= _MOST_ROUGH_COLUMNS:
         found.append(_all_components(fitter, smooth))
     found += _for_tables(fitter, smooth) if columns > 2 else []
-    return Starts(max(found, key=lambda one: one.log_evidence), found[-1].process)
+    return Starts(max(found, key=lambda one: one.log_evidence), smooth, found[-1].process, fitter)
 
 
 def one_smooth(sample: Sample, blank: Process) -> Candidate:
@@ -154,20 +159,46 @@ def one_smooth(sample: Sample, blank: Process) -> Candidate:
     points = np.asarray(sample.rows.points.place)
     fitter = _fitter(sample, _blocks_for_starts(points))
     start = _without_site(fitter, _smooth_only(fitter, blank)).process
-    return _fitter(sample, _blocks_under(start, points)).fit([start], _TOLERANCE)
+    return _fitter_under(start, sample).fit([start], _TOLERANCE)
 
 
-def refined(sample: Sample, starts: Starts, series: Sample, *, may_vary: bool) -> Candidate:
-    """A stationary process at its mode, with a season and fields if the evidence asks for them.
+def _fitter_under(process: Process, sample: Sample) -> Fitter:
+    return _fitter(sample, _blocks_under(process, np.asarray(sample.rows.points.place)))
 
-    A season's period is sought in `series`, of which `sample` may be only a part.
+
+def _gain_from_roughness(fitter: Fitter, plain: Candidate) -> float:
+    """The log evidence that one smooth component gains from a rough one, which starts faint."""
+    parts = plain.process.parts
+    start = plain.process.with_parts(rough=np.r_[parts["noise"] - np.log(10), parts["smooth"][1:]])
+    return fitter.fit([start], _COARSELY).log_evidence - plain.log_evidence
+
+
+def _on_many(series: Sample, starts: Starts, *, may_pool: bool) -> tuple[Fitter, Candidate]:
+    """The stationary process of many rows. They are pooled again if it calls for smaller cells.
+
+    It is one smooth component unless that misses detail, even if f is smoother still.
     """
-    points = np.asarray(sample.rows.points.place)
-    fitter = _fitter(sample, _blocks_under(starts.chosen.process, points))
-    tolerance = _TOLERANCE if len(points) <= _MANY_ROWS else _COARSELY
-    found = fitter.fit([starts.chosen.process], tolerance, starts.chosen.spreads)
-    if len(points) > _MANY_ROWS and "rough" not in found.process.parts:
-        found = max(found, fitter.fit([starts.whole], tolerance), key=lambda one: one.log_evidence)
-    if len(starts.whole.centre) == 1:
-        found = with_season(fitter, found, starts.whole, series)
+    is_rough = starts.chosen is not starts.smooth
+    is_rough = is_rough and _gain_from_roughness(starts.fitter, starts.smooth) > _DECISIVE
+    cells = cells_to_pool(series, starts.chosen.process) if may_pool else None
+    while True:
+        fitter = _fitter_under(starts.chosen.process, thinned(pooled(series, cells)))
+        found = None if is_rough else fitter.fit([starts.smooth.process], _COARSELY)
+        if found is None or _gain_from_roughness(fitter, found) > _VERY_CLEAR:
+            found = fitter.fit([starts.whole], _COARSELY)
+        finer = cells and cells_to_pool(series, found.process)
+        if cells is None or (finer and finer <= cells):
+            return fitter, found
+        cells = finer
+
+
+def refined(series: Sample, starts: Starts, *, may_vary: bool) -> Candidate:
+    """A stationary process at its mode, with a season and fields if the evidence asks for them."""
+    wave, chosen = strongest_wave(series), starts.chosen
+    if len(series.y) > _MANY_ROWS:
+        fitter, found = _on_many(series, starts, may_pool=wave is None)
+    else:
+        fitter = _fitter_under(chosen.process, series)
+        found = fitter.fit([chosen.process], _TOLERANCE, chosen.spreads)
+    found = with_season(fitter, found, starts.whole, wave) if wave else found
     return with_fields(fitter, found) if may_vary else found

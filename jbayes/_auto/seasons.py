@@ -45,15 +45,16 @@ def _strongest(x: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
     return (step * length / power.argmax(), power.max()) if power.any() else None
 
 
-def with_season(fitter: Fitter, plain: Candidate, whole: Process, series: Sample) -> Candidate:
-    """The candidate with a season, if that is clearly better.
+def strongest_wave(series: Sample) -> tuple[float, float] | None:
+    """That of a series, without its outliers; and None over several columns."""
+    place, usual = np.asarray(series.rows.points.place), np.asarray(series.rows.known) < 1
+    return _strongest(place[usual, 0], series.y[usual]) if place.shape[1] == 1 else None
 
-    `whole` has every component, and `series` every row.
-    """
-    rows, y = series.rows, series.y
-    usual = np.asarray(rows.known) < 1
-    if (wave := _strongest(np.asarray(rows.points.place)[usual, 0], y[usual])) is None:
-        return plain
+
+def with_season(
+    fitter: Fitter, plain: Candidate, whole: Process, wave: tuple[float, float]
+) -> Candidate:
+    """The candidate with a season, if that is clearly better. `whole` has every component."""
     (period, variance), smooth = wave, whole.parts["smooth"]
     # The smooth component has been standing in for the season, so it starts again.
     start = whole.with_parts(

@@ -1,31 +1,82 @@
 """A sample of bounded size, from which the process is learned however many the rows are."""
 
+import itertools
+
 import numpy as np
 
 from jbayes._data.order import in_z_order, numbered, one_of_each
 from jbayes._solvers.process.evidence import Sample
+from jbayes.prior._process import Process
 
 # The process is learned from about this many rows at most, over the number of columns.
 _MOST_VALUES = 1 << 16
 # Half of them come in patches of this many neighbours, which keep the finest detail.
 _PATCH = 128
+# Rows may be pooled in this many cells, or more.
+_FEWEST_CELLS = 4096
+# Within a cell, f may then have this share of the variance of the noise.
+_FLAT = 0.05
+# Its mean there, less its value at the centre, may have this share of that of the cell's mean.
+_STRAIGHT = 0.2
+
+
+def _means(sample: Sample, places: np.ndarray) -> Sample:
+    """One row, at their mean place and y, for all that have one place, features and known error."""
+    rows, features = sample.rows, np.hstack([sample.flat, *sample.ridges.values()])
+    numbers = numbered(
+        [places, rows.known, *features[:, np.ptp(features, axis=0) > 1e-9].round(9).T]
+    )
+    first, counts = sample.take(one_of_each(numbers)), np.bincount(numbers, rows.counts)
+
+    def mean(values: np.ndarray, of_first: np.ndarray) -> np.ndarray:
+        return of_first + np.bincount(numbers, rows.counts * (values - of_first[numbers])) / counts
+
+    y, points = mean(sample.y, first.y), first.rows.points
+    place = np.column_stack(list(map(mean, rows.points.place.T, points.place.T)))
+    scatter = np.bincount(numbers, rows.scatter + rows.counts * (sample.y - y[numbers]) ** 2)
+    own = first.rows._replace(points=points._replace(place=place), counts=counts, scatter=scatter)
+    return first._replace(rows=own, y=y)
 
 
 def merged(sample: Sample) -> Sample:
     """The sample with one mean for all the rows that differ only in y. Its evidence is the same."""
-    rows = sample.rows
-    if rows.sites.max() + 1 == len(rows.sites):
-        return sample
-    features = np.hstack([sample.flat, *sample.ridges.values()])
-    features = features[:, np.ptp(features, axis=0) > 1e-9].round(9)
-    numbers = numbered([rows.sites, rows.known, *features.T])
-    counts = np.bincount(numbers, rows.counts)
-    means = np.bincount(numbers, rows.counts * sample.y) / counts
-    scatter = np.bincount(numbers, rows.counts * (sample.y - means[numbers]) ** 2)
-    first = sample.take(one_of_each(numbers))
-    is_single = np.bincount(numbers) == 1
-    own = first.rows._replace(counts=counts, scatter=np.where(is_single, 0, scatter))
-    return first._replace(rows=own, y=means)
+    sites = np.asarray(sample.rows.sites)
+    return sample if sites.max() + 1 == len(sites) else _means(sample, sites)
+
+
+def _cells(sample: Sample, count: int) -> np.ndarray:
+    """The cell of each row, in a grid of `count` cells along each axis."""
+    place = np.asarray(sample.rows.points.place)
+    steps = (place - place.min(axis=0)) * ((1 - 1e-9) * count / np.ptp(place, axis=0).max())
+    return steps.astype(int) @ count ** np.arange(place.shape[1])
+
+
+def cells_to_pool(sample: Sample, process: Process) -> int | None:
+    """The fewest cells along an axis in which f is as good as flat beside the noise, if any."""
+    (rows, columns), noise = sample.rows.points.place.shape, np.exp(process.parts["noise"][0])
+    count, width = (
+        round(_FEWEST_CELLS ** (1 / columns)),
+        np.ptp(sample.rows.points.place, axis=0).max(),
+    )
+    inside = np.array(
+        [*itertools.product(np.linspace(-0.4, 0.4, 5), repeat=columns), [0] * columns]
+    )
+    contrast = np.r_[np.full(len(inside) - 1, 1 / (len(inside) - 1)), -1]
+    while "site" not in process.parts and 2 * count**columns <= rows:
+        points = process.at_places(inside * width / count)
+        joint = process.covariance(points, points).values
+        bend = contrast @ joint @ contrast
+        if np.diag(joint).mean() - joint.mean() < _FLAT * noise and bend < _STRAIGHT * noise:
+            sizes = np.bincount(_cells(sample, count), sample.rows.counts)
+            if bend * np.average(sizes, weights=sizes) < _STRAIGHT * noise:
+                return count
+        count *= 2
+    return None
+
+
+def pooled(sample: Sample, cells: int | None) -> Sample:
+    """The mean of the rows in each cell. Where noise hides f, a thinned sample would see little."""
+    return sample if cells is None else _means(sample, _cells(sample, cells))
 
 
 def thinned(sample: Sample) -> Sample:

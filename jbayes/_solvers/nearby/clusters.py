@@ -164,7 +164,8 @@ def _merge(tree: Clusters, process: Process, frame: np.ndarray, some: np.ndarray
     width = np.linalg.norm(high - low, axis=1)
     # Dividing shows the step between the halves, or lets each of them be averaged.
     gain = 1 - tree.error[a] * share[:, 0] / tree.error[some] + step / (step + both)
-    tree.worth[some] = np.maximum(width**_WIDTH_POWER * np.sqrt(gain.clip(0, 1)), 1e-100)
+    worth = width**_WIDTH_POWER * np.sqrt(gain.clip(0, 1))
+    tree.worth[some] = np.max([worth + 1e-100, tree.worth[a], tree.worth[b]], axis=0)
 
 
 def cluster(process: Process, frame: np.ndarray, place: np.ndarray, error: np.ndarray) -> Clusters:

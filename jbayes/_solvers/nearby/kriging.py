@@ -13,7 +13,7 @@ from jbayes._solvers.nearby.scale import LocalScale
 from jbayes.prior._process import UNRESOLVED, Points, Process
 
 # From this many covariances, compiling a kernel saves more time than it takes.
-_WORTH_COMPILING = 1e8
+_WORTH_COMPILING = 4e7
 # A batch has about this many covariances, which fit a cache: on NumPy, and compiled.
 _ENTRIES: dict[Mode, int] = {"numpy": 1 << 16, "optimised": 1 << 20}
 
