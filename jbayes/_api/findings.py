@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._display.text import duration, show
-from jbayes._runtime.trees import to_numpy
+from jbayes._runtime.trees import Array, to_numpy
 from jbayes._solvers.process.posterior import ProcessPosterior, columns_of, place_of, process_of
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
@@ -98,7 +98,7 @@ def _component(process: Process, name: str, captions: list[Caption]) -> str:
     return words + f", with standard deviation {deviation:.4g}" * is_level
 
 
-def _field(name: str, factors: np.ndarray, X: np.ndarray, captions: list[Caption]) -> str:
+def _field(name: str, factors: np.ndarray, X: Array, captions: list[Caption]) -> str:
     """Where a field is high, and its range over the rows."""
     with np.errstate(all="ignore"):
         along = np.nan_to_num([np.corrcoef(np.log(factors), column)[0, 1] for column in X.T])
@@ -115,7 +115,7 @@ def _field(name: str, factors: np.ndarray, X: np.ndarray, captions: list[Caption
     )
 
 
-def _remarks(fit: ProcessPosterior, X: np.ndarray, captions: list[Caption]) -> Iterator[str]:
+def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterator[str]:
     process = process_of(fit.model)
     for name in (name for name in _FIELDS if name in process.parts):
         yield _field(name, np.asarray(process.field(name, process.points(X))), X, captions)

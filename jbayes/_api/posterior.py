@@ -427,6 +427,7 @@ def starts_of(start: Any, count: int) -> list[Latent | None]:
         raise InputError(
             "start must be an earlier result of jb.fit, with one output or as many as y."
         )
+    fits: list[Latent | None]
     fits = [None if isinstance(fit, ProcessLatent) else fit for fit in start._members()]
     return fits * (count // start._count)
 

@@ -20,7 +20,6 @@ from jbayes._runtime.trees import replace, to_numpy
 from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.evidence import Sample
 from jbayes._solvers.process.few_rows import ExactLatent
-from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._solvers.process.posterior import (
     columns_of,
     design_of,
@@ -47,6 +46,8 @@ _ROWS_FOR_A_MEAN = 8192
 EXACT_ROWS = 1024
 # With more, it is held through neighbours if it reads at most this many columns.
 MOST_NEARBY_COLUMNS = 2
+
+AtItsRows = ExactLatent | NearbyLatent
 
 
 class Learned(NamedTuple):
@@ -146,7 +147,7 @@ def filled(learned: Learned) -> Model:
         priors[int(name.split()[1])] = Isotropic(unit / np.exp(parts.pop(name)[0]))
     own = sum(map(len, parts.values()))
     uncertainty = np.linalg.cholesky(np.linalg.inv(found.precision)[:own, :own])
-    df = tails.scale_df(found, numbered(columns_of(model, rows.X).T).max() + 1)
+    df = tails.scale_df(found, int(numbered(columns_of(model, rows.X).T).max()) + 1)
     process = replace(
         found.process,
         parts=parts,
@@ -164,13 +165,13 @@ def with_noise(model: Model, rows: Rows) -> Model:
     return model._replace(noise=np.asarray(process.inflation * process.scale**2 * noise))
 
 
-def form_for(model: Model, rows: int) -> type[ProcessLatent]:
+def form_for(model: Model, rows: int) -> type[AtItsRows]:
     """The form that holds the model's process at so many rows."""
     is_low = len(process_of(model).centre) <= MOST_NEARBY_COLUMNS
     return NearbyLatent if is_low and rows > EXACT_ROWS else ExactLatent
 
 
-def at_rows(learned: Learned, missing: int) -> ProcessLatent:
+def at_rows(learned: Learned, missing: int) -> AtItsRows:
     """Hold a learned process at its rows."""
     _, found, rows, outlying, offset = learned
     model, converged = with_noise(filled(learned), rows), np.array(found.converged)

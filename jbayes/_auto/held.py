@@ -13,7 +13,7 @@ from jbayes._parameters.learn import as_hyperparameter
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.trees import in_trace, replace, to_numpy
-from jbayes._solvers.process.latent import ProcessLatent, distinct, outlying_again
+from jbayes._solvers.process.latent import distinct, outlying_again
 from jbayes._solvers.process.posterior import design_of, process_of, with_process
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
@@ -49,7 +49,7 @@ def _require_determined(model: Model, rows: Rows) -> None:
         )
 
 
-def fit_held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> ProcessLatent:
+def fit_held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> default.AtItsRows:
     """Rows that the earlier fit took for outliers are outliers again. No others are looked for."""
     priors = assign_priors(basis.terms, prior)
     noise = None if noise is None else as_hyperparameter(noise, "noise_variance", or_zero=True)

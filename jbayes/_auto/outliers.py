@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from jbayes._data.order import in_z_order
 from jbayes._runtime.backend import put
+from jbayes._runtime.trees import Array
 from jbayes._solvers.process.evidence import Sample, covariance
 from jbayes.prior._process import Process
 
@@ -102,7 +103,7 @@ def _worth_searching(sample: Sample) -> np.ndarray:
     return np.sort(order[ndimage.maximum_filter1d(suspect, 2 * _GIVEN + 1)])
 
 
-def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> np.ndarray:
+def find_outliers(process: Process, sample: Sample, y: np.ndarray) -> Array:
     """The residual of each outlier, in the unit of the process, and 0 for every other row."""
     searched = _worth_searching(sample) if len(y) > _MANY_ROWS else np.arange(len(y))
     return put(

@@ -11,7 +11,7 @@ from jbayes._runtime.trees import Array, in_trace
 _KEY_BITS, _BYTE = 48, 8
 
 
-def numbered(columns: Sequence[Array]) -> Array:
+def numbered(columns: Sequence[Array] | Array) -> Array:
     """A number for each row, which equal rows share. Numbers rise from 0 in dictionary order."""
     order = None if in_trace() else np.argsort(columns[0])
     if order is None or not np.diff(columns[0][order]).all():
@@ -21,7 +21,7 @@ def numbered(columns: Sequence[Array]) -> Array:
     return put(xp.zeros(len(order), int), order[1:], xp.cumsum(is_new.astype(int)))
 
 
-def one_of_each(numbers: np.ndarray) -> np.ndarray:
+def one_of_each(numbers: Array) -> Array:
     """The first row that has each of the numbers 0, 1, 2, …"""
     return put(
         np.zeros(numbers.max(initial=-1) + 1, int), numbers[::-1], np.arange(len(numbers))[::-1]

@@ -43,7 +43,7 @@ class Rows(NamedTuple):
         """The rows with X as an array."""
         return self._replace(X=self.X.sites().points()) if isinstance(self.X, Cells) else self
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: Array) -> "Rows":
         """Some of the rows, in float64, without listing the rest."""
         if isinstance(self.X, Cells):
             places = np.unravel_index(chosen, [len(axis) for axis in self.X.axes])

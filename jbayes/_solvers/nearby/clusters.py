@@ -19,8 +19,8 @@ _BEND = 2.0
 _WIDTH_POWER = 0.2
 # It falls with the distance from a box, plus this share of the diagonal of the box.
 _SLACK = 0.05
-# Clusters are merged this many at a time.
-_CHUNK = 4096
+# Clusters are merged this many at a time, and chosen for this many boxes at a time.
+_CHUNK, _BOXES = 4096, 128
 
 
 class Clusters(NamedTuple):
@@ -39,22 +39,27 @@ class Clusters(NamedTuple):
     def sites(self) -> int:
         return len(self.error) // 2
 
-    def levels(self) -> Iterator[np.ndarray]:
+    @property
+    def whole(self) -> int:
+        """The cluster of all the sites."""
+        return self.sites if self.sites > 1 else 0
+
+    def levels(self) -> Iterator[Array]:
         """The clusters of more than one site, from the whole down."""
-        level = np.array([self.sites])
+        level: Array = np.array([self.whole])
         while len(level := level[(level >= self.sites) & (level < len(self.error) - 1)]):
             yield level
             level = self.halves[level].ravel()
 
-    def means(self, values: np.ndarray) -> np.ndarray:
+    def means(self, values: Array) -> Array:
         """What each cluster observes, from (sites, k) values."""
         return self._upwards(values, self.share, 1 - self.share)
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
+    def totals(self, values: Array) -> Array:
         """The sum over each cluster of (sites, k) values."""
         return self._upwards(values, *np.ones((2, len(self.error))))
 
-    def _upwards(self, values: np.ndarray, first: Array, second: Array) -> np.ndarray:
+    def _upwards(self, values: Array, first: Array, second: Array) -> Array:
         found = np.concatenate([values, np.zeros_like(values)])
         for level in reversed(list(self.levels())):
             a, b = self.halves[level].T
@@ -66,8 +71,14 @@ class Clusters(NamedTuple):
 
         The sites in each box's `own` span are all single.
         """
+        parts = [slice(k, k + _BOXES) for k in range(0, len(low), _BOXES)]
+        each = [self._around(low[k], high[k], size, None if own is None else own[k]) for k in parts]
+        return xp.concatenate(each) if each else np.zeros((0, size), int)
+
+    def _around(self, low: Array, high: Array, size: int, own: Array | None) -> Array:
+        """The `size` - 1 most urgent clusters are divided, and the halves that remain are kept."""
         empty, rows = len(self.error) - 1, np.arange(len(low))[:, None]
-        whole = xp.full((len(low), 1), self.sites % empty)
+        whole = xp.full((len(low), 1), self.whole)
         level, above, seen = whole, xp.full(whole.shape, 1e300), []
         for _ in range(max(self.sites - 1, 1).bit_length()):
             # A cluster is always more urgent than its halves, so it is divided first.
@@ -103,7 +114,7 @@ def _greatest(values: Array, count: int) -> Array:
     return xp.argpartition(-values, count - 1, axis=1)[:, :count]
 
 
-def _halved(count: int) -> tuple[np.ndarray, np.ndarray]:
+def _halved(count: int) -> tuple[Array, Array]:
     """The halves and the span of each cluster. The whole comes just after the sites."""
     halves, span = np.full((2 * count, 2), 2 * count - 1), np.full((2 * count, 2), count)
     span[:count] = np.arange(count)[:, None] + [[0, 1]]
@@ -120,7 +131,7 @@ def _halved(count: int) -> tuple[np.ndarray, np.ndarray]:
     return halves, span
 
 
-def tree_order(points: np.ndarray) -> np.ndarray:
+def tree_order(points: Array) -> Array:
     """An order in which each half, quarter and so on is cut along its widest axis."""
     order, ends = np.arange(count := len(points)), np.array([0, count])
     # A slight shear breaks the ties along the lines of a grid.
@@ -138,7 +149,7 @@ def tree_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
-def _merge(tree: Clusters, process: Process, frame: np.ndarray, some: np.ndarray) -> None:
+def _merge(tree: Clusters, process: Process, frame: Array, some: Array) -> None:
     """Fill in some clusters from their halves."""
     a, b = tree.halves[some].T
     tree.low[some] = low = np.minimum(tree.low[a], tree.low[b])
@@ -168,7 +179,7 @@ def _merge(tree: Clusters, process: Process, frame: np.ndarray, some: np.ndarray
     tree.worth[some] = np.max([worth + 1e-100, tree.worth[a], tree.worth[b]], axis=0)
 
 
-def cluster(process: Process, frame: np.ndarray, place: np.ndarray, error: np.ndarray) -> Clusters:
+def cluster(process: Process, frame: Array, place: Array, error: Array) -> Clusters:
     """The tree over sites that are in `tree_order`. Distances are those of `place @ frame`."""
     place, error = np.r_[place, 0 * place], np.r_[error, np.full(len(error), 1e100)]
     blank = np.zeros((2, len(error)))

@@ -12,7 +12,7 @@ from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, to_numpy
 from jbayes._solvers.nearby.clusters import Clusters
-from jbayes._solvers.nearby.predict import Answers, over_places
+from jbayes._solvers.nearby.predict import Answers, Question, over_places
 from jbayes._solvers.process.posterior import ProcessPosterior, process_of
 from jbayes._solvers.process.waves import PriorFunctions, normals_for
 from jbayes.basis._sites import Sites
@@ -40,9 +40,7 @@ def _prior_at(process: Process, prior: PriorFunctions, place: Array) -> Array:
     return xp.concatenate([_at_chunk(process, prior, place[k : k + _CHUNK]) for k in starts])
 
 
-def _observed(
-    process: Process, prior: PriorFunctions, tree: Clusters, normals: np.ndarray
-) -> np.ndarray:
+def _observed(process: Process, prior: PriorFunctions, tree: Clusters, normals: Array) -> Array:
     """What each cluster sees of each function. Its error includes a share of its halves' errors."""
     first, second = tree.share, (1 - tree.share) * (np.arange(len(tree.share)) >= tree.sites)
     inherited = (np.c_[first, second] ** 2 * tree.error[tree.halves]).sum(axis=1)
@@ -73,7 +71,7 @@ class Drawn(NamedTuple):
             values = found.mean[:, None] + xp.sqrt(process.inflation) * error
             return (self.fit.offset + process.scale * values).T
 
-        return over_places(self.fit, sites, functions, further=observed)
+        return over_places(self.fit, sites, functions, Question(further=observed))
 
 
 def draw(fit: ProcessPosterior, key: Array, count: int) -> Drawn:

@@ -1,16 +1,22 @@
 """Kriging in batches of neighbourhoods. The leading axis of every array numbers those."""
 
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from jbayes._runtime import linalg
 from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import Mode, kernel
-from jbayes._runtime.trees import Array
+from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.trees import Array, to_numpy
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.scale import LocalScale
 from jbayes.prior._process import UNRESOLVED, Points, Process
+
+T = TypeVar("T")
 
 # From this many covariances, compiling a kernel saves more time than it takes.
 _WORTH_COMPILING = 4e7
@@ -33,7 +39,25 @@ class Neighbours(NamedTuple):
 def pace(count: int, entries: int) -> tuple[Mode, int]:
     """The mode and the length of a batch, for some neighbourhoods of so many covariances each."""
     mode: Mode = "optimised" if count * entries > _WORTH_COMPILING else "numpy"
-    return mode, min(max(_ENTRIES[mode] // entries, 1), count)
+    return mode, max(min(_ENTRIES[mode] // entries, count), 1)
+
+
+def in_batches(
+    run: Callable[[np.ndarray], T], count: int, batch: int, task: str
+) -> Iterator[tuple[np.ndarray, T]]:
+    """The numbers below `count` in batches, each with the results that `run` gives for them.
+
+    A short batch is padded. Each is started before the last is read, so a device never waits.
+    """
+    numbers = np.split(np.arange(count), np.arange(batch, count, batch))[:count]
+    started = (
+        (own, run(own.take(np.arange(batch), mode="clip")))
+        for own in progress_bar(task, iterable=numbers)
+    )
+    last = next(started, None)
+    while last:
+        (own, found), last = last, next(started, None)
+        yield own, jax.tree.map(operator.itemgetter(slice(len(own))), to_numpy(found))
 
 
 def _whitened(process: Process, near: Neighbours) -> tuple[Points, Array, Array]:

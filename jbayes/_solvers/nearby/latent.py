@@ -12,8 +12,8 @@ from jbayes._runtime.blas import numpy_on_one_thread
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, in_trace, to_numpy
 from jbayes._solvers.nearby import draws, posterior
-from jbayes._solvers.nearby.functionals import error_covariance
-from jbayes._solvers.nearby.predict import Answers, over_places
+from jbayes._solvers.nearby.functionals import of_sums
+from jbayes._solvers.nearby.predict import Answers, Question, over_places
 from jbayes._solvers.process import predict
 from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._solvers.process.posterior import AtRows, columns_of, design_of, place_of, process_of
@@ -52,29 +52,32 @@ class NearbyLatent(ProcessLatent):
         mean = (self.offset if offset else 0) + process_of(self.model).scale * found.mean
         return xp.stack([mean, self._square_unit * variance])
 
+    def _moments(self, sites: Sites, question: Question, **options: bool) -> Moments:
+        return tuple(
+            over_places(self, sites, lambda found: self._in_units(found, **options), question)
+        )
+
     def mean_at(self, sites: Sites) -> Array:
-        return over_places(self, sites, lambda found: self._in_units(found)[:1])[0]
+        return self._moments(sites, Question())[0]
 
     def noise_at(self, sites: Sites) -> Array:
-        return over_places(
-            self, sites, lambda found: (self._square_unit * found.scale * found.noise)[None]
-        )[0]
+        def noises(found: Answers) -> Array:
+            return (self._square_unit * found.scale * found.noise)[None]
+
+        return over_places(self, sites, noises, Question())[0]
 
     def moments(self, sites: Sites, noise: Array) -> Moments:
-        mean, variance = over_places(self, sites, self._in_units)
+        mean, variance = self._moments(sites, Question())
         return mean, variance + noise.astype(variance.dtype)
 
     def predictive(self, sites: Sites) -> Moments:
-        return tuple(over_places(self, sites, functools.partial(self._in_units, noisy=True)))
+        return self._moments(sites, Question(), noisy=True)
 
     def term_moments(self, index: int, sites: Sites) -> Moments:
-        if index != place_of(self.model):
-            return predict.over_sites(
-                functools.partial(predict.term_moments, index=index), self, sites, 2
-            )
-        return tuple(
-            over_places(self, sites, functools.partial(self._in_units, offset=False), alone=True)
-        )
+        if index == place_of(self.model):
+            return self._moments(sites, Question(alone=True), offset=False)
+        function = functools.partial(predict.term_moments, index=index)
+        return predict.over_sites(function, self, sites, 2)
 
     def slope_moments(self, sites: Sites, column: int) -> Moments:
         length = predict.slope_step(self, column)
@@ -82,28 +85,32 @@ class NearbyLatent(ProcessLatent):
         def slopes(found: Answers) -> Array:
             return self._in_units(found, offset=False) / xp.stack([length, length**2])[:, None]
 
-        return tuple(over_places(self, sites, slopes, step=length * np.eye(sites.width)[column]))
+        return tuple(
+            over_places(self, sites, slopes, Question(length * np.eye(sites.width)[column]))
+        )
 
-    def _jointly(self, X: np.ndarray, shares: np.ndarray | None) -> Moments:
+    def _of_sums(self, X: Array, shares: Array, sums: Array) -> Moments:
         model, found = to_numpy((self.model, self.solution))
         process, design = process_of(model), np.asarray(design_of(model, X))
+        place = process.placed(columns_of(model, X))
         with numpy_on_one_thread():
-            mean, joint = error_covariance(
-                process, found, process.placed(columns_of(model, X)), design, shares
-            )
+            mean, joint = of_sums(process, found, place, design, shares, sums)
         return process.scale * mean, np.asarray(self._square_unit) * joint
 
     def weighted_sum(self, sites: Sites, shares: Array) -> Moments:
         _require_no_trace("average")
         X, shares = np.asarray(sites.points(), float), np.asarray(shares, float).ravel()
-        mean, joint = self._jointly(X[shares > 0], shares[shares > 0])
+        X, shares = X[shares > 0], shares[shares > 0]
+        mean, joint = self._of_sums(X, shares, np.zeros(len(X), int))
         return np.asarray(self.offset * shares.sum() + mean[0]), np.asarray(joint[0, 0].clip(0))
 
     def joint_covariance(self, X: Array) -> Array:
         """Its diagonal is that of `moments`."""
         _require_no_trace("covariance")
-        joint = self._jointly(X := np.asarray(X, float), None)[1]
-        ratio = np.sqrt(self.moments(Sites((X,)), np.zeros(()))[1] / np.diag(joint))
+        if not len(X := np.asarray(X, float)):
+            return np.zeros((0, 0))
+        joint = self._of_sums(X, np.ones(len(X)), np.arange(len(X)))[1]
+        ratio = np.sqrt(self._moments(Sites((X,)), Question())[1] / np.diag(joint))
         return np.outer(ratio, ratio) * (joint + joint.T) / 2
 
     def draw(self, key: Array, count: int) -> Drawn:

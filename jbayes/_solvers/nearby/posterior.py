@@ -5,32 +5,20 @@ earlier part of that, it has a density, and the product of those stands for the 
 of it, each site has its residual.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which loads `scipy.sparse` on first use
 from scipy.spatial import KDTree
 
-from jbayes._data.order import numbered, one_of_each
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
-from jbayes._runtime.progress import progress_bar
-from jbayes._runtime.trees import Array, to_numpy
-from jbayes._solvers.nearby import kriging, scale
-from jbayes._solvers.nearby.clusters import Clusters, cluster, tree_order
+from jbayes._runtime.trees import Array
+from jbayes._solvers.nearby import scale
+from jbayes._solvers.nearby.clusters import Clusters, cluster
+from jbayes._solvers.nearby.kriging import InTurn, Neighbours, in_batches, in_turn, pace
 from jbayes._solvers.nearby.regions import Regions, divide
-from jbayes._solvers.process.joint import of_copies
-from jbayes._solvers.process.posterior import (
-    AtRows,
-    columns_of,
-    design_of,
-    evidence_of,
-    observed_of,
-    process_of,
-    weight_precisions,
-)
-from jbayes.prior._components import SMOOTHNESS, correlation_of, metric_root
+from jbayes._solvers.nearby.sites import BySite, by_site
+from jbayes._solvers.process.posterior import AtRows, evidence_of, process_of, weight_precisions
 from jbayes.prior._process import Process
 
 # A neighbourhood has this many clusters; with a season, enough to span some cycles.
@@ -39,17 +27,13 @@ _SIZE, _SIZE_WITH_SEASON = 128, 768
 _IN_REACH = 0.85
 # A group has at most this share of them.
 _IN_GROUP = 0.45
-# Rows meet the fields this many at a time, and boxes choose their neighbours this many at a time.
-_ROWS, BOXES = 8192, 128
 
 
 class Nearby(NamedTuple):
     """What conditioning finds, in the unit of the process."""
 
     tree: Clusters
-    values: (
-        Array  # that each cluster observes: of y less the other terms, and then of their features
-    )
+    values: Array  # that each cluster observes: of y less the other terms, then of their features
     regions: Regions
     scale: scale.LocalScale
     beta: Array  # the weights of the other terms, as one column
@@ -60,13 +44,12 @@ class Nearby(NamedTuple):
     @property
     def finest(self) -> float:
         """About the highest frequency that the rows resolve, in radians for a unit of the frame."""
-        return max(self.at_rows.leverage.sum(), 1) ** (1 / len(self.scale.frame)) / 2
+        return max(float(self.at_rows.leverage.sum()), 1) ** (1 / len(self.scale.frame)) / 2
 
     def with_other_terms(self, fitted: Array, design: Array) -> tuple[Array, Array]:
         """The mean, and its error's loadings on the weights, from the kriging of `values`."""
-        return fitted[:, 0] + design @ self.beta[:, 0], (
-            design - fitted[:, 1:]
-        ) @ self.weight_root.T
+        mean = fitted[:, 0] + design @ self.beta[:, 0]
+        return mean, (design - fitted[:, 1:]) @ self.weight_root.T
 
 
 def size_of(process: Process, sites: int) -> int:
@@ -74,124 +57,81 @@ def size_of(process: Process, sites: int) -> int:
     return min(_SIZE_WITH_SEASON if "season" in process.parts else _SIZE, sites)
 
 
-def _frame(process: Process, count: int) -> np.ndarray:
-    """The metric of the component that varies most from one of so many sites to the next."""
-    columns = len(process.centre)
-    roots = {k: metric_root(v[1:], columns) for k, v in process.parts.items() if k in SMOOTHNESS}
-
-    def variation(name: str) -> float:
-        square = 12 * (np.linalg.det(roots[name]) / count) ** (2 / columns)
-        return np.exp(process.parts[name][0]) * (1 - correlation_of(square, SMOOTHNESS[name])[0])
-
-    root = roots[max(roots, key=variation)] if roots else np.eye(columns)
-    return root / np.linalg.det(root) ** (1 / columns)
-
-
-def _errors(model: Model, rows: Rows, outlying: np.ndarray) -> tuple[np.ndarray, float]:
-    """The variances of each row's own error, its site's and a new row's; and `of_copies`."""
-    process, errors, copies = process_of(model), [], 0.0
-    for some in np.array_split(np.arange(len(outlying)), 1 + len(outlying) // _ROWS):
-        seen = observed_of(model, rows.take(some), outlying[some])
-        errors.append(
-            [
-                seen.own_variance(process),
-                process.error("site", seen.points),
-                process.noise(seen.points),
-            ]
-        )
-        copies += of_copies(process, seen)
-    return np.hstack(errors), copies
-
-
-def _groups(tree: Clusters, size: int) -> np.ndarray:
-    """Clusters that share the sites out between them."""
-    most, groups = (
-        size if size == tree.sites else _IN_GROUP * size,
-        np.array([tree.sites % (len(tree.error) - 1)]),
-    )
-    while np.ptp(tree.span[groups], axis=1).max() > most:
+def _groups(tree: Clusters, size: int) -> tuple[Array, Array]:
+    """The neighbourhood of each group, in the order of the sites; and which of it is the group."""
+    groups: Array = np.array([tree.whole])
+    while size < tree.sites and np.ptp(tree.span[groups], axis=1).max() > _IN_GROUP * size:
         groups = tree.halves[groups].ravel()
-    return groups
+    chosen = tree.around(tree.low[groups], tree.high[groups], size, span := tree.span[groups])
+    chosen = chosen[np.arange(len(chosen))[:, None], tree.span[chosen, 0].argsort(axis=1)]
+    return chosen, (chosen >= span[:, :1]) & (chosen < span[:, 1:])
 
 
-def _neighbourhoods(tree: Clusters, groups: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Those of some groups, in the order of the sites."""
-    for some in np.array_split(groups, 1 + len(groups) // BOXES):
-        chosen = tree.around(tree.low[some], tree.high[some], size, tree.span[some])
-        yield np.take_along_axis(chosen, tree.span[chosen, 0].argsort(axis=1), axis=1)
-
-
-def _pass(
-    process: Process, tree: Clusters, values: np.ndarray, chosen: np.ndarray, is_own: np.ndarray
-) -> kriging.InTurn:
+def _in_turn(
+    process: Process, tree: Clusters, values: Array, chosen: Array, is_own: Array
+) -> InTurn:
     """The results for each site, from the neighbourhood of its group."""
-    (mode, batch), found = kriging.pace(len(chosen), chosen.shape[1] ** 2), []
-    for start in progress_bar("conditioning", iterable=range(0, len(chosen), batch)):
-        some = np.arange(start, start + batch)
-        near = chosen.take(some, axis=0, mode="clip")
-        whole = kriging.in_turn.using(mode)(
-            process, kriging.Neighbours.among(tree, near, values[near])
-        )
-        kept = is_own.take(some, axis=0, mode="clip") & (some < len(chosen))[:, None]
-        found.append([part[kept] for part in to_numpy(whole)])
-    return kriging.InTurn(*map(np.concatenate, zip(*found, strict=True)))
+    mode, batch = pace(len(chosen), chosen.shape[1] ** 2)
+
+    def run(groups: np.ndarray) -> InTurn:
+        near = chosen[groups]
+        return in_turn.using(mode)(process, Neighbours.among(tree, near, values[near]))
+
+    batches = in_batches(run, len(chosen), batch, "conditioning")
+    each = ([part[is_own[groups]] for part in found] for groups, found in batches)
+    return InTurn(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _sites(model: Model, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The frame for distances; the sites in the order of their tree; and the site of each row."""
-    process, columns = process_of(model), columns_of(model, rows.X)
-    numbers = numbered(columns.T)
-    place = process.placed(columns[one_of_each(numbers)])
-    order = tree_order(place @ (frame := _frame(process, len(place))))
-    return frame, place[order], one_of_each(order)[numbers]
+def _least_squares(model: Model, sites: BySite, found: InTurn) -> tuple[Array, Array, Array]:
+    """The vector that takes the other terms from y; W; and the sum of squares that is left."""
+    prior = np.diag(np.sqrt(np.r_[weight_precisions(model), 0]))
+    within = np.sqrt(sites.precision)[:, None] * sites.within
+    upper = np.asarray(np.linalg.qr(np.r_[within, found.innovation, prior], mode="r"))
+    weight_root = np.linalg.inv(upper[:-1, :-1]).T
+    return np.r_[-weight_root.T @ upper[:-1, -1], 1], weight_root, upper[-1, -1] ** 2
 
 
-def solve(model: Model, rows: Rows, outlying: np.ndarray, offset: Array) -> Nearby:
-    """Condition on some rows, in a time that grows as their number."""
-    process, (frame, place, site) = process_of(model), _sites(model, rows)
-    (own, shared, noise), copies = _errors(model, rows, outlying)
-    total = np.bincount(site, precision := rows.counts / own)
-    error, share = 1 / total + shared[one_of_each(site)], precision / total[site]
-    given = np.c_[design_of(model, rows.X), (rows.y - offset) / process.scale]
-    means = scipy.sparse.csr_array((share, (site, np.arange(len(site))))) @ given
-    tree, within = cluster(process, frame, place, error), given - means[site]
-
-    groups = _groups(tree, size := size_of(process, len(place)))
-    chosen = np.concatenate(list(_neighbourhoods(tree, groups, size)))
-    is_own = (chosen >= tree.span[groups, :1]) & (chosen < tree.span[groups, 1:])
-    found = _pass(process, tree, values := tree.means(means), chosen, is_own)
-
-    count, prior = given.shape[1] - 1, np.diag(np.sqrt(np.r_[weight_precisions(model), 0]))
-    upper = np.linalg.qr(
-        np.r_[np.sqrt(precision)[:, None] * within, found.innovation, prior], mode="r"
+def _at_rows(
+    sites: BySite, found: InTurn, contrast: Array, weight_root: Array, local: Array
+) -> AtRows:
+    """Each row's results are those of its site, and of its departure from the site's mean."""
+    site, share, error = sites.site, sites.share, sites.error[sites.site]
+    alpha = sites.precision[:, None] * sites.within + share[:, None] * found.alpha[site]
+    residual, left = (
+        sites.within + error[:, None] * found.alpha[site],
+        1 - error * found.precision[site],
     )
-    weight_root = np.linalg.inv(upper[:count, :count]).T
-    contrast = np.r_[-weight_root.T @ upper[:count, count], 1]  # takes the other terms from y
-    log_roots = found.log_root.sum() + 0.5 * (np.log(precision).sum() - np.log(total).sum())
-    log_evidence = evidence_of(
-        model, rows, weight_root, log_roots + copies - 0.5 * upper[-1, -1] ** 2
-    )
-
-    points = KDTree(place @ frame, balanced_tree=False)
-    local, at_sites = scale.learn(tree, points, frame, found.innovation @ contrast, chosen, is_own)
-    # As at few rows, P takes y to α, and E is the covariance of the errors.
-    alpha = precision[:, None] * within + share[:, None] * found.alpha[site]
-    residual, kept = within + (error[:, None] * found.alpha)[site], (error * found.precision)[site]
-    by_alpha, by_residual = (part[:, :count] @ weight_root.T for part in (alpha, residual))
-    at_rows = AtRows(
+    by_alpha, by_residual = (part[:, :-1] @ weight_root.T for part in (alpha, residual))
+    precision = sites.precision * (1 - share) + share**2 * found.precision[site]
+    return AtRows(
         residual=residual @ contrast,
-        leverage=share * (1 - kept) + (by_alpha * by_residual).sum(axis=1),
-        variance=error[site] * (1 - kept) + (by_residual**2).sum(axis=1),
+        leverage=share * left + (by_alpha * by_residual).sum(axis=1),
+        variance=error * left + (by_residual**2).sum(axis=1),
         alpha=alpha @ contrast,
-        precision=precision * (1 - share)
-        + share**2 * found.precision[site]
-        - (by_alpha**2).sum(axis=1),
-        own=own,
-        noise=noise,
-        scale=at_sites[site],
+        precision=precision - (by_alpha**2).sum(axis=1),
+        own=sites.own,
+        noise=sites.noise,
+        scale=local[site],
     )
-    regions = divide(points, int(_IN_REACH * size) if size < len(place) else size + 1)
-    values = np.c_[values @ contrast, values[:, :count]]
+
+
+def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Nearby:
+    """Condition on some rows, in a time that grows as their number."""
+    process, sites = process_of(model), by_site(model, rows, outlying, offset)
+    tree = cluster(process, sites.frame, sites.place, sites.error)
+    values, groups = tree.means(sites.means), _groups(tree, size := size_of(process, tree.sites))
+    found = _in_turn(process, tree, values, *groups)
+    contrast, weight_root, squares = _least_squares(model, sites, found)
+    of_rows = found.log_root.sum() + sites.log_constant - 0.5 * squares
+    points = KDTree(sites.place @ sites.frame, balanced_tree=False)
+    local, at_sites = scale.learn(tree, points, sites.frame, found.innovation @ contrast, *groups)
     return Nearby(
-        tree, values, regions, local, -contrast[:count, None], weight_root, log_evidence, at_rows
+        tree=tree,
+        values=np.c_[values @ contrast, values[:, :-1]],
+        regions=divide(points, int(_IN_REACH * size) if size < tree.sites else size + 1),
+        scale=local,
+        beta=-contrast[:-1, None],
+        weight_root=weight_root,
+        log_evidence=evidence_of(model, rows, weight_root, of_rows),
+        at_rows=_at_rows(sites, found, contrast, weight_root, at_sites),
     )

@@ -31,21 +31,21 @@ class Regions(NamedTuple):
         """Each point, or else the nearest that is in the whole box."""
         return xp.clip(points, self.low[:1], self.high[:1])
 
-    def weight(self, boxes: Array, points: Array) -> Array:
+    def weight(self, boxes: Array | int, points: Array) -> Array:
         """That of each of (...) boxes at some (..., count, d) points, which are `within`."""
         low, high = self.low[boxes][..., None, :], self.high[boxes][..., None, :]
         depth = xp.minimum(points - low, high - points) / (high - low)
         rise = (0.5 + depth / (2 * _MARGIN)).clip(0, 1)
         return (rise**2 * (3 - 2 * rise)).prod(axis=-1)
 
-    def members(self, points: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    def members(self, points: Array) -> Iterator[tuple[int, np.ndarray]]:
         """The undivided boxes that reach any of the points, each with the numbers of those."""
         waiting, columns = [(0, np.arange(len(points)))], points.T.copy()
         while waiting:
             box, own = waiting.pop()
             if not len(own):
                 continue
-            if not (first := self.halves[box]):
+            if not (first := int(self.halves[box])):
                 yield box, own
                 continue
             axis = np.argmax(self.high[first] < self.high[box])

@@ -54,12 +54,12 @@ class LocalScale(NamedTuple):
         return self.level * (sums[..., 0] / sums[..., 1]) ** self.power
 
 
-def _of_others(scale: LocalScale, chosen: np.ndarray, is_own: np.ndarray) -> np.ndarray:
+def _of_others(scale: LocalScale, chosen: Array, is_own: Array) -> Array:
     """The weighted mean square at each of the groups' own sites, without its own innovation."""
     found = []
     for some in np.array_split(np.arange(len(chosen)), 1 + chosen.size // 2048):
         near, counts = scale.among(chosen[some]), is_own[some].sum(axis=1, keepdims=True)
-        rows, turns = np.arange(len(some))[:, None], np.arange(counts.max())
+        rows, turns = np.arange(len(some))[:, None], np.arange(int(counts.max()))
         own = is_own[some].argmax(axis=1)[:, None] + np.minimum(turns, counts - 1)
         weights = near.weights(near.centre[rows, own])
         weights[rows, turns, own] = 0
@@ -67,7 +67,7 @@ def _of_others(scale: LocalScale, chosen: np.ndarray, is_own: np.ndarray) -> np.
     return np.nan_to_num(np.divide(*np.concatenate(found).T), nan=1.0)
 
 
-def _score(squares: np.ndarray, factors: np.ndarray) -> float:
+def _score(squares: Array, factors: Array) -> float:
     """The log density of some innovations under factors on their variance, at the best level."""
     level = (ratios := squares / factors).mean()
     for _ in range(8):
@@ -78,11 +78,11 @@ def _score(squares: np.ndarray, factors: np.ndarray) -> float:
 def learn(
     tree: Clusters,
     sites: KDTree,
-    frame: np.ndarray,
-    innovations: np.ndarray,
-    chosen: np.ndarray,
-    is_own: np.ndarray,
-) -> tuple[LocalScale, np.ndarray]:
+    frame: Array,
+    innovations: Array,
+    chosen: Array,
+    is_own: Array,
+) -> tuple[LocalScale, Array]:
     """The local scale, and its value at each site from the other sites.
 
     `chosen` has the neighbourhood of each group, and `is_own` marks the group's sites in that.
@@ -101,7 +101,7 @@ def learn(
         )
 
     some = np.unique(np.linspace(0, len(chosen) - 1, _GROUPS).astype(int))
-    seen, scores = squares[chosen[some][is_own[some]]], {}
+    seen, scores = squares[chosen[some][is_own[some]]], dict[tuple[float, float], float]()
     for blur in _BLURS:
         means = _of_others(blurred(blur), chosen[some], is_own[some])
         scores |= {(blur, k): _score(seen, means**k) - _CLEAR * (k > 0) for k in _POWERS}

@@ -17,6 +17,7 @@ import numpy as np
 
 from jbayes._model.protocols import Derivatives
 from jbayes._runtime import linalg
+from jbayes._runtime.trees import Array
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.joint import Observed, of_copies, of_observations
 from jbayes.prior._components import Covariance, linear
@@ -39,7 +40,7 @@ class Sample(NamedTuple):
     # The features of each term whose weights share a learned variance.
     ridges: dict[str, np.ndarray]
 
-    def take(self, index: np.ndarray) -> "Sample":
+    def take(self, index: Array) -> "Sample":
         return jax.tree.map(lambda array: array[index], self)
 
 
