@@ -79,6 +79,8 @@ class Clusters(NamedTuple):
         """The `size` - 1 most urgent clusters are divided, and the halves that remain are kept."""
         empty, rows = len(self.error) - 1, np.arange(len(low))[:, None]
         whole = xp.full((len(low), 1), self.whole)
+        if self.sites == 1:
+            return whole
         level, above, seen = whole, xp.full(whole.shape, 1e300), []
         for _ in range(max(self.sites - 1, 1).bit_length()):
             # A cluster is always more urgent than its halves, so it is divided first.

@@ -110,4 +110,5 @@ def learn(
     level = np.mean(ratios := squares / factors)
     for _ in range(8):
         level = np.minimum(ratios, _LARGEST * level).mean()
+    level += 1 / sites.n  # for the one innovation that a flat constant takes up
     return best._replace(level=np.array(level)), level * factors
