@@ -100,11 +100,13 @@ def test_ridges_are_found_at_any_angle_and_in_any_units():
     w = world(0, 180, metric=TURN @ np.diag([1 / 0.8, 1 / 0.08]))
     post = jb.fit(w.X, w.y)
     assert against_the_oracle([(post, w)]) < 1.1
-    for change in (TURN, np.diag([1e5, 1e-9])):
+    # A search stops near its mode. Ridges that are turned onto an axis are also held by sines.
+    changes = (np.diag([1e5, 1e-9]), 1e-6), (np.array([[24, 7], [-7, 24]]) / 25, 0.1), (TURN, 0.15)
+    for change, tolerance in changes:
         moved = jb.fit(w.X @ change + 3 * change[0], 1e6 * w.y + 1e9)
-        found = moved.latent(w.where @ change + 3 * change[0])
-        assert_allclose((found.mean - 1e9) / 1e6, post.predict_mean(w.where), atol=0.02)
-        assert_allclose(found.std / 1e6, post.latent(w.where).std, rtol=0.03)
+        found, expected = moved.latent(w.where @ change + 3 * change[0]), post.latent(w.where)
+        assert (abs((found.mean - 1e9) / 1e6 - expected.mean) < tolerance * expected.std).all()
+        assert_allclose(found.std / 1e6, expected.std, rtol=tolerance / 2)
 
 
 def test_the_order_of_the_rows_changes_nothing():
