@@ -14,7 +14,6 @@ _LOG_VARIANCE: dict[str, tuple[float, float]] = {
     "noise": (-3, 4),
     "site": (-3, 4),
     "trend": (-2, 3),
-    "rough": (-2, 3),
     "": (-1, 3),
 }
 # A lengthscale is expected near this share of the range of the data, on a line or in a plane.
