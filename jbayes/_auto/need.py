@@ -50,7 +50,7 @@ class Need(NamedTuple):
         """Some of the rows at random, in the region's columns, and their counts."""
         rows = self.survey.rows
         chosen = np.random.default_rng(0).permutation(len(rows.y))[:count]
-        return rows.X[chosen][:, self.region.indices], rows.counts[chosen]
+        return rows.X[chosen][:, self.region.indices], np.asarray(rows.counts)[chosen]
 
 
 class Choice(NamedTuple):

@@ -23,6 +23,7 @@ from jbayes._model.warm import warm
 from jbayes._parameters.learn import is_learned, needs_start
 from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import ResolutionWarning, warn
+from jbayes._runtime.once import only_once
 from jbayes._runtime.precision import TOLERANCE
 from jbayes._runtime.trees import replace
 from jbayes._solvers.dense.latent import DenseLatent
@@ -53,7 +54,8 @@ def fit_roughly(rows: Rows, spec: Model, columns: Columns, restarts: int = 1) ->
         tolerance=0.05 if size > _LARGE else 1e-3 if spec.has_kernel else 1e-6,
         restarts=restarts,
     )
-    return fit_dense(rows, spec, columns, effort)
+    with only_once():  # Other data would get another basis.
+        return fit_dense(rows, spec, columns, effort)
 
 
 def _expected(draft: Draft, place: int, pilot: Pilot) -> Need:

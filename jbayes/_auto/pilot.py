@@ -77,7 +77,9 @@ def _learn(draft: Draft, place: int, companions: list[Basis], rows: Rows) -> tup
         side_by_side([Constant(), *companions, draft.terms[place]]),
     )
     points = rows.X[:, region.indices]
-    is_scant = numbered(points.T).max() + 1 < _FEWEST_SITES or not np.ptp(points, axis=0).all()
+    is_scant = (
+        numbered(list(points.T)).max() + 1 < _FEWEST_SITES or not np.ptp(points, axis=0).all()
+    )
     if is_scant or rows.y.var() < 1e-6 * min(draft.spread, np.mean(draft.left**2)) + 1e-300:
         guess = Matern(2.5, (_USUAL_LENGTH * region.extent).squeeze(), draft.spread)
         noise = _USUAL_NOISE * draft.spread
@@ -129,7 +131,7 @@ def discounted(rows: Rows, draft: Draft, pilots: dict[int, Pilot]) -> Rows:
     X, y, counts = (np.asarray(fetch(a), float) for a in (rows.listed().X, rows.y, rows.counts))
     effect = np.ones(len(y))
     for place, pilot in pilots.items():
-        sites = numbered(X[:, draft.regions[place].indices].T)
+        sites = numbered([X[:, index] for index in draft.regions[place].indices])
         together = np.bincount(sites, counts * ~np.isnan(y))[sites]
         effect = np.maximum(effect, 1 + (together - 1) * pilot.shared)
     return rows._replace(counts=counts / effect)

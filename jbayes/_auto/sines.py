@@ -30,6 +30,8 @@ _SIZES = np.r_[4:16:2, 16, 20, 24:64:8, 64, 80, 96, 128, 192, 256, 384, 512, 768
 _FEWEST = {1: 64, 2: 256, 3: 256}
 # The room between the data and the box's edge, in lengthscales.
 _ROOM = 1.8
+# Many rows pin the function down at the edge, and then this much room does as well.
+_ROOM_FOR_MANY = 1.3
 # The room that is left when functions are short.
 _LEAST_ROOM = 1.0
 # Top frequencies to consider, times the lengthscale.
@@ -163,7 +165,9 @@ def _is_cheap(need: Need, box: _Box, terms: int) -> bool:
 
 
 def _whole_box(need: Need, errors: np.ndarray, terms: int) -> _Box:
-    return _box(need, _top(need, errors <= _TRUNCATION), _ROOM, terms)
+    top = _top(need, errors <= _TRUNCATION)
+    box = _box(need, top, _ROOM, terms)
+    return box if _is_cheap(need, box, terms) else _box(need, top, _ROOM_FOR_MANY, terms)
 
 
 def for_posterior(need: Need, columns: Columns, terms: int) -> Choice:

@@ -54,7 +54,7 @@ class Survey(NamedTuple):
         some = to_numpy(rows.take(places))
         require_scale(some.y)
         usual = some.take(np.flatnonzero(has_usual_error(some)))
-        return cls(usual, total * usual.counts.sum() / some.counts.sum(), low, high)
+        return cls(usual, float(total * usual.counts.sum() / some.counts.sum()), low, high)
 
     @property
     def error_variance(self) -> float:

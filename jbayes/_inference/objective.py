@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jbayes._model.protocols import Derivatives, Evidence
-from jbayes._parameters.space import Space, unknowns
+from jbayes._parameters.space import STEP, Space, around, suits_differences, unknowns
 from jbayes._runtime.backend import xp
 from jbayes._runtime.host import on_host
 from jbayes._runtime.kernel import kernel
@@ -21,6 +21,13 @@ def _hyperprior(space: Space, point: Array) -> tuple[Array, Array, Array]:
     return value, gradient, xp.maximum(-second, 0)
 
 
+def _hyperprior_on_host(space: Space, point: Array) -> tuple[Array, Array, Array]:
+    if not suits_differences(point):
+        return on_host(_hyperprior, space, point)
+    value, ahead, behind = around(space.log_hyperprior, point)
+    return value, (ahead - behind) / (2 * STEP), (2 * value - ahead - behind).clip(0) / STEP**2
+
+
 class Objective(Module):
     """The log evidence plus the log hyperprior, as a function of an unconstrained vector."""
 
@@ -33,7 +40,7 @@ class Objective(Module):
             return found
         # Without the rest of the model, one compilation serves every basis.
         alone = Space(unknowns(self.space.tree), self.space.shapes)
-        value, gradient, curvature = on_host(_hyperprior, alone, point)
+        value, gradient, curvature = _hyperprior_on_host(alone, point)
         own, slope, information = map(xp.asarray, found[:3])
         curvature = curvature if information.ndim == 1 else xp.diag(curvature)
         return Derivatives(own + value, slope + gradient, information + curvature, found.condition)

@@ -17,10 +17,16 @@ from jbayes._parameters.learn import Learn, is_learned
 from jbayes._runtime.backend import special, xp
 from jbayes._runtime.host import on_host
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array, Module, replace
+from jbayes._runtime.once import runs_once
+from jbayes._runtime.trees import Array, Module, replace, to_numpy
 
 T = TypeVar("T")
 Shapes = tuple[tuple[int, ...], ...]
+
+# A search that runs once takes differences, and compiles nothing, over this many unknowns at most.
+_FEW_UNKNOWNS = 16
+# The step of those differences. Its square is their relative error.
+STEP = 1e-4
 
 
 def unknowns(tree: Any) -> list[Learn]:
@@ -133,6 +139,9 @@ class Space(Module):
 
         This is all that a search compiles for a new prior. `function` must be hashable.
         """
+        if suits_differences(point):
+            centre, *sides = around(lambda moved: function(self.at(moved)), point)
+            return centre, jax.tree.map(_slopes, *sides)
         found: Any = on_host(_linearise, self, point, function=function)
         return found[0], found[1]
 
@@ -161,6 +170,25 @@ class Space(Module):
                     node.unit * (u + xp.logaddexp(0.0, low - u) - xp.logaddexp(0.0, u - high))
                 )
         return list(map(xp.asarray, values))
+
+
+def suits_differences(point: Array) -> bool:
+    """Whether derivatives at a point cost less by central differences than by compiling."""
+    return runs_once() and len(point) <= _FEW_UNKNOWNS
+
+
+@np.errstate(all="ignore")
+def around(function: Callable[[np.ndarray], T], point: Array) -> tuple[T, T, T]:
+    """A function at a point; and, stacked, a `STEP` ahead and behind along each coordinate."""
+    point, steps = np.asarray(point), STEP * np.eye(len(point))
+    sides = ([to_numpy(function(point + step)) for step in side] for side in (steps, -steps))
+    ahead, behind = (jax.tree.map(lambda *each: np.stack(each), *side) for side in sides)
+    return to_numpy(function(point)), ahead, behind
+
+
+@np.errstate(invalid="ignore")
+def _slopes(ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
+    return np.where(ahead == behind, 0, (ahead - behind) / (2 * STEP))
 
 
 @kernel("function")

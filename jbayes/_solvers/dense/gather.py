@@ -1,6 +1,7 @@
 """One pass over the rows, in bounded memory, for their sufficient statistics."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jbayes._runtime.blocks import reduce_blocks
 from jbayes._runtime.chunks import reduce_chunks, reduce_in_lanes
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.mesh import local
+from jbayes._runtime.once import runs_once
 from jbayes._runtime.padding import bucket, power_below
 from jbayes._runtime.shards import worth_sharing
 from jbayes._runtime.trees import Array, in_trace
@@ -27,10 +29,13 @@ from jbayes._solvers.dense.pairs import (
 from jbayes._solvers.dense.summary import Summary, Totals, weigh
 from jbayes._solvers.dense.triangles import compress, lower_blocks
 from jbayes.basis._base import Basis, Sum, shape_of
+from jbayes.basis._sine import Sine
 from jbayes.basis._sites import Factor, Form, Sites, accumulate
 
 # Up to this many multiply-adds, n·M², structure saves less time than it takes to compile.
 _SMALL_JOB = 2e7
+# A pass that runs once is left to NumPy if it holds at most this many values of features.
+_ENTRIES_ONCE = 1 << 23
 
 
 class _Sums(NamedTuple):
@@ -212,10 +217,24 @@ def root_is_cheap(rows: int, size: int) -> bool:
     return rows * size**2 <= _SMALL_JOB or size <= 16 or 2 * rows <= size
 
 
+def _folds_on_numpy(basis: Basis, rows: int) -> bool:
+    """Whether a pass runs once, and NumPy can fold it in less time than compiling would take."""
+    if not (runs_once() and basis.takes_numpy):
+        return False
+    width = 0
+    for term in basis.terms:
+        if is_structured(term) and not all(isinstance(f, Sine) for f in term.factors):
+            return False
+        *narrow, widest = sorted(2 * factor.size for factor in term.factors)
+        width += widest + math.prod(narrow) if is_structured(term) else term.size
+    return rows * width <= _ENTRIES_ONCE
+
+
 def _at_points(rows: Rows, basis: Basis, offset: Array, noise: Array | None, root: bool) -> Summary:
     length = bucket(len(rows.y), 1 << 62)  # so that the route changes only when the block does
     mode = basis.mode_for(length)
     route = "plain" if mode == "numpy" or length * basis.size**2 <= _SMALL_JOB else "folded"
+    mode = "numpy" if not root and _folds_on_numpy(basis, len(rows.y)) else mode
     dense = sum(term.size for term in basis.terms if route == "plain" or not is_structured(term))
     (chunk,), (block,) = tiling.for_rows(dense, basis.size)
     read: Callable[..., _Partial] = functools.partial(

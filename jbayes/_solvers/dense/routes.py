@@ -27,6 +27,10 @@ from jbayes.basis._sites import Form, Sites
 _FEW_CELLS = 1 << 18
 # A term may multiply this many functions of rasters before each cell is better taken as a point.
 _MOST_CELLWISE = 4
+# NumPy finds the variance at this many points in less time than compiling would take.
+_FEW_POINTS = 2048
+# That holds up to this many operations.
+_FEW_OPERATIONS = 6e9
 
 
 class Route(NamedTuple):
@@ -113,6 +117,8 @@ def choose(
     count = math.prod(sites.shape)
     is_plain = count and sites.dtype == "float64" and not worth_sharing(count, *sites.arrays)
     mode = basis.mode_for(count, width + copies - 1) if is_plain else "optimised"
+    is_few = squares and count <= _FEW_POINTS and count * basis.size**2 <= _FEW_OPERATIONS
+    mode = "numpy" if is_plain and is_few and basis.mode_for(0) == "numpy" else mode
     if by_axes and _separates(basis, sites, 0 if squares else _MOST_CELLWISE):
         if is_plain and not squares and count * copies <= _FEW_CELLS:
             mode = basis.mode_for(max(*sites.shape, count // min(sites.shape), basis.size), width)
