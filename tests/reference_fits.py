@@ -140,7 +140,7 @@ FITS = {
     "default_few_rows": plain(surface(250)),
     "default_many_rows": plain(surface(3000)),
     "default_many_columns": plain(surface(200, 5), prior=jb.prior.Matern()),
-    "default_rough": plain(rough(12_000, 2)),
+    "default_rough": plain(rough(12_000, 2), prior=Markov()),
 }
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jbayes._auto import sines
-from jbayes._auto.need import Need
+from jbayes._auto.need import Choice, Need
 from jbayes._auto.survey import Region, Survey
 from jbayes._data.rows import Rows
 from jbayes._model import defaults
@@ -42,9 +42,9 @@ class Draft(NamedTuple):
     left: np.ndarray  # what flat terms leave of the survey's y
     spread: float  # its mean square, which is above zero even if they fit exactly
 
-    def specify(self, chosen: Mapping[int, Basis]) -> Model:
+    def specify(self, chosen: Mapping[int, Choice]) -> Model:
         """The model with a basis in the place of each `Auto` term."""
-        terms = [chosen.get(k, term) for k, term in enumerate(self.terms)]
+        terms = [chosen[k].term if k in chosen else term for k, term in enumerate(self.terms)]
         return specify(side_by_side(terms), self.priors, self.noise, has_errors=True)
 
     def need(self, place: int, prior: Any, noise: Any) -> Need:

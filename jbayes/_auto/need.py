@@ -16,6 +16,8 @@ _NO_NOISE = 1e-6
 _NO_NOISE_ON_A_LINE = 3e-10
 # A basis on a line may then leave out this share.
 _NEGLIGIBLE_ON_A_LINE = 1e-8
+# Both are shares of what a straight line leaves of y's variance, which counts as at least this.
+_LEAST_BENT = 1e-3
 
 
 class Need(NamedTuple):
@@ -38,9 +40,10 @@ class Need(NamedTuple):
         """A variance too small to be worth more functions, even if it outweighs the noise."""
         if len(self.region.indices) > 1:
             return _NO_NOISE * self.spread * (self.noise < _NO_NOISE * self.spread)
-        return (
-            _NEGLIGIBLE_ON_A_LINE * self.spread * (self.noise < _NO_NOISE_ON_A_LINE * self.spread)
-        )
+        x, y = self.survey.rows.X[:, self.region.indices[0]], self.survey.rows.y
+        bent = 1 - np.corrcoef(x, y)[0, 1] ** 2 if np.ptp(y) else 1.0
+        spread = self.spread * max(float(bent), _LEAST_BENT)
+        return _NEGLIGIBLE_ON_A_LINE * spread * (self.noise < _NO_NOISE_ON_A_LINE * spread)
 
     def shows(self, variance: float) -> bool:
         """Whether a user would notice the loss of detail that has this variance."""

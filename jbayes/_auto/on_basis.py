@@ -12,7 +12,7 @@ from jbayes._auto import sines
 from jbayes._auto.draft import Draft, draft_of, takes_kernel
 from jbayes._auto.need import Choice, Need
 from jbayes._auto.on_lattice import markov_aside
-from jbayes._auto.pilot import Pilot, discounted, learn_pilots, sizer_of, with_term
+from jbayes._auto.pilot import Pilot, discounted, finer_pilots, learn_pilots, sizer_of, with_term
 from jbayes._auto.survey import Survey
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense
@@ -25,6 +25,7 @@ from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import ResolutionWarning, warn
 from jbayes._runtime.once import only_once
 from jbayes._runtime.precision import TOLERANCE
+from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.trees import replace
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.process.latent import distinct
@@ -43,6 +44,10 @@ _SEARCHED_ROWS = 8192
 _LARGE = 1100
 # A fit with this many times the noise of the pilot has lost detail that the pilot saw.
 _NOISIER = 1.25
+# A search from finer processes is preferred only if it gains this much log evidence.
+_CLEARLY = 2.0
+# A search is made again on a larger basis at most this many times.
+_MOST_RESIZINGS = 2
 
 
 def fit_roughly(rows: Rows, spec: Model, columns: Columns, restarts: int = 1) -> DenseLatent:
@@ -88,62 +93,79 @@ def _started(draft: Draft, pilots: dict[int, Pilot]) -> Draft:
     return draft._replace(priors=priors, noise=noise)
 
 
+class _Search(NamedTuple):
+    """Where a search ended."""
+
+    fit: DenseLatent
+    needs: dict[int, Need]  # that it began with
+    choices: dict[int, Choice]  # for those needs
+
+
 class _Task(NamedTuple):
     """A model, and its rows as a search counts them."""
 
     draft: Draft
     rows: Rows
     columns: Columns
-    expected: dict[int, Need]  # by the pilots
+    bar: Any  # shows progress
 
-    def specify(self, choices: dict[int, Choice]) -> Model:
-        return self.draft.specify({k: choice.term for k, choice in choices.items()})
+    def _fit(self, rows: Rows, spec: Model, restarts: int = 1) -> DenseLatent:
+        task = f"jbayes: fitting {spec.basis.size:,} functions"
+        self.bar.set_description_str(task, refresh=False)
+        self.bar.update()
+        return fit_roughly(rows, spec, self.columns, restarts)
 
-    def needs(self, fit: DenseLatent) -> dict[int, Need]:
-        priors, noise = fit.model[1:]
-        return {
-            k: self.draft.need(k, priors[k], noise)._replace(longest=need.longest)
-            for k, need in self.expected.items()
-        }
-
-    def search(
-        self, needs: dict[int, Need], start: DenseLatent | None, restarts: int
-    ) -> tuple[DenseLatent, dict[int, Choice]]:
-        """The best hyperparameters, on a basis that suits `needs`; and that basis."""
+    def _search(self, needs: dict[int, Need], start: DenseLatent | None, restarts: int) -> _Search:
         choices = {
             k: sizer_of(self.draft.terms[k]).for_search(need, self.columns, len(needs))
             for k, need in needs.items()
         }
-        spec, rows = self.specify(choices), self.rows
+        spec, rows = self.draft.specify(choices), self.rows
         if spec.has_kernel:
             # Rounding can decide where such a search stops, so the order of the rows must not.
             rows = distinct(Survey.of(rows).rows)
             rows = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_SEARCHED_ROWS])
-        return fit_roughly(
-            rows, warm(spec, start) if start else spec, self.columns, restarts
-        ), choices
+        fit = self._fit(rows, warm(spec, start) if start else spec, restarts)
+        return _Search(fit, needs, choices)
 
-    def is_trusted(self, fit: DenseLatent) -> bool:
-        """Whether a search had enough functions for the processes that it found."""
-        terms, count = fit.model.basis.terms, len(self.draft.regions)
-        return all(
-            sizer_of(self.draft.terms[k]).will_do_for_search(terms[k], need, count)
-            for k, need in self.needs(fit).items()
-        )
+    def search(self, pilots: dict[int, Pilot], start: DenseLatent | None, restarts: int) -> _Search:
+        """The best hyperparameters near those of the pilots, on a basis that suits them."""
+        needs = {k: _expected(self.draft, k, pilot) for k, pilot in pilots.items()}
+        return self._replace(draft=_started(self.draft, pilots))._search(needs, start, restarts)
+
+    def _needs(self, found: _Search) -> dict[int, Need]:
+        priors, noise = found.fit.model[1:]
+        return {
+            k: self.draft.need(k, priors[k], noise)._replace(longest=need.longest)
+            for k, need in found.needs.items()
+        }
+
+    def resized(self, found: _Search) -> tuple[DenseLatent, dict[int, Choice]]:
+        """The bases that a search calls for. It is made again if its own were too small."""
+        # A search that is denied the finest detail may call it all noise, and then ask for little.
+        is_noisier = found.fit.mean_square > _NOISIER * min(n.noise for n in found.needs.values())
+        if is_noisier and any(choice.complaint for choice in found.choices.values()):
+            return found.fit, found.choices
+        sizers, needs = {k: sizer_of(self.draft.terms[k]) for k in found.needs}, self._needs(found)
+        count = len(needs)
+        for _ in range(_MOST_RESIZINGS):
+            terms = found.fit.model.basis.terms
+            if all(sizers[k].will_do_for_search(terms[k], needs[k], count) for k in needs):
+                break
+            needs = self._needs(found := self._search(needs, found.fit, 1))
+        return found.fit, {k: sizers[k].for_posterior(needs[k], self.columns, count) for k in needs}
 
     def posterior(self, found: DenseLatent, choices: dict[int, Choice], rows: Rows) -> DenseLatent:
-        """That of all the rows on a final basis, with the hyperparameters of a search."""
-        spec, converged = self.specify(choices), found.converged
+        """That of all the rows on the final bases, with the hyperparameters of a search."""
+        spec, converged = self.draft.specify(choices), found.converged
         if spec.has_kernel:  # With the lengthscales held, the variances cost one pass.
-            found = fit_roughly(
-                self.rows, warm(spec.with_kernels_of(found.model), found), self.columns
-            )
+            found = self._fit(self.rows, warm(spec.with_kernels_of(found.model), found))
             if self.rows is rows:
                 return found._replace(converged=found.converged & converged)
         model = found.model._replace(basis=centre(found.model.basis, None))
         for k in choices:
             model = with_term(model, k, spec.basis.terms[k])
-        fit = fit_roughly(rows, model, self.columns)
+        fit = self._fit(rows, model)
         return fit._replace(converged=fit.converged & found.converged & converged)
 
 
@@ -157,21 +179,17 @@ def fit_from(
 ) -> DenseLatent:
     """The posterior of a draft, given a pilot for each of its `Auto` terms."""
     counted = discounted(rows, draft, pilots) if is_learned(draft.noise) else rows
-    expected = {k: _expected(draft, k, pilot) for k, pilot in pilots.items()}
-    task = _Task(_started(draft, pilots), counted, columns, expected)
-    found, choices = task.search(expected, start, restarts)
-    # A search that is denied the finest detail may call it all noise, and then ask for little.
-    is_noisier = found.mean_square > _NOISIER * min(need.noise for need in expected.values())
-    if not (is_noisier and any(choice.complaint for choice in choices.values())):
-        if not task.is_trusted(found):
-            found, _ = task.search(task.needs(found), found, 1)
-        choices = {
-            k: sizer_of(draft.terms[k]).for_posterior(need, columns, len(pilots))
-            for k, need in task.needs(found).items()
-        }
+    with progress_bar("", bar_format="{desc} [{elapsed}]", mininterval=0, miniters=0) as bar:
+        task = _Task(draft, counted, columns, bar)
+        found = task.search(pilots, start, restarts)
+        if finer := finer_pilots(draft, pilots):
+            other = task.search(finer, None, 1)
+            found = other if other.fit.log_evidence > found.fit.log_evidence + _CLEARLY else found
+        fit, choices = task.resized(found)
+        fit = task.posterior(fit, choices, rows)
     for complaint in filter(None, (choice.complaint for choice in choices.values())):
         warn(complaint, ResolutionWarning)
-    return task.posterior(found, choices, rows)
+    return fit
 
 
 def fit_auto(

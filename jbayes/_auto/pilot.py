@@ -8,6 +8,7 @@ import numpy as np
 from jbayes._auto import default, inducing, sines
 from jbayes._auto.default import Learned
 from jbayes._auto.draft import Draft, takes_kernel
+from jbayes._auto.learn import EXACT_ROWS
 from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense
@@ -31,6 +32,12 @@ _FEWEST_SITES = 7
 _USUAL_LENGTH = 0.3
 # It calls this share of y's variance noise.
 _USUAL_NOISE = 0.1
+# If pilots call over this share of y's variance noise, a faint process is looked for.
+_MOSTLY_NOISE = 0.8
+# It starts with this share of that variance.
+_FAINT = 0.02
+# By the number of columns: the range of the data spans this many of its lengthscales.
+_FINE = {1: 300, 2: 15, 3: 4}
 # One term is taken from y, for the next one's pilot, with this relative error at most.
 _ROUGHLY = Effort(accuracy=1e-2)
 
@@ -120,13 +127,29 @@ def learn_pilots(draft: Draft, columns: Columns) -> dict[int, Pilot]:
     return pilots
 
 
+def finer_pilots(draft: Draft, pilots: dict[int, Pilot]) -> dict[int, Pilot] | None:
+    """Faint and fine processes to try too, if the pilots call many rows almost all noise.
+
+    A pilot sees each row beside a few neighbours, among which such a process is lost.
+    """
+    noise, regions = min(pilot.noise for pilot in pilots.values()), draft.regions
+    is_quiet = noise + draft.survey.error_variance > _MOSTLY_NOISE * draft.spread
+    if not is_quiet or len(draft.left) <= EXACT_ROWS or any(map(takes_kernel, draft.terms)):
+        return None
+    lengths = {k: one.extent / _FINE[len(one.indices)] for k, one in regions.items()}
+    return {
+        k: pilot._replace(prior=Matern(2.5, lengths[k].squeeze(), _FAINT * draft.spread))
+        for k, pilot in pilots.items()
+    }
+
+
 def discounted(rows: Rows, draft: Draft, pilots: dict[int, Pilot]) -> Rows:
-    """The rows, each counted as the independent rows that it is worth.
+    """Rows with copies or weights, each counted as the independent rows that it is worth.
 
     If k rows at a site share ρ of their error variance, they are worth k / (1 + (k - 1)ρ). A model
     of independent errors then learns the whole variance, and gains nothing from exact copies.
     """
-    if not any(pilot.shared for pilot in pilots.values()):
+    if draft.survey.rows.counts.max() <= 1 or not any(one.shared for one in pilots.values()):
         return rows
     X, y, counts = (np.asarray(fetch(a), float) for a in (rows.listed().X, rows.y, rows.counts))
     effect = np.ones(len(y))

@@ -54,6 +54,8 @@ _LONGEST = 3.0
 _NARROW = 0.5
 # Up to this many operations a step, a search is made on all the sines that the posterior needs.
 _CHEAP_STEP = 1.5e9
+# A search on fewer may still have this many, which cost little.
+_QUICK_SEARCH = 700
 # The density of the rows is measured around this many of them.
 _CENTRES = 128
 # It is measured by this many.
@@ -133,11 +135,11 @@ def _listed_sizes(wanted: np.ndarray, most: int) -> np.ndarray:
     return _SIZES[places]
 
 
-def _box(need: Need, top: np.ndarray, room: float, terms: int) -> _Box:
+def _box(need: Need, top: np.ndarray, room: float, most: int) -> _Box:
     """The box that reaches `top`. Spare functions add room, and room is given up before detail."""
     extent = need.region.extent
     length = np.minimum(need.lengthscale, need.longest * extent)
-    sizes = _listed_sizes(top * (extent + 2 * room * length) / np.pi, MOST_FUNCTIONS // terms)
+    sizes = _listed_sizes(top * (extent + 2 * room * length) / np.pi, most)
     affordable = (np.pi * sizes / top - extent) / 2
     return _Box(affordable.clip(_LEAST_ROOM * length, np.maximum(2 * length, extent / 2)), sizes)
 
@@ -165,9 +167,9 @@ def _is_cheap(need: Need, box: _Box, terms: int) -> bool:
 
 
 def _whole_box(need: Need, errors: np.ndarray, terms: int) -> _Box:
-    top = _top(need, errors <= _TRUNCATION)
-    box = _box(need, top, _ROOM, terms)
-    return box if _is_cheap(need, box, terms) else _box(need, top, _ROOM_FOR_MANY, terms)
+    top, most = _top(need, errors <= _TRUNCATION), MOST_FUNCTIONS // terms
+    box = _box(need, top, _ROOM, most)
+    return box if _is_cheap(need, box, terms) else _box(need, top, _ROOM_FOR_MANY, most)
 
 
 def for_posterior(need: Need, columns: Columns, terms: int) -> Choice:
@@ -185,7 +187,9 @@ def for_search(need: Need, columns: Columns, terms: int) -> Choice:
     """The sines from which to learn its hyperparameters: the same if that is cheap, or fewer."""
     box = _whole_box(need, errors := _errors(need), terms)
     if not _is_cheap(need, box, terms):
-        box = _box(need, _search_top(need, errors), _LEAST_ROOM, terms)
+        box = _box(need, _search_top(need, errors), _LEAST_ROOM, MOST_FUNCTIONS // terms)
+        if box.sizes.prod() < (most := _QUICK_SEARCH // terms):
+            box = _box(need, _top(need, errors <= _TRUNCATION), _LEAST_ROOM, most)
     return _judged(need, box, errors, columns)
 
 
@@ -193,7 +197,8 @@ def will_do_for_search(term: Basis, need: Need, terms: int) -> bool:
     """Whether a search on some sines that ended at this process can be trusted."""
     top, extent = _search_top(need, _errors(need)), need.region.extent
     widths, sizes = np.array([(float(s.high - s.low), s.size) for s in sines(term)]).T
-    box, wanted = _Box((widths - extent) / 2, sizes), _box(need, top, _LEAST_ROOM, terms)
+    box = _Box((widths - extent) / 2, sizes)
+    wanted = _box(need, top, _LEAST_ROOM, MOST_FUNCTIONS // terms)
     room = _LEAST_ROOM * np.minimum(need.lengthscale, need.longest * extent)
     is_fine = box.top(need) >= _NEARLY * np.minimum(top, wanted.top(need))
     return bool((is_fine & (box.margin >= _NEARLY * room)).all())

@@ -1,6 +1,7 @@
 """`Auto` on a basis, against the exact Gaussian process."""
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -141,3 +142,50 @@ def test_detail_beyond_the_largest_basis_is_reported(rng, monkeypatch):
         post = jb.fit(x, y, prior=jb.prior.Matern())
     assert caught[0].filename == __file__
     assert_allclose(post.predict([0.5]).std, y.std(), rtol=0.05)
+
+
+def test_the_plain_call_on_sines_is_the_exact_process_and_can_be_passed_back(rng):
+    X = rng.uniform(size=(300, 2))
+    y = np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1]) + 0.2 * rng.normal(size=300)
+    assert_matches_the_exact_process(X, y, 20, prior=None)
+    post = jb.fit(X, y)
+    again = jb.fit(X, y, post.basis, prior=post.prior, noise_variance=post.noise_variance)
+    assert_allclose(again.log_evidence, post.log_evidence, rtol=1e-9)
+
+
+@pytest.mark.parametrize("prior", [None, MATERN], ids=["plain call", "on a basis"])
+def test_many_smooth_rows_get_the_exact_process_and_compile_nothing(prior, rng, compilations):
+    X = rng.uniform(size=(2000, 2))
+    y = np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1]) + 0.2 * rng.normal(size=2000)
+    with compilations() as names:
+        assert_matches_the_exact_process(X, y, 20, prior=prior)
+    assert not names
+
+
+@pytest.mark.parametrize("prior", [None, MATERN], ids=["plain call", "on a basis"])
+def test_a_wave_too_faint_for_neighbours_is_found_in_all_the_rows(prior, rng):
+    x = rng.uniform(size=30_000)
+    truth = 0.15 * np.sin(300 * x)
+    post = jb.fit(x, truth + rng.normal(size=len(x)), prior=prior)
+    assert np.std(post.predict_mean(x) - truth) < 0.7 * truth.std()
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_small_fine_term_is_found_beside_a_large_one(order, rng):
+    X = rng.uniform(size=(500, 2))
+    truth = 50 * np.sin(4 * X[:, 0]) + 0.2 * np.sin(60 * X[:, 1])
+    basis = Constant() + Auto(order[0]) + Auto(order[1])
+    post = jb.fit(X, truth + 0.05 * rng.normal(size=500), basis)
+    assert_allclose(np.sqrt(post.noise_variance), 0.05, rtol=0.15)
+    assert np.std(post.predict_mean(X) - truth) < 0.03
+
+
+def test_a_search_by_differences_ends_where_one_by_derivatives_does(rng):
+    x = rng.uniform(size=200)
+    y = np.sin(9 * x) + 0.2 * rng.normal(size=200)
+    prior = jb.prior.Matern(2.5, dist.LogNormal(-1.0, 1.0), dist.LogNormal(0.0, 1.0))
+    options = {"prior": prior, "noise_variance": dist.LogNormal(-3.0, 1.0)}
+    found = jb.fit(x, y, **options)
+    wanted = jb.fit(x, y, found.basis, **options)
+    assert_allclose(found.prior.lengthscale, wanted.prior.lengthscale, rtol=0.02)
+    assert_allclose(found.noise_variance, wanted.noise_variance, rtol=0.002)

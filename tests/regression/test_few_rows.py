@@ -186,8 +186,9 @@ def test_zeros_that_pile_up_at_repeated_sites_all_count(rng):
     assert_allclose(jb.fit(x, y, prior=Matern()).noise_variance, within, rtol=0.1)
 
 
-def test_a_small_wave_on_a_huge_trend_is_not_called_noise(rng):
+@pytest.mark.parametrize("prior", [None, Matern()], ids=["plain call", "on a basis"])
+def test_a_small_wave_on_a_huge_trend_is_not_called_noise(prior, rng):
     x, points = rng.uniform(size=(2, 200))
-    found = jb.fit(x, 1e4 * x + np.sin(60 * x) + 0.05 * rng.normal(size=200))
+    found = jb.fit(x, 1e4 * x + np.sin(60 * x) + 0.05 * rng.normal(size=200), prior=prior)
     assert_allclose(np.sqrt(found.noise_variance), 0.05, rtol=0.2)
     assert np.median(np.abs(found.predict_mean(points) - 1e4 * points - np.sin(60 * points))) < 0.03
