@@ -15,12 +15,13 @@ from jbayes.basis._base import Basis
 class Auto(Basis):
     """A function of 1 to 50 columns whose form `fit` learns from the data.
 
-    With up to 2,048 distinct rows it is a Gaussian process that may be rough, turned or seasonal,
+    Left to itself it is a Gaussian process that may be rough, turned or seasonal,
     and whose scale and noise may vary. `post.summary()` says what was found.
 
-    With more rows, or under a `Matern` prior, it is one stationary process on a basis that sizes
-    itself: a product of `Sine` bases for up to 3 columns, and a `Linear` trend plus a `Kernel`
-    basis for more. `post.basis` is then the result.
+    Under a `Matern` prior, or with over 2,048 rows in 3 or more columns, it is one stationary
+    process on a basis that sizes itself: a product of `Sine` bases for up to 3 columns, and a
+    `Linear` trend plus a `Kernel` basis for more. Under a `Markov` prior it is a `Lattice`.
+    `post.basis` is then the result.
 
     Args:
         columns: Positions or names. Left out, every column.

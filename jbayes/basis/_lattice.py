@@ -54,7 +54,7 @@ class Lattice(Basis):
 
     There is a function for each node of a fine mesh, and of a few coarser ones over the same
     region. Under the `Markov` prior the posterior is sparse, so a million functions are practical
-    and variances are still exact. `Auto` chooses a lattice by itself where the data calls for one.
+    and variances are still exact. Under a `Markov` prior, `Auto` chooses the lattice.
 
     Args:
         low: The low corner of the region, which must hold all the data.
