@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 import jbayes as jb
 from bench.__main__ import main
 from bench.quality import peers, report, runner, scores, sets, splits
-from bench.suites import rough
+from bench.suites import plain_call
 
 
 def frozen(law):
@@ -54,7 +54,7 @@ def test_heavy_tails_are_scored_as_they_are(rng):
 def test_a_prediction_of_jbayes_gets_the_scores_of_its_normal(curve):
     pieces = [(line(X, y, new), truth) for X, y, new, truth in curve]
     mean, variance, truth = np.concatenate([[p.mean, p.variance, t] for p, t in pieces], axis=1)
-    exact, found = rough.scores(mean, variance, truth), curve.score(line)
+    exact, found = plain_call.scores(mean, variance, truth), curve.score(line)
     assert found["crps"] == pytest.approx(exact["CRPS"], rel=1e-3)
     assert (found["rmse"], found["coverage"]) == pytest.approx((exact["RMSE"], exact["coverage"]))
     assert found["log_score"] == pytest.approx(stats.norm.logpdf(truth, mean, variance**0.5).mean())

@@ -15,7 +15,7 @@ from jbayes._data.rows import Rows
 from jbayes._model.centring import centred, middle
 from jbayes._model.model import Model
 from jbayes._model.specify import assign_priors
-from jbayes._runtime.blas import numpy_on_one_thread
+from jbayes._runtime.blas import blas_on_one_thread
 from jbayes._runtime.trees import replace, to_numpy
 from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.evidence import Sample
@@ -118,7 +118,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
     A `plain` process is one smooth component with its errors, and has no outliers.
     """
     outlying, shifted = np.zeros(len(rows.y)), rows._replace(y=rows.y - offset)
-    with numpy_on_one_thread(), np.errstate(all="ignore"):
+    with blas_on_one_thread(), np.errstate(all="ignore"):
         for search in range(_SEARCHES_FOR_OUTLIERS + 1):
             model, whole = _sample(model, shifted, outlying)
             sample, blank = thinned(series := merged(whole)), process_of(model)
@@ -147,14 +147,12 @@ def filled(learned: Learned) -> Model:
         priors[int(name.split()[1])] = Isotropic(unit / np.exp(parts.pop(name)[0]))
     own = sum(map(len, parts.values()))
     uncertainty = np.linalg.cholesky(np.linalg.inv(found.precision)[:own, :own])
-    df = tails.scale_df(found, int(numbered(columns_of(model, rows.X).T).max()) + 1)
-    process = replace(
-        found.process,
-        parts=parts,
-        uncertainty=uncertainty,
-        inflation=np.array(df / (df - 2)),
-        df=np.array(df),
-    )
+    sites = int(numbered(columns_of(model, rows.X).T).max()) + 1
+    dfs = np.array([tails.scale_df(found, count) for count in (sites, len(rows.y))])
+    inflation, of_noise = dfs / (dfs - 2)
+    widening = {"inflation": inflation, "relief": of_noise / inflation, "df": dfs[1]}
+    known = {name: np.array(value) for name, value in widening.items()}
+    process = replace(found.process, parts=parts, uncertainty=uncertainty, **known)
     return with_process(model._replace(priors=tuple(priors)), process)
 
 

@@ -13,9 +13,9 @@ _RELUCTANCE = 6.0
 _LARGEST = 8.0
 
 
-def scale_df(found: Candidate, sites: int) -> float:
-    """The degrees of freedom of a variance: the sites for each hyperparameter, plus 2."""
-    return sites / max(found.determined().sum(), 1e-3) + 2
+def scale_df(found: Candidate, count: int) -> float:
+    """The degrees of freedom of a variance: the observations for each hyperparameter, plus 2."""
+    return count / max(found.determined().sum(), 1e-3) + 2
 
 
 def error_df(residuals: np.ndarray) -> float:

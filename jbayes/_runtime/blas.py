@@ -6,9 +6,10 @@ with both threaded a small one takes nearly three times as long.
 
 import contextlib
 import functools
+import importlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -25,14 +26,29 @@ def _numpys_own() -> ThreadpoolController:
     return pools.select(filepath=[path for path in paths if path.startswith(home)])
 
 
+@functools.cache
+def _every_blas() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # which loads SciPy's
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextlib.contextmanager
-def numpy_on_one_thread() -> Iterator[None]:
-    """A context in which only SciPy's BLAS, which does the heavy work, uses several threads."""
+def _on_one_thread(pools: Callable[[], ThreadpoolController]) -> Iterator[None]:
     if not _LIMITING.acquire(blocking=False):
         yield
         return
     try:
-        with _numpys_own().limit(limits=1):
+        with pools().limit(limits=1):
             yield
     finally:
         _LIMITING.release()
+
+
+def numpy_on_one_thread() -> contextlib.AbstractContextManager[None]:
+    """A context in which only SciPy's BLAS, which does the heavy work, uses several threads."""
+    return _on_one_thread(_numpys_own)
+
+
+def blas_on_one_thread() -> contextlib.AbstractContextManager[None]:
+    """A context for many small matrices. On a busy machine, threads make those ten times slower."""
+    return _on_one_thread(_every_blas)

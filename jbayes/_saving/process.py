@@ -22,7 +22,7 @@ from jbayes.prior._components import SCALED, shape_count
 from jbayes.prior._process import Process
 
 _FORMS: dict[str, type[ProcessLatent]] = {"exact": ExactLatent, "nearby": NearbyLatent}
-_NUMBERS = "scale", "inflation", "df"
+_NUMBERS = "scale", "inflation", "relief", "df"
 
 
 def _write_term(term: Basis, prior: Prior, writer: Writer) -> tuple[Record, Record]:

@@ -3,6 +3,7 @@
 import functools
 from typing import ClassVar, NamedTuple
 
+import equinox as eqx
 import numpy as np
 
 from jbayes._runtime.backend import xp
@@ -57,6 +58,8 @@ class Process(Prior):
     uncertainty: Array  # a root of the posterior covariance of `vector`
     inflation: Array  # multiplies every variance, for what fitting the scales has used of the rows
     df: Array  # of a new observation
+    # It multiplies a new row's own noise, which needs less `inflation` if sites have repeats.
+    relief: Array = eqx.field(default_factory=lambda: np.ones(()))
     earlier: Earlier | None = None  # only in `post.prior`
 
     def __repr__(self) -> str:
@@ -121,7 +124,7 @@ class Process(Prior):
 
     def noise(self, points: Points) -> Array:
         """The variance of a new observation about f."""
-        return self.error("noise", points) + self.error("site", points) + LEAST_NOISE
+        return self.relief * self.error("noise", points) + self.error("site", points) + LEAST_NOISE
 
     def variance(self, points: Points) -> Array:
         """The variance of f."""

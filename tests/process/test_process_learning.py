@@ -197,3 +197,9 @@ def test_carbon_dioxide_is_forecast_with_its_trend_and_season(data):
     assert "season" in parts(post)
     assert np.sqrt(np.mean((forecast.mean - y[-24:]) ** 2)) < 1
     assert covers(forecast, y[-24:]) >= 0.85
+
+
+def test_repeats_at_few_sites_pin_the_noise_down(rng):
+    x = np.linspace(0, 1, 8).repeat(250)
+    post = jb.fit(x, np.sin(6 * x) + 0.5 * rng.normal(size=2000))
+    assert_allclose(post.predict(np.unique(x)).std, 0.5, rtol=0.08)

@@ -8,7 +8,7 @@ from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._model.protocols import Drawn, Moments
 from jbayes._runtime.backend import xp
-from jbayes._runtime.blas import numpy_on_one_thread
+from jbayes._runtime.blas import blas_on_one_thread
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.trees import Array, in_trace, to_numpy
 from jbayes._solvers.nearby import draws, posterior
@@ -35,7 +35,7 @@ class NearbyLatent(ProcessLatent):
 
     @staticmethod
     def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> posterior.Nearby:
-        with numpy_on_one_thread(), np.errstate(all="ignore"):
+        with blas_on_one_thread(), np.errstate(all="ignore"):
             return posterior.solve(*to_numpy((model, rows, outlying, offset)))
 
     def at_rows(self) -> AtRows:
@@ -93,7 +93,7 @@ class NearbyLatent(ProcessLatent):
         model, found = to_numpy((self.model, self.solution))
         process, design = process_of(model), np.asarray(design_of(model, X))
         place = process.placed(columns_of(model, X))
-        with numpy_on_one_thread():
+        with blas_on_one_thread():
             mean, joint = of_sums(process, found, place, design, shares, sums)
         return process.scale * mean, np.asarray(self._square_unit) * joint
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._runtime.backend import xp
-from jbayes._runtime.blas import numpy_on_one_thread
+from jbayes._runtime.blas import blas_on_one_thread
 from jbayes._runtime.trees import Array, in_trace, to_numpy
 from jbayes._solvers.dense.routes import masked
 from jbayes._solvers.dense.single import narrowed
@@ -57,7 +57,7 @@ def _answers(fit: ProcessPosterior, question: Question, X: Array) -> Answers:
 def _in_blocks(function: Callable[[Array], Array], X: Array, wanted: Array, width: int) -> Array:
     """A function of the wanted rows of X, which needs about `width` values for each."""
     numbers = np.flatnonzero(wanted)
-    with numpy_on_one_thread():
+    with blas_on_one_thread():
         blocks = np.array_split(numbers, 1 + len(numbers) * width // _MOST_VALUES)
         parts = [function(X[block]) for block in blocks]
     results = np.zeros((len(parts[0]), len(X)))
