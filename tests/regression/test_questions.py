@@ -214,7 +214,7 @@ def test_outputs_with_different_kinds_of_prior_list_them_apart():
     x = np.linspace(0, 1, 20)
     priors = jb.prior.Flat(), jb.prior.Isotropic(2.0)
     fits = [jb.fit(x, x, jb.basis.Linear(), prior=p, noise_variance=0.1) for p in priors]
-    # As when Auto keeps one output dense and moves another to a lattice.
+    # As when Auto holds one output on sines and another at its rows.
     both = jb.Posterior(fits[0]._latents + fits[1]._latents, fits[0]._columns, True, False)
     assert tuple(map(type, both.prior)) == tuple(map(type, priors))
     assert both.prior[1].precision == 2
