@@ -49,7 +49,7 @@ _FAINT = 0.03
 # A box that has this share of the room and of the top frequency that a search wants will do for it.
 _NEARLY = 0.7
 # A search makes up for a box with room for only this many times the data's range.
-_LONGEST = 3.0
+_LONGEST = 2.0
 # Many rows with no noise would need too many sines in such a box, so it has room for this share.
 _NARROW = 0.5
 # Up to this many operations a step, a search is made on all the sines that the posterior needs.
@@ -126,12 +126,12 @@ def _top(need: Need, is_enough: np.ndarray) -> np.ndarray:
     return np.asarray(max(_CUTOFFS[place], _LEAST_CUTOFF) / need.lengthscale)
 
 
-def _listed_sizes(wanted: np.ndarray, most: int) -> np.ndarray:
-    """Listed sizes that reach `wanted`, or fall short of it evenly if they would be too many."""
+def _listed_sizes(wanted: np.ndarray, favour: np.ndarray, most: int) -> np.ndarray:
+    """Listed sizes that reach `wanted`, or if too many, fall evenly short of `favour` times it."""
     wanted = wanted * max(_FEWEST[len(wanted)] / wanted.prod(), 1) ** (1 / len(wanted))
     places = np.minimum(np.searchsorted(_SIZES, wanted - 1e-6), len(_SIZES) - 1)
     while math.prod(_SIZES[places].tolist()) > most and places.any():
-        places[np.argmax(np.where(places > 0, _SIZES[places - 1] / wanted, -1))] -= 1
+        places[np.argmax(np.where(places > 0, _SIZES[places - 1] / wanted / favour, -1))] -= 1
     return _SIZES[places]
 
 
@@ -139,7 +139,9 @@ def _box(need: Need, top: np.ndarray, room: float, most: int) -> _Box:
     """The box that reaches `top`. Spare functions add room, and room is given up before detail."""
     extent = need.region.extent
     length = np.minimum(need.lengthscale, need.longest * extent)
-    sizes = _listed_sizes(top * (extent + 2 * room * length) / np.pi, most)
+    # Along an axis whose room is cut short, it takes more sines to make up for the edge.
+    favour = np.sqrt(need.lengthscale / length)
+    sizes = _listed_sizes(top * (extent + 2 * room * length) / np.pi, favour, most)
     affordable = (np.pi * sizes / top - extent) / 2
     return _Box(affordable.clip(_LEAST_ROOM * length, np.maximum(2 * length, extent / 2)), sizes)
 
