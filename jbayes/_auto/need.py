@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._auto.survey import Region, Survey
+from jbayes._runtime.trees import Array
 from jbayes.basis import Basis
 from jbayes.prior._spectral import Spectral
 
@@ -49,7 +50,7 @@ class Need(NamedTuple):
         """Whether a user would notice the loss of detail that has this variance."""
         return variance > _INVISIBLE * self.spread
 
-    def points(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def points(self, count: int) -> tuple[Array, Array]:
         """Some of the rows at random, in the region's columns, and their counts."""
         rows = self.survey.rows
         chosen = np.random.default_rng(0).permutation(len(rows.y))[:count]

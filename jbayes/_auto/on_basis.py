@@ -11,7 +11,7 @@ import numpy as np
 from jbayes._auto import sines
 from jbayes._auto.draft import Draft, draft_of, takes_kernel
 from jbayes._auto.need import Choice, Need
-from jbayes._auto.on_lattice import markov_aside
+from jbayes._auto.on_lattice import fit_markov, markov_aside, markov_if_rough
 from jbayes._auto.pilot import Pilot, discounted, finer_pilots, learn_pilots, sizer_of, with_term
 from jbayes._auto.survey import Survey
 from jbayes._data.rows import Rows
@@ -193,18 +193,30 @@ def fit_from(
 
 
 def fit_auto(
+    rows: Rows, basis: Basis, prior: Any, noise_variance: Any, columns: Columns
+) -> DenseLatent:
+    """The posterior of one output under a bound basis with `Auto` terms, all of them dense."""
+    if markov_aside(basis, prior)[1]:
+        refuse_dense_use()
+    draft = draft_of(rows, basis, prior, noise_variance, columns)
+    return fit_from(learn_pilots(draft, columns), draft, rows, columns)
+
+
+def fit_sized(
     rows: Rows,
     basis: Basis,
     prior: Any,
     noise_variance: Any,
     columns: Columns,
     *,
-    start: Latent | None = None,
-    restarts: int | None = None,
-) -> DenseLatent:
-    """The posterior of one output under a bound basis with `Auto` terms, all of them dense."""
-    if markov_aside(basis, prior)[1]:
-        refuse_dense_use()
+    start: Latent | None,
+    restarts: int | None,
+) -> Latent:
+    """The same; but on a lattice if `Auto` has no prior, and the data is too rough for sines."""
     draft = draft_of(rows, basis, prior, noise_variance, columns)
+    if priors := markov_if_rough(draft, pilots := learn_pilots(draft, columns), prior, columns):
+        return fit_markov(
+            rows, basis, priors, noise_variance, columns, start=start, restarts=restarts
+        )
     earlier = start if isinstance(start, DenseLatent) else None
-    return fit_from(learn_pilots(draft, columns), draft, rows, columns, earlier, restarts or 1)
+    return fit_from(pilots, draft, rows, columns, earlier, restarts or 1)

@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from jbayes._auto import sines
 from jbayes._auto.draft import Draft, draft_of
 from jbayes._auto.meshing import choose_lattice
-from jbayes._auto.pilot import learn_pilots
+from jbayes._auto.pilot import Pilot, is_rough, learn_pilots
 from jbayes._data.rows import Rows
 from jbayes._inference.lattice import fit_lattice
 from jbayes._model import defaults
 from jbayes._model.protocols import Latent
 from jbayes._model.specify import assign_priors
 from jbayes._model.warm import warm
+from jbayes._parameters.learn import is_learned
 from jbayes._runtime.errors import InputError
 from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.specify import objection, observed, specify_lattice, stray_column
@@ -18,7 +20,10 @@ from jbayes._solvers.lattice.start import FIRST_GRAIN, FIRST_LENGTH
 from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
-from jbayes.prior import Markov, Matern
+from jbayes.prior import Markov, Matern, Prior
+
+# From this many rows, sines cannot follow a rough function closely enough.
+_MANY_ROWS = 8192
 
 
 def markov_aside(basis: Basis, prior: Any) -> tuple[Any, Markov | None]:
@@ -33,16 +38,28 @@ def markov_aside(basis: Basis, prior: Any) -> tuple[Any, Markov | None]:
     return [Matern() if isinstance(one, Markov) else one for one in given], asked[0]
 
 
-def _place_of_lattice(draft: Draft) -> int:
-    """The place of the `Auto` term, in a model that a lattice can hold."""
+def _objection(draft: Draft) -> str | None:
+    """Why a lattice cannot stand for the model's `Auto` term, if it cannot."""
     place = min(draft.regions)
-    terms, priors = ([*a[:place], *a[place + 1 :]] for a in (draft.terms, draft.priors))
-    complaint = objection(terms, priors)
     if len(draft.regions) > 1 or len(draft.terms[place].reads) > 2:
-        complaint = "A Markov prior needs a model with one Auto term, of one or two columns."
-    if complaint:
-        raise InputError(complaint)
-    return place
+        return "A Markov prior needs a model with one Auto term, of one or two columns."
+    return objection(*([*a[:place], *a[place + 1 :]] for a in (draft.terms, draft.priors)))
+
+
+def markov_if_rough(
+    draft: Draft, pilots: dict[int, Pilot], prior: Any, columns: Columns
+) -> list[Prior | None] | None:
+    """The priors with a `Markov` for `Auto`, if that was left open and sines would lose detail."""
+    if isinstance(prior, Prior) or _objection(draft):
+        return None
+    priors, ((place, pilot),) = list(prior or [None] * len(draft.terms)), pilots.items()
+    need = draft.need(place, pilot.prior, pilot.noise if is_learned(draft.noise) else draft.noise)
+    if priors[place] is not None:
+        return None
+    is_too_fine = sines.for_posterior(need, columns, 1).complaint
+    if not (is_too_fine or (len(draft.left) >= _MANY_ROWS and is_rough(draft, place))):
+        return None
+    return [*priors[:place], Markov(), *priors[place + 1 :]]
 
 
 def fit_markov(
@@ -59,7 +76,9 @@ def fit_markov(
     prior, markov = markov_aside(basis, prior)
     assert markov is not None
     draft = draft_of(rows, basis, prior, noise_variance, columns)
-    place, data = _place_of_lattice(draft), observed(rows)
+    if complaint := _objection(draft):
+        raise InputError(complaint)
+    place, data = min(draft.regions), observed(rows)
     terms, priors = list(draft.terms), list(draft.priors)
     lattice = start.terms.lattice if isinstance(start, LatticeLatent) else None
     if (

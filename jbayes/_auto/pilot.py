@@ -77,12 +77,24 @@ def _companions(draft: Draft) -> list[Basis]:
     return [t for t in small if 0 < np.ptp(np.asarray(design_matrix(t, X)), axis=0).max() < np.inf]
 
 
+def _process(term: Basis, companions: list[Basis], rows: Rows, *, plain: bool) -> Learned:
+    priors = [Flat(), *(Isotropic() for _ in companions), None]
+    model, offset = default.specify(side_by_side([Constant(), *companions, term]), priors, rows)
+    return default.learn_process(model, rows, offset, plain=plain)
+
+
+def is_rough(draft: Draft, place: int) -> bool:
+    """Whether the default process finds a rough component, which a smooth pilot calls noise."""
+    rows = draft.survey.rows._replace(y=draft.left)
+    return (
+        "rough"
+        in _process(draft.terms[place], _companions(draft), rows, plain=False).found.process.parts
+    )
+
+
 def _learn(draft: Draft, place: int, companions: list[Basis], rows: Rows) -> tuple[Pilot, Model]:
     """The pilot for one term, and its whole model, in which that term is the last."""
-    region, basis = (
-        draft.regions[place],
-        side_by_side([Constant(), *companions, draft.terms[place]]),
-    )
+    region = draft.regions[place]
     points = rows.X[:, region.indices]
     is_scant = (
         numbered(list(points.T)).max() + 1 < _FEWEST_SITES or not np.ptp(points, axis=0).all()
@@ -92,9 +104,7 @@ def _learn(draft: Draft, place: int, companions: list[Basis], rows: Rows) -> tup
         noise = _USUAL_NOISE * draft.spread
         alone = Model(Constant() + draft.terms[place], (Flat(), guess), np.array(noise))
         return Pilot(guess, noise, 0.0), alone
-    priors = [Flat(), *(Isotropic() for _ in companions), None]
-    model, offset = default.specify(basis, priors, rows)
-    learned = default.learn_process(model, rows, offset, plain=True)
+    learned = _process(draft.terms[place], companions, rows, plain=True)
     model, parts = as_matern(learned), learned.found.process.parts
     site = parts.get("site", [-np.inf])[0]
     shared = np.exp(site - np.logaddexp(site, parts["noise"][0]))

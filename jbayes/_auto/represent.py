@@ -6,7 +6,7 @@ import numpy as np
 
 from jbayes._auto import default
 from jbayes._auto.held import fit_held
-from jbayes._auto.on_basis import fit_auto
+from jbayes._auto.on_basis import fit_sized
 from jbayes._auto.on_lattice import fit_markov, markov_aside
 from jbayes._auto.on_sines import on_sines
 from jbayes._auto.reach import require_in_reach
@@ -33,7 +33,7 @@ def fit_default(
         return fit_markov(rows, basis, prior, noise, columns, **search)
     may_learn = not in_trace() and is_open(basis, prior, noise)
     if not may_learn or (few := rows_for_a_process(basis, prior, rows)) is None:
-        return fit_auto(rows, basis, prior, noise, columns, **search)
+        return fit_sized(rows, basis, prior, noise, columns, **search)
     model, offset = default.specify(basis, prior, few)
     learned = default.learn_process(model, few, offset)
     dense = on_sines(learned, rows, basis, prior, columns)

@@ -172,3 +172,13 @@ def test_a_mesh_beyond_the_memory_is_thinned_with_a_warning(rng, monkeypatch):
     X, y = np.indices((700, 600)).reshape(2, -1).T, rng.normal(size=(700, 600)).cumsum(0).cumsum(1)
     with pytest.warns(jb.ResolutionWarning, match="2 times coarser.*in overlapping pieces"):
         assert chosen(X.astype(float), y.ravel()).nodes == (359, 309)
+
+
+def test_a_rough_series_beside_a_spline_takes_a_lattice_unasked(rng):
+    time, covariate, walk = np.arange(12_000), rng.random(12_000), rng.normal(size=12_000).cumsum()
+    y = walk + np.sin(5 * covariate) + rng.normal(0, 0.5, 12_000)
+    basis = jb.basis.Constant() + jb.basis.Auto([0]) + jb.basis.BSpline(0, 1, 8, column=1)
+    post = jb.fit(X := np.c_[time, covariate], y, basis)
+    assert isinstance(post.basis.terms[1], jb.basis.Lattice)
+    # The best smoother of this walk has an error of 0.42.
+    assert np.std(post.predict_mean(X) - walk - np.sin(5 * covariate)) < 0.45
