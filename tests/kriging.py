@@ -111,17 +111,24 @@ class Kriging:
         self.process, self.design, self.precisions = process, design, np.array(precisions, float)
         listed = np.repeat(np.arange(len(y)), np.where(np.isnan(y), 0, sample_weight))
         self.X, self.y, self.errors = X[listed], y[listed], (std_error + 0 * X[:, 0])[listed]
+        self.level = 1.0
 
     def local(self, points):
-        """A factor on the variance of the error of kriging, but not on the weights' share."""
-        return np.ones(len(points))
+        """A factor on the noise, and on the error of kriging, but not on the weights' share."""
+        return np.full(len(points), self.level)
+
+    def _root_of_local(self, process, points, variance):
+        """Where noise outweighs that error, a quarter of it keeps the overall level."""
+        fixed = 0.25 / (1 + process.inflation * variance / noise(process, points))
+        return np.sqrt(fixed * self.level + (1 - fixed) * self.local(points))
 
     def _plain(self, process, points, features, shares):
         F, inverse = self.design(self.X), np.linalg.inv(of_rows(process, self.X, self.errors))
         spread = np.linalg.inv(F.T @ inverse @ F + np.diag(self.precisions))
         beta, cross = spread @ F.T @ inverse @ self.y, kernel(process, points, self.X)
-        gap, scaled = features - shares @ cross @ inverse @ F, shares * np.sqrt(self.local(points))
+        gap = features - shares @ cross @ inverse @ F
         error = kernel(process, points, points) - cross @ inverse @ cross.T
+        scaled = shares * self._root_of_local(process, points, np.diag(error))
         joint = scaled @ error @ scaled.T + gap @ spread @ gap.T
         return features @ beta + shares @ cross @ inverse @ (self.y - F @ beta), joint
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from jbayes._display.text import duration, show
 from jbayes._runtime.trees import Array, to_numpy
+from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.posterior import ProcessPosterior, columns_of, place_of, process_of
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
-from jbayes.prior._components import COMPONENTS, SCALED
+from jbayes.prior._components import COMPONENTS, SCALED, SEASONS
 from jbayes.prior._directions import correlation, is_turned, metric
 from jbayes.prior._process import Points, Process
 
@@ -28,6 +29,8 @@ _TURNED = 0.3
 _GROWS = 0.85
 # Tails are heavy on fewer degrees of freedom than this.
 _HEAVY = 15
+# y is skewed if its skewness is above this.
+_SKEWED = 1.0
 # At most this many columns, or outliers, are named in one line.
 _MOST_NAMED = 12
 _FIELDS = {
@@ -86,7 +89,7 @@ def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
 def _component(process: Process, name: str, captions: list[Caption]) -> str:
     if name in _MATERN:
         return f"{name} variation, with {_lengths(process, name, captions)}"
-    if name == "season":
+    if name in SEASONS:
         period, memory = np.exp(process.parts[name][1::2]) / abs(process.matrix[0, 0])
         period, memory = (_length(value, captions[0]) for value in (period, memory))
         return f"a season with period {period}, whose shape changes over {memory}"
@@ -115,10 +118,23 @@ def _field(name: str, factors: np.ndarray, X: Array, captions: list[Caption]) ->
     )
 
 
+def _on_the_family(y: Array) -> Iterator[str]:
+    """The likelihood that would suit y better, where normal intervals reach below zero."""
+    if y.min() < 0 or np.mean((y - y.mean()) ** 3) <= _SKEWED * y.std() ** 3:
+        return
+    if y.min() == 0 and (y == y.round()).all():
+        yield "y looks like counts. The Poisson likelihood, on an explicit basis, would suit it."
+    elif 0 < y.min() < y.std():
+        yield "y is positive and skewed. A log-normal likelihood would suit it, so fit log y."
+
+
 def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterator[str]:
     process = process_of(fit.model)
     for name in (name for name in _FIELDS if name in process.parts):
         yield _field(name, np.asarray(process.field(name, process.points(X))), X, captions)
+    if isinstance(fit, NearbyLatent) and fit.solution.scale.power:
+        low, high = np.quantile(fit.at_rows().scale, [0.05, 0.95]) ** 0.5
+        yield f"Intervals follow the nearby residuals, by factors of about {low:.2g} to {high:.2g}."
     if process.df < _HEAVY:
         yield f"Predictions have heavy tails: Student-t, on {process.df:.2g} degrees of freedom."
     if count := len(fit.outliers.names):
@@ -128,6 +144,7 @@ def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterat
             else f"{count} rows are treated as outliers"
         )
         yield f"{treated}: row{'s' * (count > 1)} {_listed(list(fit.outliers.names))}."
+    yield from _on_the_family(fit.rows.y[fit.outlying == 0])
     yield "The fit holds the training rows, and so does any file that is saved from it."
 
 

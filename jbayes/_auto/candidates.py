@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     prior_spread: np.ndarray  # their standard deviations before the rows were seen
     log_evidence: float  # with those integrated out, by Laplace's method
     converged: bool
+    is_uneven: bool = False  # whether the rows ask for fields, even if they are given none
 
     def determined(self) -> np.ndarray:
         """The share of each hyperparameter's prior variance that the rows have removed."""

@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbayes._auto import learn, tails
+from jbayes._auto import learn, outliers, tails
 from jbayes._auto.candidates import Candidate
-from jbayes._auto.fields import piles_up
-from jbayes._auto.outliers import find_outliers
+from jbayes._auto.fields import with_fields
 from jbayes._auto.survey import has_usual_error
 from jbayes._auto.thinning import merged, thinned
 from jbayes._data.order import numbered
@@ -112,29 +111,46 @@ def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
     return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
 
 
+def _without_outliers(model: Model, rows: Rows) -> tuple[Model, Sample, learn.Starts, np.ndarray]:
+    """The model, its sample and their starts, once each outlier has its further error variance."""
+    y = np.asarray(rows.y)
+    outlying = (_DISTRUST * (y - np.median(y)) * outliers.codes(y)) ** 2
+    doubted = (_DISTRUST * outliers.suspects(columns_of(model, rows.X), y, outlying == 0)) ** 2
+    doubted *= np.ptp(y[outlying + doubted == 0]) > 0
+    for search in range(_SEARCHES_FOR_OUTLIERS + 1):
+        model, whole = _sample(model, rows, outlying + doubted)
+        starts = learn.stationary(thinned(series := merged(whole)), blank := process_of(model))
+        if search == _SEARCHES_FOR_OUTLIERS:
+            break
+        judged = whole._replace(rows=observed_of(model, rows, outlying)) if doubted.any() else whole
+        residuals = (outlying == 0) * outliers.find_outliers(starts.chosen.process, judged, y)
+        # Where all the other rows agree exactly, these are all that there is to learn from.
+        residuals *= np.ptp(y[(residuals == 0) & (outlying == 0)]) > 0
+        if not (residuals.any() or doubted.any()):
+            break
+        outlying, doubted = outlying + (_DISTRUST * blank.scale * residuals) ** 2, 0 * doubted
+    return model, series, starts, outlying
+
+
 def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool = False) -> Learned:
     """Learn the process and the other terms' variances, and find the outliers.
 
     A `plain` process is one smooth component with its errors, and has no outliers.
     """
-    outlying, shifted = np.zeros(len(rows.y)), rows._replace(y=rows.y - offset)
+    # Counts that average under 1 would favour noise over f, so only their ratios are learned from.
+    shifted = rows._replace(
+        y=rows.y - offset, counts=rows.counts / min(float(rows.counts.mean()), 1)
+    )
     with blas_on_one_thread(), np.errstate(all="ignore"):
-        for search in range(_SEARCHES_FOR_OUTLIERS + 1):
-            model, whole = _sample(model, shifted, outlying)
-            sample, blank = thinned(series := merged(whole)), process_of(model)
-            if plain:
-                return Learned(model, learn.one_smooth(sample, blank), rows, outlying, offset)
-            starts = learn.stationary(sample, blank)
-            if search == _SEARCHES_FOR_OUTLIERS:
-                break
-            residuals = (outlying == 0) * find_outliers(
-                starts.chosen.process, whole, np.asarray(rows.y)
+        if plain:
+            model, whole = _sample(model, shifted, outlying := np.zeros(len(rows.y)))
+            found = learn.one_smooth(thinned(merged(whole)), process_of(model))
+        else:
+            model, series, starts, outlying = _without_outliers(model, shifted)
+            as_known = form_for(model, len(rows.y)) is NearbyLatent
+            found = with_fields(
+                *learn.refined(series, starts), np.asarray(rows.y), as_known=as_known
             )
-            # Where all the other rows agree exactly, these are all that there is to learn from.
-            if not residuals.any() or not np.ptp(rows.y[(residuals == 0) & (outlying == 0)]):
-                break
-            outlying = outlying + (_DISTRUST * blank.scale * residuals) ** 2
-        found = learn.refined(series, starts, may_vary=not piles_up(np.asarray(rows.y)))
     return Learned(model, found, rows, outlying, offset)
 
 

@@ -19,14 +19,16 @@ _MOST_COLUMNS = 3
 _SITES_FOR_A_BUMP = 4
 # It has at most this many bumps.
 _MOST_BUMPS = 64
+# A known amplitude needs f to have this many degrees of freedom for each bump.
+_DF_FOR_A_BUMP = 8
 # The coarsest layer has this many, and each of the others this many times the one before.
 _GROWTH = 4
 # The spreads are estimated again at most this many times.
 _ROUNDS = 2
 # Noise with less than this share of the variance of y gets no field.
 _NO_NOISE = 1e-7
-# They may move the mean by this many of its standard errors.
-_BIAS = 1.25
+# They may move the mean by this many of its standard errors; by more if the evidence is decisive.
+_BIAS, _BIAS_IF_DECISIVE, _DECISIVE = 1.25, 3.0, 100.0
 # y piles up if over this share of the distinct rows have one value.
 _PILE = 0.2
 # Fields are kept if they gain this much log evidence.
@@ -35,6 +37,8 @@ _CLEAR = 1.5
 _TOLERANCE = 0.3
 # Both are at least this much for each row, since less would change no prediction that matters.
 _FOR_A_ROW = 0.0008
+# A known amplitude must gain this many times that, since it also sets the variance in gaps.
+_FOR_AMPLITUDE = 12
 
 
 def _bumps(fitter: Fitter) -> Bumps | None:
@@ -48,7 +52,9 @@ def _bumps(fitter: Fitter) -> Bumps | None:
     return Bumps.among(sites, counts) if counts else None
 
 
-def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, float]:
+def _first_spreads(
+    fitter: Fitter, plain: Candidate, bumps: Bumps, may_scale: bool
+) -> dict[str, float]:
     """The spreads that the slope and curvature of the evidence favour, at level fields."""
     level = replace(
         plain.process.with_parts(**dict.fromkeys(FIELDS, np.zeros(bumps.size))), bumps=bumps
@@ -67,7 +73,8 @@ def _first_spreads(fitter: Fitter, plain: Candidate, bumps: Bumps) -> dict[str, 
         )
 
     is_noisy = level.noise(fitter.seen_by(level).sample.rows.points).max() > _NO_NOISE
-    best = max(itertools.product(_SPREADS, _SPREADS if is_noisy else [0.0]), key=log_evidence)
+    choices = (_SPREADS if is_open else [0.0] for is_open in (may_scale, is_noisy))
+    best = max(itertools.product(*choices), key=log_evidence)
     return {name: spread for name, spread in zip(FIELDS, best, strict=True) if spread}
 
 
@@ -79,26 +86,41 @@ def _next_spread(candidate: Candidate, name: str) -> float:
     return float(np.clip(spread, _SPREADS[1] / 2, 1.25 * _SPREADS[-1]))
 
 
-def _keeps_the_mean(fitter: Fitter, found: Candidate) -> bool:
+def _keeps_the_mean(fitter: Fitter, found: Candidate, gain: float) -> bool:
     """Whether the leave-one-out residuals average to zero, within their standard error.
 
     Fields give little weight to the long tail of skewed noise, and so can bias the mean.
     """
     sample = fitter.seen_by(found.process).sample
-    residuals = left_out_of_blocks(found.process, sample, fitter.blocks)
+    residuals, _ = left_out_of_blocks(found.process, sample, fitter.blocks)
     residuals = residuals[sample.rows.known[fitter.blocks.rows[fitter.blocks.is_target]] < 1]
-    return abs(residuals.mean()) <= _BIAS * residuals.std() / np.sqrt(len(residuals))
+    allowed = _BIAS_IF_DECISIVE if gain > _DECISIVE else _BIAS
+    return abs(residuals.mean()) <= allowed * residuals.std() / np.sqrt(len(residuals))
 
 
-def piles_up(y: np.ndarray) -> bool:
+def _varies_within_bumps(fitter: Fitter, plain: Candidate, bumps: Bumps) -> bool:
+    """If f does not, a field that multiplies it only acts as further functions for the mean."""
+    _, leverages = left_out_of_blocks(plain.process, fitter.sample, fitter.blocks)
+    return leverages.sum() > _DF_FOR_A_BUMP * bumps.size
+
+
+def _piles_up(y: np.ndarray) -> bool:
     """Whether many rows have one y, as zeros do. A field would call a run of those exact."""
     return np.unique(y, return_counts=True)[1].max() > max(_PILE * len(y), 3)
 
 
-def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
-    """The candidate with either field or both, if they are clearly better than neither."""
-    if (bumps := _bumps(fitter)) is None or not (spreads := _first_spreads(fitter, plain, bumps)):
+def with_fields(fitter: Fitter, plain: Candidate, y: np.ndarray, *, as_known: bool) -> Candidate:
+    """The candidate with either field or both, if they are clearly better than neither.
+
+    Fields that are taken `as_known` need more support, since no interval allows for their error.
+    """
+    if (bumps := _bumps(fitter)) is None:
         return plain
+    may_scale = not as_known or _varies_within_bumps(fitter, plain, bumps)
+    if not (spreads := _first_spreads(fitter, plain, bumps, may_scale)):
+        return plain
+    if _piles_up(y):
+        return plain._replace(is_uneven=True)
     start = replace(
         plain.process.with_parts(**dict.fromkeys(spreads, np.zeros(bumps.size))), bumps=bumps
     )
@@ -109,5 +131,8 @@ def with_fields(fitter: Fitter, plain: Candidate) -> Candidate:
         if all(0.8 < spreads[name] / found.spreads[name] < 1.26 for name in spreads):
             break
         found = fitter.fit([found.process], tolerance, plain.spreads | spreads)
-    is_better = found.log_evidence > plain.log_evidence + max(_CLEAR, 2 * least)
-    return found if is_better and _keeps_the_mean(fitter, found) else plain
+    gain = found.log_evidence - plain.log_evidence
+    least *= _FOR_AMPLITUDE if as_known and "amplitude" in spreads else 2
+    if gain <= max(_CLEAR, least):
+        return plain
+    return (found if _keeps_the_mean(fitter, found, gain) else plain)._replace(is_uneven=True)

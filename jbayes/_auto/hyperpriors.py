@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jbayes.prior._components import SEASONS
 from jbayes.prior._process import Process
 
 # The mean and standard deviation of the log variance of each part; "" is any other term.
@@ -44,7 +45,7 @@ def _of_part(
 ) -> np.ndarray:
     level = _LOG_VARIANCE.get(name, _LOG_VARIANCE[""])
     level = _LARGE_TREND if name == "trend" and spread < _COLUMN_SPREAD else level
-    if name == "season":
+    if name in SEASONS:
         rest = [
             (values[1], _PERIOD_SPREAD),
             (-1, _RATIO_SPREAD),

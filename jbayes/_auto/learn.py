@@ -10,10 +10,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jbayes._auto.candidates import Candidate, Fitter
-from jbayes._auto.fields import with_fields
 from jbayes._auto.hyperpriors import NEARLY_LINEAR, usual_length
-from jbayes._auto.seasons import strongest_wave, with_season
-from jbayes._auto.thinning import cells_to_pool, pooled, thinned
+from jbayes._auto.seasons import strong_waves, with_seasons
+from jbayes._auto.thinning import coarsest_pooling, thinned
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample
@@ -34,7 +33,7 @@ _MANY_ROWS = 2048
 _SAMPLED_ROWS = 320
 # The gain in log posterior that is not worth a step: among starts, at last, and on many rows.
 _ROUGHLY, _TOLERANCE, _COARSELY = 0.3, 0.1, 0.5
-# An error for each site is kept if it gains this much log evidence.
+# An error for each site, or a trend on many rows, is kept if it gains this much log evidence.
 _CLEAR = 1.0
 # On many rows, so is roughness if it gains this much: on all, or on the starts.
 _VERY_CLEAR, _DECISIVE = 3.0, 15.0
@@ -173,32 +172,47 @@ def _gain_from_roughness(fitter: Fitter, plain: Candidate) -> float:
     return fitter.fit([start], _COARSELY).log_evidence - plain.log_evidence
 
 
-def _on_many(series: Sample, starts: Starts, *, may_pool: bool) -> tuple[Fitter, Candidate]:
-    """The stationary process of many rows. They are pooled again if it calls for smaller cells.
+def _plain_or_whole(fitter: Fitter, starts: Starts) -> Candidate:
+    """One smooth component, unless it misses detail or a series' trend. f may be smoother still."""
+    plain = fitter.fit([starts.smooth.process], _ROUGHLY)
+    if _gain_from_roughness(fitter, plain) > _VERY_CLEAR:
+        return fitter.fit([starts.whole], _COARSELY)
+    if len(plain.process.centre) > 1:
+        return plain
+    faint = np.r_[plain.process.parts["smooth"][0] - 4, starts.whole.parts["smooth"][1:]]
+    trends = [
+        plain.process.with_parts(trend=np.zeros(1), smooth=s)
+        for s in (faint, plain.process.parts["smooth"])
+    ]
+    sloped = fitter.fit(trends, _ROUGHLY)
+    return sloped if sloped.log_evidence > plain.log_evidence + _CLEAR else plain
 
-    It is one smooth component unless that misses detail, even if f is smoother still.
-    """
+
+def _on_many(series: Sample, starts: Starts, *, may_pool: bool) -> tuple[Fitter, Candidate]:
+    """The stationary process of many rows. They are pooled again if it calls for smaller cells."""
     is_rough = starts.chosen is not starts.smooth
     is_rough = is_rough and _gain_from_roughness(starts.fitter, starts.smooth) > _DECISIVE
-    cells = cells_to_pool(series, starts.chosen.process) if may_pool else None
+    pooling = coarsest_pooling(series, starts.chosen.process) if may_pool else None
     while True:
-        fitter = _fitter_under(starts.chosen.process, thinned(pooled(series, cells)))
-        found = None if is_rough else fitter.fit([starts.smooth.process], _COARSELY)
-        if found is None or _gain_from_roughness(fitter, found) > _VERY_CLEAR:
-            found = fitter.fit([starts.whole], _COARSELY)
-        finer = cells and cells_to_pool(series, found.process)
-        if cells is None or (finer and finer <= cells):
+        sample = thinned(pooling.of(series) if pooling else series)
+        fitter = _fitter_under(starts.chosen.process, sample)
+        found = (
+            fitter.fit([starts.whole], _COARSELY) if is_rough else _plain_or_whole(fitter, starts)
+        )
+        finer = pooling and coarsest_pooling(series, found.process)
+        if not pooling or (finer and finer.cells <= pooling.cells):
             return fitter, found
-        cells = finer
+        pooling = finer
 
 
-def refined(series: Sample, starts: Starts, *, may_vary: bool) -> Candidate:
-    """A stationary process at its mode, with a season and fields if the evidence asks for them."""
-    wave, chosen = strongest_wave(series), starts.chosen
-    if len(series.y) > _MANY_ROWS:
-        fitter, found = _on_many(series, starts, may_pool=wave is None)
+def refined(series: Sample, starts: Starts) -> tuple[Fitter, Candidate]:
+    """A stationary process at its mode, with any seasons that the evidence asks for."""
+    waves, chosen = strong_waves(series), starts.chosen
+    if len(series.y) > _MANY_ROWS or (
+        len(series.y) > EXACT_ROWS and coarsest_pooling(series, chosen.process)
+    ):
+        fitter, found = _on_many(series, starts, may_pool=not waves)
     else:
         fitter = _fitter_under(chosen.process, series)
         found = fitter.fit([chosen.process], _TOLERANCE, chosen.spreads)
-    found = with_season(fitter, found, starts.whole, wave) if wave else found
-    return with_fields(fitter, found) if may_vary else found
+    return fitter, with_seasons(fitter, found, starts.whole, waves)

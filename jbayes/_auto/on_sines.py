@@ -5,13 +5,14 @@ from typing import Any, cast
 import numpy as np
 
 from jbayes._auto import sines
-from jbayes._auto.default import Learned
+from jbayes._auto.default import Learned, form_for
 from jbayes._auto.draft import draft_of
 from jbayes._auto.learn import EXACT_ROWS
 from jbayes._auto.on_basis import fit_from, fit_roughly
 from jbayes._auto.pilot import Pilot, as_matern, with_term
 from jbayes._data.rows import Rows
 from jbayes._solvers.dense.latent import DenseLatent
+from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.posterior import place_of
 from jbayes._tables.columns import Columns
 from jbayes.basis import Basis
@@ -25,6 +26,8 @@ def _is_plain(learned: Learned) -> bool:
     parts, axes = {name for name in process.parts if "term" not in name}, len(process.centre)
     if parts != {"smooth", "noise"} or learned.outlying.any() or axes > sines.MOST_COLUMNS:
         return False
+    if learned.found.is_uneven and form_for(learned.model, len(learned.rows.y)) is NearbyLatent:
+        return False  # whose local scale follows the noise
     return axes != 2 or not is_turned(process, "smooth", np.linalg.inv(learned.found.precision))
 
 

@@ -32,6 +32,10 @@ _QUARTILE = 1.1503
 _MANY_ROWS = 2048
 # Those are the rows farthest from a running median of this many: so many, and any beyond a gap.
 _WINDOW, _SUSPECTS = 9, 48
+# Suspects are mostly alone if this share of them are.
+_MOSTLY = 0.6
+# At most this share of the rows have one code for a missing value.
+_MOST_CODED = 0.25
 # Rows are predicted this many at a time.
 _CHUNK = 256
 
@@ -87,18 +91,53 @@ def _among(process: Process, sample: Sample, y: np.ndarray, count: int) -> np.nd
     # which is a code for a missing value.
     agrees = (suspected[nearest] / residual[:, None] > 1 / _ALIKE) & (y[nearest] != y[:, None])
     is_largest = abs(residual) > abs(suspected).max() / _ALIKE
-    odd = suspect & stands_out & is_largest & ~agrees.any(axis=1)
+    odd = suspect & stands_out & is_largest
     odd &= _beyond_the_tail(np.where(sample.rows.known < 1, abs(z), 0), count)
-    return np.where(odd, residual, 0)
+    alone = odd & ~agrees.any(axis=1)
+    # Where most are alone, the rest are neighbours by chance.
+    return np.where(odd if alone.sum() > _MOSTLY * odd.sum() else alone, residual, 0)
+
+
+def _from_running_median(points: Array, y: np.ndarray) -> tuple[Array, np.ndarray]:
+    """An order of the rows that keeps neighbours together, and their residuals in that order."""
+    order = in_z_order(points)
+    return order, y[order] - ndimage.median_filter(y[order], _WINDOW, mode="mirror")
+
+
+def suspects(points: Array, y: np.ndarray, usual: np.ndarray) -> Array:
+    """Among many rows, the residuals of those that stand out with no model at all; otherwise 0.
+
+    A process that is learned with them may pass through them, and so hide them.
+    """
+    if len(y) <= _MANY_ROWS:
+        return np.zeros(len(y))
+    order, residuals = _from_running_median(points, y)
+    return put(0 * y, order, residuals * _beyond_the_tail(abs(residuals) * usual[order], len(y)))
+
+
+def codes(y: np.ndarray) -> np.ndarray:
+    """Whether each y is a repeated value far beyond all others, as codes for missing ones are."""
+    is_code = np.zeros(len(y), bool)
+    for _ in range(_PASSES):
+        sizes = abs(y - np.median(y)) * ~is_code
+        is_last = y == y[sizes.argmax()]
+        rest = y[~(is_code | is_last)]
+        if (
+            not 1 < is_last.sum() <= _MOST_CODED * len(y)
+            or len(np.unique(rest[:: 1 + len(y) // 1000])) < _GIVEN
+        ):
+            break
+        if sizes.max() < _FAR * sizes[~is_last].max():
+            break
+        is_code |= is_last
+    return is_code
 
 
 def _worth_searching(sample: Sample) -> np.ndarray:
     """The rows that a quick look finds most suspect, and those about them."""
-    order = in_z_order(np.asarray(sample.rows.points.place))
-    y = sample.y[order]
-    sizes = abs(y - ndimage.median_filter(y, _WINDOW, mode="mirror"))
-    sizes[sample.rows.known[order] >= 1] = 0
-    suspect = _beyond_the_tail(sizes, len(y))
+    order, residuals = _from_running_median(sample.rows.points.place, sample.y)
+    sizes = abs(residuals) * (sample.rows.known[order] < 1)
+    suspect = _beyond_the_tail(sizes, len(sizes))
     suspect[np.argpartition(sizes, -_SUSPECTS)[-_SUSPECTS:]] = True
     return np.sort(order[ndimage.maximum_filter1d(suspect, 2 * _GIVEN + 1)])
 

@@ -1,10 +1,13 @@
-"""Whether a series has a season, and of what period."""
+"""Whether a series has seasons, and of what periods."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from jbayes._auto.candidates import Candidate, Fitter
 from jbayes._solvers.process.evidence import Sample
+from jbayes.prior._components import SEASONS
 from jbayes.prior._process import Process
 
 # A season must repeat at least this many times within the data.
@@ -21,13 +24,24 @@ _FINEST = 16
 _CLEAR = 3.0
 # The gain in log posterior that is not worth another step.
 _TOLERANCE = 0.1
+# At most this many peaks are considered, and this many of them are fitted.
+_MOST_PEAKS, _MOST_TRIED = 32, 3
+# A frequency is a harmonic of another if their ratio is within this of a whole number.
+_HARMONIC = 0.06
 
 
-def _strongest(x: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
-    """The period and the variance of the strongest wave that stands out, if any does."""
+class Wave(NamedTuple):
+    """A peak of the periodogram."""
+
+    period: float
+    variance: float
+
+
+def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
+    """The waves that stand out, strongest first."""
     sites, place = np.unique(x, return_inverse=True)
     if len(sites) < 4 * _FEWEST_CYCLES:
-        return None
+        return []
     means = np.bincount(place, y) / np.bincount(place)
     means -= np.polynomial.Legendre.fit(sites, means, _FEWEST_CYCLES)(sites)
     step = max(np.median(np.diff(sites)), np.ptp(sites) / (_FINEST * len(sites)))
@@ -42,24 +56,36 @@ def _strongest(x: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
         _PROMINENCE, 2.5 * np.log(len(even) / 4)
     )  # chance peaks rise with their number
     power *= is_peak & (power > prominence * usual[: len(power)]) & (cycles >= _FEWEST_CYCLES)
-    return (step * length / power.argmax(), power.max()) if power.any() else None
+    ranked = (peaks := np.flatnonzero(power))[np.argsort(-power[peaks])]
+    return [Wave(step * length / k, power[k]) for k in ranked[:_MOST_PEAKS]]
 
 
-def strongest_wave(series: Sample) -> tuple[float, float] | None:
-    """That of a series, without its outliers; and None over several columns."""
+def strong_waves(series: Sample) -> list[Wave]:
+    """Those of a series, without its outliers. There are none over several columns."""
     place, usual = np.asarray(series.rows.points.place), np.asarray(series.rows.known) < 1
-    return _strongest(place[usual, 0], series.y[usual]) if place.shape[1] == 1 else None
+    return _peaks(place[usual, 0], series.y[usual]) if place.shape[1] == 1 else []
 
 
-def with_season(
-    fitter: Fitter, plain: Candidate, whole: Process, wave: tuple[float, float]
-) -> Candidate:
-    """The candidate with a season, if that is clearly better. `whole` has every component."""
-    (period, variance), smooth = wave, whole.parts["smooth"]
-    # The smooth component has been standing in for the season, so it starts again.
-    start = whole.with_parts(
-        season=np.log([variance, period, 0.3, fitter.extent]),
-        smooth=np.array([smooth[0] - 2, np.log(2 * period)]),
-    )
-    found = fitter.fit([start], _TOLERANCE)
-    return found if found.log_evidence > plain.log_evidence + _CLEAR else plain
+def _start(process: Process, name: str, wave: Wave, extent: float) -> Process:
+    """The smooth component may have been standing in for the season. If so it starts again."""
+    smooth = process.parts["smooth"]
+    if name == SEASONS[0] or smooth[1] < np.log(wave.period):
+        smooth = np.array([smooth[0] - 2, np.log(2 * wave.period)])
+    season = np.log([wave.variance, wave.period, 0.3, extent])
+    return process.with_parts(smooth=smooth, **{name: season})
+
+
+def with_seasons(fitter: Fitter, plain: Candidate, whole: Process, waves: list[Wave]) -> Candidate:
+    """The candidate with each season that is clearly better. `whole` has every component."""
+    best, base, names = plain, whole, list(SEASONS)
+    for _ in range(_MOST_TRIED):
+        if not (waves and names):
+            break
+        found = fitter.fit([_start(base, names[0], wave := waves[0], fitter.extent)], _TOLERANCE)
+        if is_better := found.log_evidence > best.log_evidence + _CLEAR:
+            best, base, names = found, found.process, names[1:]
+        # A season takes its harmonics along, and any peak takes those beside it.
+        ratios = np.array([wave.period / other.period for other in waves])
+        gaps = abs(ratios - (ratios.round().clip(1) if is_better else 1))
+        waves = [other for other, gap in zip(waves, gaps, strict=True) if gap > _HARMONIC]
+    return best

@@ -1,6 +1,7 @@
 """A sample of bounded size, from which the process is learned however many the rows are."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,9 @@ _MOST_VALUES = 1 << 16
 # Half of them come in patches of this many neighbours, which keep the finest detail.
 _PATCH = 128
 # Rows may be pooled in this many cells, or more.
-_FEWEST_CELLS = 4096
+_FEWEST_CELLS = 324
 # Within a cell, f may then have this share of the variance of the noise.
-_FLAT = 0.05
+_FLAT = 0.15
 # Its mean there, less its value at the centre, may have this share of that of the cell's mean.
 _STRAIGHT = 0.2
 
@@ -51,32 +52,39 @@ def _cells(sample: Sample, count: int) -> np.ndarray:
     return steps.astype(int) @ count ** np.arange(place.shape[1])
 
 
-def cells_to_pool(sample: Sample, process: Process) -> int | None:
-    """The fewest cells along an axis in which f is as good as flat beside the noise, if any."""
-    (rows, columns), noise = sample.rows.points.place.shape, np.exp(process.parts["noise"][0])
-    count, width = (
-        round(_FEWEST_CELLS ** (1 / columns)),
-        np.ptp(sample.rows.points.place, axis=0).max(),
-    )
-    inside = np.array(
-        [*itertools.product(np.linspace(-0.4, 0.4, 5), repeat=columns), [0] * columns]
-    )
+class Pooling(NamedTuple):
+    """A grid of cells, in each of which the rows are replaced by their mean."""
+
+    cells: int  # along each axis
+    noise_share: float  # of the variance within a cell
+
+    def of(self, sample: Sample) -> Sample:
+        means = _means(sample, _cells(sample, self.cells))
+        return means._replace(
+            rows=means.rows._replace(scatter=self.noise_share * means.rows.scatter)
+        )
+
+
+def coarsest_pooling(sample: Sample, process: Process) -> Pooling | None:
+    """The fewest cells in which f is as good as flat beside the noise, if they are worth having.
+
+    Where noise hides f, a row's few neighbours say little of it, and the means of cells say much.
+    """
+    place, noise = sample.rows.points.place, np.exp(process.parts["noise"][0])
+    (rows, columns), steps = place.shape, np.linspace(-0.4, 0.4, 5)
+    inside = np.array([*itertools.product(steps, repeat=columns), [0] * columns])
     contrast = np.r_[np.full(len(inside) - 1, 1 / (len(inside) - 1)), -1]
-    while "site" not in process.parts and 2 * count**columns <= rows:
+    count, width = int(_FEWEST_CELLS ** (1 / columns)), np.ptp(place, axis=0).max()
+    while columns <= 2 and "site" not in process.parts and 1.5 * count**columns <= rows:
         points = process.at_places(inside * width / count)
-        joint = process.covariance(points, points).values
-        bend = contrast @ joint @ contrast
-        if np.diag(joint).mean() - joint.mean() < _FLAT * noise and bend < _STRAIGHT * noise:
+        joint = process.covariance(points, points).values / noise
+        within, bend = np.diag(joint).mean() - joint.mean(), contrast @ joint @ contrast
+        if within < _FLAT and bend < _STRAIGHT:
             sizes = np.bincount(_cells(sample, count), sample.rows.counts)
-            if bend * np.average(sizes, weights=sizes) < _STRAIGHT * noise:
-                return count
+            if bend * np.average(sizes, weights=sizes) < _STRAIGHT:
+                return Pooling(count, 1 / (1 + within))
         count *= 2
     return None
-
-
-def pooled(sample: Sample, cells: int | None) -> Sample:
-    """The mean of the rows in each cell. Where noise hides f, a thinned sample would see little."""
-    return sample if cells is None else _means(sample, _cells(sample, cells))
 
 
 def thinned(sample: Sample) -> Sample:

@@ -18,7 +18,7 @@ from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
 from jbayes.prior import Flat, Isotropic, Prior
 from jbayes.prior._bumps import Bumps
-from jbayes.prior._components import SCALED, shape_count
+from jbayes.prior._components import SCALED, SEASONS, shape_count
 from jbayes.prior._process import Process
 
 _FORMS: dict[str, type[ProcessLatent]] = {"exact": ExactLatent, "nearby": NearbyLatent}
@@ -58,7 +58,7 @@ def _read_bumps(record: Record, width: int, reader: Reader) -> Bumps:
 
 def _read_process(record: Record, width: int, reader: Reader) -> Process:
     bumps = None if record["bumps"] is None else _read_bumps(record["bumps"], width, reader)
-    sizes = {"trend": 1, "season": 4, "noise": 1, "site": 1}
+    sizes = {"trend": 1, "noise": 1, "site": 1} | dict.fromkeys(SEASONS, 4)
     sizes |= dict.fromkeys(("broad", "smooth", "rough"), 2 + shape_count(width))
     sizes |= dict.fromkeys(("amplitude", "noise_field"), bumps.size if bumps else 0)
     found = {

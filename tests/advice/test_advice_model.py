@@ -28,7 +28,8 @@ from jbayes.prior import ARD, Flat, Isotropic, Markov, Matern, Normal, Smooth
 
 pytestmark = pytest.mark.slow
 SEARCH = "dense implicit laplace lattice lbfgs leave_one_out newton pruning scarcity search"
-OF_A_PROCESS = "_auto/held.py", "_solvers/process/latent.py"  # in test_advice_process.py
+# These are met in test_advice_process.py.
+OF_A_PROCESS = "_auto/held.py", "_solvers/process", "_solvers/nearby"
 COVERS = (
     *("_model", "_parameters", "prior", "basis/_custom.py"),
     *(file for file in files_of("_solvers", "_auto") if file not in files_of(*OF_A_PROCESS)),

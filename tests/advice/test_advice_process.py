@@ -13,7 +13,7 @@ from jbayes.basis import Auto, Constant, Linear
 from jbayes.prior import Isotropic, Matern
 
 pytestmark = pytest.mark.slow
-COVERS = ("_auto/held.py", "_solvers/process/latent.py", "_solvers/nearby")
+COVERS = ("_auto/held.py", "_solvers/process", "_solvers/nearby")
 
 x = np.linspace(0, 1, 30)
 Y = np.sin(3 * x) + 0.05 * np.cos(99 * x)
@@ -105,6 +105,9 @@ def test_other_rows_and_too_many(post, monkeypatch, rng):
     with refused("fit all the rows with prior left out"):
         jb.fit(X, y, prior=by_hand(3))
     assert_allclose(jb.fit(X, y).predict_mean(X[:9]), X[:9].sum(axis=1), atol=0.1)
+    with refused("draw fewer at a time"):
+        post.draw(0, 10**6)
+    assert post.draw(0, 2)(x).shape == (2, 30)
 
 
 NEED_NO_TRACE = {

@@ -117,3 +117,11 @@ def test_each_of_several_outputs_has_weights_and_a_prior():
     alone = jb.fit(x, 3 - Y, post.basis, prior=post.prior[1])
     assert_allclose(post.weights.mean[:, 1], alone.weights.mean)
     assert_allclose(post.term(1, x).std[:, 1], alone.term(1, x).std)
+
+
+def test_the_likelihood_that_suits_skewed_data_is_named(rng):
+    X = rng.random((300, 2))
+    f = 1.5 * np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1]) + rng.normal(0, 0.3, 300)
+    assert "log-normal likelihood" in str(jb.fit(X, np.exp(f)).summary())
+    assert "Poisson likelihood" in str(jb.fit(X, rng.poisson(3 * np.exp(f))).summary())
+    assert "likelihood" not in str(jb.fit(X, f + 9).summary())

@@ -85,3 +85,58 @@ def test_many_readings_at_each_station_say_no_more_than_their_mean(rng):
     assert_allclose(found.std.mean(), expected.std.mean(), 0.15)
     assert_allclose(np.sqrt(post.noise(where).mean()), np.hypot(0.2, 0.5), 0.1)
     assert covered(found, truth).mean() > 0.88
+
+
+def wave(rng, rows, columns):
+    X = rng.random((rows, columns))
+    return X, np.sin(6 * X[:, 0]) * np.cos(4 * X[:, -1])
+
+
+def test_a_long_run_of_one_code_is_set_aside(rng):
+    X, f = wave(rng, 3000, 1)
+    y, run = f + rng.normal(0, 0.1, 3000), np.argsort(X[:, 0])[1000:1040]
+    y[run] = -9999
+    post = jb.fit(X, y)
+    assert sorted(post.summary().outliers) == sorted(run)
+    assert np.std(post.predict_mean(X) - f) < 0.02
+
+
+def test_many_gross_errors_cannot_hide_in_the_process(rng):
+    X, f = wave(rng, 20_000, 2)
+    y = f + rng.normal(0, 0.1, len(f))
+    y[:100] += rng.uniform(10, 30, 100) * rng.choice([-1, 1], 100)
+    assert sorted(jb.fit(X, y).summary().outliers) == list(range(100))
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_noise_that_grows_with_the_mean_is_followed(family, rng):
+    hits = []
+    for _ in range(4):
+        X, f = wave(rng, 4000, 1)
+        f = np.exp(1 + 1.5 * f)
+        y = rng.poisson(f) if family == "poisson" else rng.gamma(4, f / 4)
+        post = jb.fit(X[:3000], y[:3000])
+        assert np.std(post.predict_mean(X) - f) < 0.3
+        high = 3000 + np.argsort(f[3000:])[-200:]
+        hits.append(
+            [covered(post.latent(X), f).mean(), covered(post.predict(X[high]), y[high]).mean()]
+        )
+    assert (np.mean(hits, axis=0) > 0.9).all()
+
+
+def test_weights_below_one_hide_no_roughness(rng):
+    X, f = image(rng, 55, 15.0, rough=True)
+    post = jb.fit(X, f + rng.normal(0, 0.3, len(f)), sample_weight=rng.uniform(0.1, 1, len(f)))
+    assert covered(post.latent(X), f).mean() > 0.92
+
+
+def test_a_week_and_a_year_are_both_forecast(rng):
+    days = np.arange(2400.0)
+    f = 3 * np.sin(2 * np.pi * days / 365.25) + 2.0 * (days % 7 >= 5) + days / 1000
+    post = jb.fit(days[:2190], f[:2190] + rng.normal(0, 0.5, 2190))
+    assert np.sqrt(np.mean((post.predict_mean(days[2190:]) - f[2190:]) ** 2)) < 0.3
+
+
+def test_a_line_is_carried_on(rng):
+    x = rng.random(3000)
+    assert_allclose(jb.fit(x, 10 * x + rng.normal(size=3000)).predict_mean([2, 5]), [20, 50], 0.1)

@@ -76,6 +76,7 @@ def test_many_rows_at_the_sites_of_one_neighbourhood_are_exact(rng):
         oracle_of(process, X, y, std_error=errors),
     )
     oracle.local = functools.partial(local_scale, post, process)
+    oracle.level = float(post._latents[0].solution.scale.level)
     mean, joint = oracle.function(where)
     assert_allclose(post.latent(where).mean, mean, 1e-8)
     assert_allclose(post.covariance(where), joint, 1e-7, 1e-10)

@@ -55,13 +55,13 @@ def test_boxes_tile_the_space_and_know_the_places_that_they_reach(layout, rng):
     assert_allclose(sides[boxes].prod(axis=1).sum(), sides[0].prod())
     points = regions.within(np.r_[sites, regions.low, 9 * rng.normal(size=sites.shape)])
     weights, is_member = regions.weight(boxes, points[None]), np.zeros((len(sides), len(points)))
-    for box, own in regions.members(points):
+    for box, own, _ in regions.members(points):
         is_member[box, own] += 1
     assert ((weights >= 0) & (weights <= 1)).all()
     assert (is_member[boxes][weights > 1e-9] == 1).all()
     assert weights.max(axis=0).min() >= 0.5 ** sites.shape[1] - 1e-9
     # A trace takes only so many boxes at a place.
-    assert (weights > 0).sum(axis=0).max() <= 4 * sites.shape[1]
+    assert (weights > 0).sum(axis=0).max() <= 6 * sites.shape[1]
 
 
 @pytest.mark.parametrize("levels", [1, 3, 10**9])

@@ -104,6 +104,7 @@ def both(name):
     post, oracle = CASES[name].fit(X, y, **given), CASES[name].oracle(X, y, **given)
     if CASES[name].nearby:
         oracle.local = lambda points: post.noise(points) / noise(oracle.process, points)
+        oracle.level = float(post._latents[0].solution.scale.level)
     return post, oracle
 
 
@@ -174,7 +175,7 @@ def test_leaving_a_row_out_is_fitting_without_it(name):
         error = 1 if np.isnan(y[row]) else given.get("std_error", 0 * y)[row]
         assert_allclose(found.mean[row], mean[0], 1e-6)
         if case.nearby and row in (3, 15) and case.awkward:  # which are not held
-            oracle.local = local
+            oracle.local, oracle.level = local, both(name)[1].level
             variance = oracle.function(point)[1][0] + local(point) * noise(oracle.process, point)
         else:
             variance = local(point) * (joint[0] + noise(oracle.process, point))

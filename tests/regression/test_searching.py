@@ -317,7 +317,10 @@ def test_the_default_model_for_many_columns_scores_as_an_exact_process(name, rng
         if name == "diabetes"
         else datasets.make_friedman1(2350, noise=1.0, random_state=0)
     )
-    train, test = np.split(rng.permutation(len(y)), [330])
-    post = jb.fit(X[train], y[train])
-    score = post.predict(X[test]).log_prob(y[test]).mean()
-    assert score > exact_ard_score(X[train], y[train], X[test], y[test]) - 0.02
+    gains = []
+    # One split of diabetes has only 112 test rows, whose mean score is uncertain by 0.015.
+    for _ in range(6 if name == "diabetes" else 1):
+        train, test = np.split(rng.permutation(len(y)), [330])
+        score = jb.fit(X[train], y[train]).predict(X[test]).log_prob(y[test]).mean()
+        gains.append(score - exact_ard_score(X[train], y[train], X[test], y[test]))
+    assert np.mean(gains) > -0.02

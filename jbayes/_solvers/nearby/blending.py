@@ -18,7 +18,7 @@ _LENGTHS = np.array([1, 4, 16, 32, 64, 128, 192, 256, 384, 512, 1024])
 # Factorising a neighbourhood costs as much as predicting this many places for each of its clusters.
 _OVERHEAD = 2.0
 # Under a trace, a place is answered by this many boxes for each column. More never overlap.
-_OVERLAPS = 4
+_OVERLAPS = 6
 
 
 class Tile(NamedTuple):
@@ -33,14 +33,14 @@ def _boxes(found: Nearby, place: Array, size: int) -> list[Tile]:
     """Each box that reaches any of the places, with all of those."""
     regions, total = found.regions, np.zeros(len(place))
     points = regions.within(place @ found.scale.frame)
-    members = dict(regions.members(points))
-    weights = [regions.weight(box, points[own]) for box, own in members.items()]
-    for own, weight in zip(members.values(), weights, strict=True):
+    members = [member for member in regions.members(points) if len(member[1])]
+    for _, own, weight in members:
         total[own] += weight
-    boxes = np.array(list(members), int)
-    clusters = found.tree.around(regions.low[boxes], regions.high[boxes], size)
-    each = zip(members.values(), weights, clusters, strict=True)
-    return [Tile(own, weight / total[own], near) for own, weight, near in each]
+    boxes = np.array([box for box, _, _ in members], int)
+    each = zip(
+        members, found.tree.around(regions.low[boxes], regions.high[boxes], size), strict=True
+    )
+    return [Tile(own, weight / total[own], near) for (_, own, weight), near in each]
 
 
 def _evenly(boxes: list[Tile], size: int) -> tuple[list[Tile], int]:

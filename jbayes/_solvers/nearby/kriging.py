@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 # From this many covariances, compiling a kernel saves more time than it takes.
 _WORTH_COMPILING = 4e7
+# Where noise outweighs it, this share of the variance of kriging is from smoothing f. That share
+# stays, however quiet the nearby rows are.
+_SMOOTHING = 0.25
 # A batch has about this many covariances, which fit a cache: on NumPy, and compiled.
 _ENTRIES: dict[Mode, int] = {"numpy": 1 << 16, "optimised": 1 << 20}
 
@@ -93,8 +96,8 @@ class Kriged(NamedTuple):
 
     fitted: Array  # with a last axis for the columns of the values
     variance: Array  # of the error of kriging, before the local scale
-    noise: Array  # the same of a new observation's error
-    scale: Array  # the local factor on both variances
+    noise: Array  # that of a new observation's error, with the local scale
+    scale: Array  # the local factor on `variance`
 
 
 @kernel(mode="numpy")
@@ -111,4 +114,8 @@ def krige(
         prior = process.variance_of_difference(*ends)
     explained = cross @ root.swapaxes(1, 2)
     variance = prior - xp.einsum("bij,bij->bi", explained, explained)
-    return Kriged(explained @ whitened, variance, process.noise(points), scale.at(place))
+    noise, local = process.noise(points), scale.at(place)
+    fixed = _SMOOTHING * noise / (noise + abs(variance))
+    return Kriged(
+        explained @ whitened, variance, local * noise, local + fixed * (scale.level - local)
+    )

@@ -47,8 +47,8 @@ class NearbyLatent(ProcessLatent):
         return process.inflation * process.scale**2
 
     def _in_units(self, found: Answers, *, noisy: bool = False, offset: bool = True) -> Array:
-        local = found.variance + found.noise if noisy else found.variance
-        variance = found.scale * local + (found.added**2).sum(axis=1)
+        variance = found.scale * found.variance + (found.added**2).sum(axis=1)
+        variance = variance + found.noise if noisy else variance
         mean = (self.offset if offset else 0) + process_of(self.model).scale * found.mean
         return xp.stack([mean, self._square_unit * variance])
 
@@ -62,7 +62,7 @@ class NearbyLatent(ProcessLatent):
 
     def noise_at(self, sites: Sites) -> Array:
         def noises(found: Answers) -> Array:
-            return (self._square_unit * found.scale * found.noise)[None]
+            return (self._square_unit * found.noise)[None]
 
         return over_places(self, sites, noises, Question())[0]
 

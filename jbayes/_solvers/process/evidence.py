@@ -86,13 +86,15 @@ def _of_copies(process: Process, rows: Observed) -> Derivatives:
 
 
 def left_out_of_blocks(process: Process, sample: Sample, blocks: Blocks) -> np.ndarray:
-    """The residual of each target, predicted from the rest of its block."""
+    """The residual of each target from the rest of its block, and its leverage there: two rows."""
     found = []
-    for rows, is_target in _in_chunks(blocks):
-        inverse = linalg.inverse_roots(covariance(process, sample, rows).values)
-        alpha = (inverse.swapaxes(1, 2) @ (inverse @ sample.y[rows][..., None]))[..., 0]
-        found.append((alpha / (inverse**2).sum(axis=1))[is_target])
-    return np.concatenate(found)
+    for index, is_target in _in_chunks(blocks):
+        inverse = linalg.inverse_roots(covariance(process, sample, index).values)
+        alpha = (inverse.swapaxes(1, 2) @ (inverse @ sample.y[index][..., None]))[..., 0]
+        rows, precision = sample.rows.take(index), (inverse**2).sum(axis=1)
+        error = rows.own_variance(process) / rows.counts + process.error("site", rows.points)
+        found.append([(alpha / precision)[is_target], (1 - error * precision)[is_target]])
+    return np.hstack(found)
 
 
 def _in_chunks(blocks: Blocks) -> Iterator[Blocks]:
@@ -104,5 +106,6 @@ def _in_chunks(blocks: Blocks) -> Iterator[Blocks]:
 def differentiate(process: Process, sample: Sample, blocks: Blocks) -> Derivatives:
     """The log evidence and its derivatives by `process.vector`. It is NaN if a factor fails."""
     found = [_of_blocks(process, sample, chunk) for chunk in _in_chunks(blocks)]
-    found += [_of_copies(process, sample.rows)] if (sample.rows.counts != 1).any() else []
+    if (sample.rows.counts != 1).any():
+        found.append(_of_copies(process, sample.rows.take(blocks.rows[blocks.is_target])))
     return jax.tree.map(lambda *terms: sum(terms), *found)

@@ -23,7 +23,7 @@ from jbayes._solvers.process.posterior import (
 )
 from jbayes.basis._base import unit_weights
 from jbayes.basis._sites import Sites
-from jbayes.prior._components import metric_root
+from jbayes.prior._components import SEASONS, metric_root
 from jbayes.prior._process import Points
 
 # A chunk of points has about this many covariances with the rows.
@@ -142,8 +142,8 @@ def slope_step(fit: ProcessPosterior, column: int) -> Array:
         return extent / len(fit.rows.y) ** (1 / len(reads))
     along = process.matrix[reads.index(column)]
     rates = [xp.linalg.norm(along @ metric_root(process.parts["smooth"][1:], len(reads)))]
-    if "season" in process.parts:
-        rates.append(8 * abs(along[0]) / xp.exp(process.parts["season"][1]))
+    periods = (xp.exp(process.parts[name][1]) for name in SEASONS if name in process.parts)
+    rates += [8 * abs(along[0]) / period for period in periods]
     return _SHORT_STEP / xp.max(xp.stack(rates))
 
 

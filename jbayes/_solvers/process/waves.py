@@ -10,11 +10,11 @@ from jbayes._runtime.backend import map_each, special, xp
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, add_up
-from jbayes.prior._components import SCALED, SMOOTHNESS, metric_root
+from jbayes.prior._components import SCALED, SEASONS, SMOOTHNESS, metric_root
 from jbayes.prior._process import Points, Process
 
-# The Matérn smoothness of each component that is a sum of waves. The season's is that of its drift.
-_SMOOTHNESS = SMOOTHNESS | {"season": 1.5}
+# The Matérn smoothness of each component that is a sum of waves. A season's is that of its drift.
+_SMOOTHNESS = SMOOTHNESS | dict.fromkeys(SEASONS, 1.5)
 # Each such component has this many frequencies.
 _FREQUENCIES = 512
 # At most this many functions share their frequencies, so that the error from those averages out.
@@ -57,7 +57,7 @@ def _of_season(parameters: Array, normals: Array) -> tuple[Array, Array]:
 
 
 def _waves(name: str, parameters: Array, normals: Array, finest: Array | float) -> Waves:
-    if name == "season":
+    if name in SEASONS:
         frequencies, shares = _of_season(parameters, normals)
     else:
         frequencies, shares = _spectrum(
