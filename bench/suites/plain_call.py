@@ -114,12 +114,15 @@ def _job(split: Callable[[], Split], is_map: bool, program: str, *settings: str)
 
 
 def _case(split: Callable[..., Split], size: object, *peers: str, **goals: Any) -> Case:
-    """Each peer is a program and its settings. A case with `is_map` times a 1000 × 1000 map."""
-    is_map = goals.pop("is_map", False)
+    """Each peer is a program and its settings.
+
+    A case with `is_map` times a 1000 × 1000 map, and one with a `prior` gives that to jbayes.
+    """
+    is_map, prior = goals.pop("is_map", False), goals.pop("prior", "")
     job = functools.partial(_job, functools.partial(split, size), is_map)
     others = {peer: functools.partial(job, *peer.split()) for peer in peers}
-    name = "map-" * is_map + f"{split.__name__}-{size}"
-    return Case(name, functools.partial(job, "jbayes"), others, **goals)
+    name = "map-" * is_map + f"{split.__name__}-{size}" + f"-{prior}" * bool(prior)
+    return Case(name, functools.partial(job, "jbayes", prior), others, first=True, **goals)
 
 
 _EXPONENTIAL = "gpboost matern 0.5 10 30 obs_only"
@@ -137,6 +140,7 @@ CASES = [
         "gpboost matern_ard 0.5 10 30 all",
         target=3,
     ),
+    _case(heaton, "satellite", prior="Markov"),
     _case(heaton, "simulated"),
     _case(rough, 1_000_000, enough=120, memory=6e9),
     _case(raster, 1500, enough=120, memory=6e9),

@@ -25,8 +25,8 @@ EXACT_ROWS = 500
 _FEW_ROWS = 200
 # With more, they start on at most this many blocks.
 _BLOCKS_FOR_STARTS = 24
-# They end on at most this many.
-_MOST_BLOCKS = 192
+# They end on one block for this many rows, within these limits.
+_ROWS_FOR_A_BLOCK, _BLOCKS = 160, (192, 640)
 # Beyond this many rows, a plane has a broad component, and the starts see too few to choose.
 _MANY_ROWS = 2048
 # Over more than two columns, they start on the exact evidence of at most this many rows.
@@ -36,7 +36,7 @@ _ROUGHLY, _TOLERANCE, _COARSELY = 0.3, 0.1, 0.5
 # An error for each site, or a trend on many rows, is kept if it gains this much log evidence.
 _CLEAR = 1.0
 # On many rows, so is roughness if it gains this much: on all, or on the starts.
-_VERY_CLEAR, _DECISIVE = 3.0, 15.0
+_FOR_ROUGH, _DECISIVE = 0.0, 15.0
 # With fewer sites than this, the evidence cannot rule a component out.
 _FEWEST_TO_CHOOSE = 100
 # Nor can so few tell the lengthscales of a rough component over more columns than this.
@@ -56,12 +56,12 @@ def _blocks_for_starts(points: np.ndarray) -> Blocks:
     return Blocks.whole(np.random.default_rng(0).permutation(len(points))[:_SAMPLED_ROWS])
 
 
-def _blocks_under(process: Process, points: np.ndarray) -> Blocks:
+def _blocks_under(process: Process, points: np.ndarray, most: int) -> Blocks:
     """All the rows: as one block, or with their neighbours under the smooth component's metric."""
     if len(points) <= EXACT_ROWS:
         return Blocks.whole(np.arange(len(points)))
     scaled = points @ metric_root(process.parts["smooth"][1:], points.shape[1])
-    return Blocks.among(scaled / scaled.std(), _MOST_BLOCKS)
+    return Blocks.among(scaled / scaled.std(), most)
 
 
 def _component(variance: float, length: float, columns: int) -> np.ndarray:
@@ -161,22 +161,20 @@ def one_smooth(sample: Sample, blank: Process) -> Candidate:
     return _fitter_under(start, sample).fit([start], _TOLERANCE)
 
 
-def _fitter_under(process: Process, sample: Sample) -> Fitter:
-    return _fitter(sample, _blocks_under(process, np.asarray(sample.rows.points.place)))
+def _fitter_under(process: Process, whole: Sample) -> Fitter:
+    most, sample = int(np.clip(len(whole.y) // _ROWS_FOR_A_BLOCK, *_BLOCKS)), thinned(whole)
+    return _fitter(sample, _blocks_under(process, np.asarray(sample.rows.points.place), most))
 
 
-def _gain_from_roughness(fitter: Fitter, plain: Candidate) -> float:
-    """The log evidence that one smooth component gains from a rough one, which starts faint."""
+def _with_roughness(fitter: Fitter, plain: Candidate) -> Candidate:
+    """One smooth component and a rough one, which starts faint."""
     parts = plain.process.parts
     start = plain.process.with_parts(rough=np.r_[parts["noise"] - np.log(10), parts["smooth"][1:]])
-    return fitter.fit([start], _COARSELY).log_evidence - plain.log_evidence
+    return fitter.fit([start], _ROUGHLY)
 
 
-def _plain_or_whole(fitter: Fitter, starts: Starts) -> Candidate:
-    """One smooth component, unless it misses detail or a series' trend. f may be smoother still."""
-    plain = fitter.fit([starts.smooth.process], _ROUGHLY)
-    if _gain_from_roughness(fitter, plain) > _VERY_CLEAR:
-        return fitter.fit([starts.whole], _COARSELY)
+def _with_any_trend(fitter: Fitter, plain: Candidate, starts: Starts) -> Candidate:
+    """One smooth component; on a line, with a trend if that is clearly better."""
     if len(plain.process.centre) > 1:
         return plain
     faint = np.r_[plain.process.parts["smooth"][0] - 4, starts.whole.parts["smooth"][1:]]
@@ -188,18 +186,29 @@ def _plain_or_whole(fitter: Fitter, starts: Starts) -> Candidate:
     return sloped if sloped.log_evidence > plain.log_evidence + _CLEAR else plain
 
 
+def _and_its_rival(fitter: Fitter, starts: Starts, *, is_rough: bool) -> tuple[Candidate, Process]:
+    """One smooth component unless that misses detail, even if f is smoother still.
+
+    With it comes a process that is as rough as the rows allow.
+    """
+    if not is_rough:
+        rough = _with_roughness(fitter, plain := fitter.fit([starts.smooth.process], _ROUGHLY))
+        if rough.log_evidence < plain.log_evidence + _FOR_ROUGH:
+            return _with_any_trend(fitter, plain, starts), rough.process
+    return (found := fitter.fit([starts.whole], _COARSELY)), found.process
+
+
 def _on_many(series: Sample, starts: Starts, *, may_pool: bool) -> tuple[Fitter, Candidate]:
-    """The stationary process of many rows. They are pooled again if it calls for smaller cells."""
-    is_rough = starts.chosen is not starts.smooth
-    is_rough = is_rough and _gain_from_roughness(starts.fitter, starts.smooth) > _DECISIVE
+    """The stationary process of many rows. They are pooled again if its rival needs it."""
+    is_rough = starts.chosen is not starts.smooth and (
+        _with_roughness(starts.fitter, starts.smooth).log_evidence
+        > starts.smooth.log_evidence + _DECISIVE
+    )
     pooling = coarsest_pooling(series, starts.chosen.process) if may_pool else None
     while True:
-        sample = thinned(pooling.of(series) if pooling else series)
-        fitter = _fitter_under(starts.chosen.process, sample)
-        found = (
-            fitter.fit([starts.whole], _COARSELY) if is_rough else _plain_or_whole(fitter, starts)
-        )
-        finer = pooling and coarsest_pooling(series, found.process)
+        fitter = _fitter_under(starts.chosen.process, pooling.of(series) if pooling else series)
+        found, rival = _and_its_rival(fitter, starts, is_rough=is_rough)
+        finer = pooling and coarsest_pooling(series, rival)
         if not pooling or (finer and finer.cells <= pooling.cells):
             return fitter, found
         pooling = finer

@@ -18,7 +18,7 @@ _FEWEST_CELLS = 324
 # Within a cell, f may then have this share of the variance of the noise.
 _FLAT = 0.15
 # Its mean there, less its value at the centre, may have this share of that of the cell's mean.
-_STRAIGHT = 0.2
+_STRAIGHT = 0.05
 
 
 def _means(sample: Sample, places: np.ndarray) -> Sample:
