@@ -50,7 +50,7 @@ def changes() -> Job:
 
 
 def lattices() -> Job:
-    """The fit of `make demo`, then a fit of the same samples less a strip along two edges.
+    """A lattice for the samples of `make demo`, then one for those less a strip along two edges.
 
     For each: its seconds, those of them spent tracing, lowering and compiling, and its weights.
     """
@@ -63,7 +63,9 @@ def lattices() -> Job:
     inside = ((points - points.min(axis=0)) / np.ptp(points, axis=0) < [0.93, 0.98]).all(axis=1)
 
     def fit(name: str, rows: np.ndarray) -> dict[str, float]:
-        post, seconds, compiling = once(lambda: jb.fit(points[rows], elevation[rows]))
+        post, seconds, compiling = once(
+            lambda: jb.fit(points[rows], elevation[rows], prior=jb.prior.Markov())
+        )
         return {name: seconds, f"{name} compiling": compiling, f"{name} weights": post.basis.size}
 
     return Job(lambda: fit("first", sampled) | fit("second", sampled & inside), figures=dict)

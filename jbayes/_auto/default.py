@@ -138,9 +138,8 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
     A `plain` process is one smooth component with its errors, and has no outliers.
     """
     # Counts that average under 1 would favour noise over f, so only their ratios are learned from.
-    shifted = rows._replace(
-        y=rows.y - offset, counts=rows.counts / min(float(rows.counts.mean()), 1)
-    )
+    counts, y = rows.counts / min(float(rows.counts.mean()), 1), np.asarray(rows.y)
+    shifted = rows._replace(counts=counts, y=y - offset)
     with blas_on_one_thread(), np.errstate(all="ignore"):
         if plain:
             model, whole = _sample(model, shifted, outlying := np.zeros(len(rows.y)))
@@ -148,9 +147,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
         else:
             model, series, starts, outlying = _without_outliers(model, shifted)
             as_known = form_for(model, len(rows.y)) is NearbyLatent
-            found = with_fields(
-                *learn.refined(series, starts), np.asarray(rows.y), as_known=as_known
-            )
+            found = with_fields(*learn.refined(series, starts), y, as_known=as_known)
     return Learned(model, found, rows, outlying, offset)
 
 
@@ -192,7 +189,6 @@ def at_rows(learned: Learned, missing: int) -> AtItsRows:
     fit = form_for(model, len(rows.y)).given(model, rows, outlying, offset, missing, converged)
     process, at = process_of(model), to_numpy(fit.at_rows())
     residuals = at.alpha / np.sqrt(np.maximum(at.precision * at.scale, 1e-300))
-    df = max(
-        1 / (1 / process.df + 1 / tails.error_df(np.where(outlying > 0, np.inf, residuals))), 3.0
-    )
+    of_errors = tails.error_df(np.where(outlying > 0, np.inf, residuals))
+    df = max(1 / (1 / process.df + 1 / of_errors), 3.0)
     return fit._replace(model=with_process(model, replace(process, df=np.array(df))))

@@ -122,12 +122,10 @@ def codes(y: np.ndarray) -> np.ndarray:
         sizes = abs(y - np.median(y)) * ~is_code
         is_last = y == y[sizes.argmax()]
         rest = y[~(is_code | is_last)]
-        if (
-            not 1 < is_last.sum() <= _MOST_CODED * len(y)
-            or len(np.unique(rest[:: 1 + len(y) // 1000])) < _GIVEN
-        ):
-            break
-        if sizes.max() < _FAR * sizes[~is_last].max():
+        # Among a few distinct values, a far one is only another of them.
+        is_varied = len(np.unique(rest[:: 1 + len(y) // 1000])) >= _GIVEN
+        is_far = sizes.max() >= _FAR * sizes[~is_last].max(initial=0)
+        if not (is_varied and is_far and 1 < is_last.sum() <= _MOST_CODED * len(y)):
             break
         is_code |= is_last
     return is_code

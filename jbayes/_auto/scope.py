@@ -85,8 +85,5 @@ def rows_for_a_process(basis: Basis, prior: Any, rows: Rows) -> Rows | None:
         return None
     few = distinct(to_numpy(rows.observed()))
     require_scale(few.y)
-    return (
-        few
-        if (is_low or len(few.y) <= MOST_ROWS) and _determine_a_process(basis, prior, few)
-        else None
-    )
+    can_hold = is_low or len(few.y) <= MOST_ROWS
+    return few if can_hold and _determine_a_process(basis, prior, few) else None

@@ -95,13 +95,10 @@ class Clusters(NamedTuple):
         return xp.sort(xp.where(is_whole, met, empty))[:, :size]
 
     def _urgency(self, level: Array, low: Array, high: Array, own: Array | None) -> Array:
-        gaps = xp.maximum(
-            self.low.take(level, 0) - high[:, None], low[:, None] - self.high.take(level, 0)
-        )
-        gaps, slack = gaps.clip(0), _SLACK * xp.linalg.norm(high - low, axis=1, keepdims=True)
-        urgency = self.worth[level] / (
-            xp.sqrt(xp.einsum("bkd,bkd->bk", gaps, gaps)) + slack + 1e-99
-        )
+        first, last = self.low.take(level, 0), self.high.take(level, 0)
+        gaps = xp.maximum(first - high[:, None], low[:, None] - last).clip(0)
+        slack = _SLACK * xp.linalg.norm(high - low, axis=1, keepdims=True) + 1e-99
+        urgency = self.worth[level] / (xp.sqrt(xp.einsum("bkd,bkd->bk", gaps, gaps)) + slack)
         if own is None:
             return urgency
         span = self.span.take(level, 0)
@@ -126,9 +123,8 @@ def _halved(count: int) -> tuple[Array, Array]:
         span[done : (after := done + len(ends))] = ends
         ends = np.column_stack([ends[:, 0], middle, middle, ends[:, 1]]).reshape(-1, 2)
         is_several = ends[:, 1] - ends[:, 0] > 1
-        halves[done:after] = np.where(
-            is_several, after + np.cumsum(is_several) - 1, ends[:, 0]
-        ).reshape(-1, 2)
+        numbers = np.where(is_several, after + np.cumsum(is_several) - 1, ends[:, 0])
+        halves[done:after] = numbers.reshape(-1, 2)
         ends, done = ends[is_several], after
     return halves, span
 
@@ -139,9 +135,7 @@ def tree_order(points: Array) -> Array:
     # A slight shear breaks the ties along the lines of a grid.
     points = (points + 1e-7 * points.sum(axis=1, keepdims=True)).T.copy()
     while (lengths := np.diff(ends)).max() > 2:
-        low, high = (
-            extreme.reduceat(points, ends[:-1], axis=1) for extreme in (np.minimum, np.maximum)
-        )
+        low, high = (end.reduceat(points, ends[:-1], axis=1) for end in (np.minimum, np.maximum))
         axis, numbers = (high - low).argmax(axis=0), np.arange(len(lengths))
         unit = 0.5 / np.maximum((high - low)[axis, numbers], 1e-300)
         along = points[axis.repeat(lengths), np.arange(count)] - low[axis, numbers].repeat(lengths)
@@ -157,14 +151,10 @@ def _merge(tree: Clusters, process: Process, frame: Array, some: Array) -> None:
     tree.low[some] = low = np.minimum(tree.low[a], tree.low[b])
     tree.high[some] = high = np.maximum(tree.high[a], tree.high[b])
     share = (tree.error[b] / (both := tree.error[a] + tree.error[b]))[:, None]
-    places = np.stack(
-        [tree.place[a], tree.place[b], share * tree.place[a] + (1 - share) * tree.place[b]], 1
-    )
-    points = process.at_places(places)
-    joint, contrast = (
-        process.covariance(points, points).values,
-        np.c_[share, 1 - share, 0 * share - 1],
-    )
+    middle = share * tree.place[a] + (1 - share) * tree.place[b]
+    points = process.at_places(places := np.stack([tree.place[a], tree.place[b], middle], axis=1))
+    joint = process.covariance(points, points).values
+    contrast = np.c_[share, 1 - share, -np.ones(len(some))]
     bend = np.einsum("ki,kij,kj->k", contrast, joint, contrast).clip(0)
     step = (joint[:, 0, 0] + joint[:, 1, 1] - 2 * joint[:, 0, 1]).clip(0)
     # A half that stands for the whole is the worse for being off its centre.

@@ -1,6 +1,6 @@
 """Boxes that tile the space. All the places in one box are predicted from the same clusters.
 
-Boxes are small where sites are dense. Each overlaps the next a little, so that maps have no seams.
+Boxes are small where sites are dense. Each overlaps the next a little, so maps are continuous.
 """
 
 import itertools
@@ -66,9 +66,8 @@ def divide(sites: KDTree, most: int) -> Regions:
         radius = np.linalg.norm(high - low, axis=1) / 2
         some, last = sites.query((low + high) / 2, [1 + most // 6, most])[0].T
         is_sparse = some > radius
-        is_halved = last < np.where(is_sparse, _WIDE_REACH, _REACH) * radius * (
-            radius > _SMALLEST * side
-        )
+        reach = np.where(is_sparse, _WIDE_REACH, _REACH) * radius
+        is_halved = (last < reach) & (radius > _SMALLEST * side)
         margin = (np.where(is_sparse, _WIDE_MARGIN, _MARGIN) * ~is_halved)[:, None] * (high - low)
         levels.append((low, high, margin, is_halved * (count + 2 * np.cumsum(is_halved) - 2)))
         low, high = (corner[is_halved].repeat(2, axis=0) for corner in (low, high))

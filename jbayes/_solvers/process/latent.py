@@ -1,5 +1,6 @@
 """A process that is held at its rows: the answers that do not depend on how it is solved."""
 
+import abc
 from typing import Any, Self, TypeVar
 
 import jax
@@ -70,9 +71,9 @@ class ProcessLatent(ProcessPosterior):
     __slots__ = ()
 
     @staticmethod
+    @abc.abstractmethod
     def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Any:
         """The solution for some observed rows, under a model whose hyperparameters are held."""
-        raise NotImplementedError
 
     @classmethod
     def given(
@@ -87,11 +88,11 @@ class ProcessLatent(ProcessPosterior):
         found = cls.solve(model, rows, outlying, offset)
         return cls(model, rows, outlying, offset, found, np.asarray(missing), converged)
 
-    def at_rows(self) -> AtRows:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def at_rows(self) -> AtRows: ...
 
-    def predictive(self, sites: Sites) -> Moments:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def predictive(self, sites: Sites) -> Moments: ...
 
     @property
     def log_evidence(self) -> Array:
