@@ -13,6 +13,7 @@ from bench.quality import splits
 from bench.quality.splits import Split
 
 ASIDE = "aside/"
+BEYOND = "beyond/"
 
 
 def _shared(path: str) -> pd.DataFrame:
@@ -52,7 +53,7 @@ def _folded(X: np.ndarray, y: np.ndarray, run: int = 1, period: float | None = N
     return Split(X, y, splits.random_folds(len(y), run=run), period)
 
 
-def _sampled(X: np.ndarray, y: np.ndarray, train: int, test: int) -> Split:
+def _sampled(X: np.ndarray | pd.DataFrame, y: np.ndarray, train: int, test: int) -> Split:
     return Split(X, y, splits.random_rows(len(y), train, test))
 
 
@@ -126,6 +127,60 @@ def _satellite() -> Split:
     return Split(*_columns(table, ["lon", "lat"], "temp"), splits.given(held))
 
 
+def _era5() -> tuple[np.ndarray, np.ndarray]:
+    """The longitude, latitude and hour of each cell in turn, and the cube of temperatures."""
+    with np.load(DATA / "era5/era5.npz") as file:
+        cube = file["t2m_hundredths"] / 100
+        hour, lat, lon = np.meshgrid(range(len(cube)), file["lat"], file["lon"], indexing="ij")
+    return np.c_[lon.ravel(), lat.ravel(), hour.ravel()], cube
+
+
+def _era5_stations() -> Split:
+    X, cube = _era5()
+    rank = np.tile(splits.shuffled(cube[0].size), len(cube))
+    kept = rank < 130
+    return Split(X[kept], cube.ravel()[kept], splits.given(rank[kept] >= 100))
+
+
+def _era5_cube() -> Split:
+    X, cube = _era5()
+    return Split(X, cube.ravel(), splits.moving_gaps(cube.shape, 20_000))
+
+
+def _pm10(*, whole_stations: bool) -> Split:
+    table = _shared("de_pm10/pm10.csv.gz").join(
+        _shared("de_pm10/stations.csv").set_index("station"), on="station"
+    )
+    X, y = _columns(table, ["x", "y", "day"], "PM10")
+    stations = table.station.to_numpy(str)
+    if whole_stations:
+        return Split(X, y, splits.whole_groups(stations, 5))
+    return Split(X, y, splits.outages(stations, X[:, 2], lost=5, cycle=25))
+
+
+def _argo_sphere(output: str, part: int) -> Split:
+    X, y = _columns(_shared("argo2016/argo2016.csv.gz"), ["lon", "lat", "day"], output)
+    cells = X[:, 0] % 360 // 3 + 120 * (X[:, 1] // 3)
+    return Split(X, y, splits.whole_groups(cells, 6, part), sphere=True)
+
+
+def _housing() -> Split:
+    table = _shared("housing/housing.csv.gz")
+    y = np.log(table.pop("median_house_value").to_numpy())
+    return _sampled(table, y, 16_300, len(y) - 16_300)
+
+
+def _randhie() -> Split:
+    table = _statsmodels("randhie")
+    return _sampled(table.drop(columns="mdvis"), np.log1p(table.mdvis.to_numpy()), 15_000, 5000)
+
+
+def _diamonds() -> Split:
+    """Log price from the 24 columns of a design matrix, without its intercept."""
+    table = _shared("posteriordb/diamonds.csv.gz")
+    return _sampled(table.drop(columns=["Y", "X_1"]), table.Y.to_numpy(), 4000, 1000)
+
+
 _STATES = ["hs_grad", "poverty", "single", "white", "urban"]
 
 # Every third set is set aside. The order was fixed before any score was seen, so add new sets in
@@ -172,17 +227,30 @@ _LISTED: dict[str, Callable[[], Split]] = {
     "satellite-gaps": lambda: _gapped(*_satellite_crop(130, 200, 100), radius=5),
     "satellite": _satellite,
 }
+# Space and time, the sphere, and tables. Which are set aside was fixed before any score was seen.
+_BEYOND: dict[str, Callable[[], Split]] = {
+    "era5": _era5_stations,
+    "pm10": functools.partial(_pm10, whole_stations=False),
+    "argo-sphere": functools.partial(_argo_sphere, "temp100", 0),
+    "housing": _housing,
+    "era5-cube": _era5_cube,
+    ASIDE + "pm10-stations": functools.partial(_pm10, whole_stations=True),
+    ASIDE + "argo-deep": functools.partial(_argo_sphere, "temp200", 1),
+    ASIDE + "randhie": _randhie,
+    ASIDE + "diamonds": _diamonds,
+}
 SETS = {
     ASIDE + name if place % 3 == 0 else name: make
     for place, (name, make) in enumerate(_LISTED.items(), start=1)
-}
+} | {BEYOND + name: make for name, make in _BEYOND.items()}
+
+
+def folder(name: str) -> str:
+    """All of a name up to its last slash, with the slash."""
+    return name[: name.rfind("/") + 1]
 
 
 def matching(pattern: str) -> list[str]:
-    """The sets that a name, a folder or a wildcard chooses. Only `aside/` reaches those aside."""
-    whole = pattern + "*" if pattern in ("", ASIDE) else pattern
-    return [
-        name
-        for name in SETS
-        if fnmatch.fnmatchcase(name, whole) and name.startswith(ASIDE) == pattern.startswith(ASIDE)
-    ]
+    """The sets that a name, a folder or a wildcard chooses. None reaches into a deeper folder."""
+    whole = pattern + "*" if pattern == folder(pattern) else pattern
+    return [name for name in fnmatch.filter(SETS, whole) if folder(name) == folder(pattern)]

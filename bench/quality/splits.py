@@ -3,10 +3,12 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from bench.quality import scores
@@ -24,16 +26,29 @@ _PARTNERS = 2
 class Split:
     """A data set and its folds."""
 
-    X: np.ndarray
+    # A frame may have text and missing values.
+    X: np.ndarray | pd.DataFrame
     y: np.ndarray
     folds: list[Fold]
     # The length of a series' season. The peers are told it, and jbayes is not.
     period: float | None = None
+    # Whether the first two columns are longitude and latitude on the globe. All are told it.
+    sphere: bool = False
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, ...]]:
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
         """Each fold's training points and values, then its test points and values."""
         for train, test in self.folds:
-            yield self.X[train], self.y[train], self.X[test], self.y[test]
+            yield self.X.take(train, axis=0), self.y[train], self.X.take(test, axis=0), self.y[test]
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.X, pd.DataFrame)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """X, with an indicator for each level of its text and the median for a missing value."""
+        table = pd.get_dummies(pd.DataFrame(self.X))
+        return table.fillna(table.median()).to_numpy(float)
 
     @property
     def rows(self) -> int:
@@ -49,7 +64,7 @@ class Split:
     def fingerprint(self) -> str:
         """A hash of every fold, in float32 so that a parser's last digit does not change it."""
         digest = hashlib.sha256(repr(self.period).encode())
-        for array in (array for fold in self for array in fold):
+        for array in (array for fold in replace(self, X=self.numbers) for array in fold):
             digest.update(repr(array.shape).encode() + array.astype("<f4").tobytes())
         return digest.hexdigest()[:16]
 
@@ -61,7 +76,8 @@ class Split:
         errors, and the true model would seem to cover too little there.
         """
         # One or two columns share a unit, as in a map.
-        X = self.X / self.X.std(axis=0) if self.X.shape[1] > 2 else self.X
+        X = self.numbers
+        X = X / X.std(axis=0) if X.shape[1] > 2 else X
         tested = self.tested
         near = KDTree(X).query(X[tested], _NEIGHBOURHOOD + 1)[1]
         others_first = np.argsort(near == tested[:, None], axis=1, kind="stable")
@@ -99,6 +115,31 @@ def random_rows(rows: int, train: int, test: int) -> list[Fold]:
     """One fold of rows drawn at random."""
     order = shuffled(rows)
     return [(np.sort(order[:train]), np.sort(order[train : train + test]))]
+
+
+def whole_groups(labels: np.ndarray, parts: int, part: int = 0) -> list[Fold]:
+    """One fold, which deals the groups into equal parts at random and tests one of them."""
+    codes = np.unique(labels, return_inverse=True)[1]
+    return given(shuffled(codes.max() + 1)[codes] % parts == part)
+
+
+def outages(labels: np.ndarray, days: np.ndarray, lost: int, cycle: int) -> list[Fold]:
+    """One fold, in which each group loses a run of days in every cycle, at a phase of its own."""
+    codes = np.unique(labels, return_inverse=True)[1]
+    phases = np.random.RandomState(0).randint(cycle, size=codes.max() + 1)
+    return given((days + phases[codes]) % cycle < lost)
+
+
+def moving_gaps(shape: tuple[int, ...], test: int) -> list[Fold]:
+    """One fold of a cube over time and a plane, which tests some of the third that clouds hide.
+
+    The clouds are smoothed noise, and drift one cell along the last axis in every two steps.
+    """
+    noise = np.random.RandomState(0).normal(size=shape)
+    still = ndimage.gaussian_filter(noise, sigma=(12, 3, 3), mode="wrap")
+    clouds = np.ravel([np.roll(plane, step // 2, axis=1) for step, plane in enumerate(still)])
+    ((train, hidden),) = given(clouds > np.quantile(clouds, 2 / 3))
+    return [(train, np.sort(hidden[shuffled(len(hidden))[:test]]))]
 
 
 def round_gaps(X: np.ndarray, radius: float, share: float = 0.2) -> list[Fold]:
