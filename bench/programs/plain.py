@@ -21,6 +21,12 @@ def listed(where: np.ndarray) -> np.ndarray:
     return where if where.ndim == 2 else np.stack(np.meshgrid(where, where), -1).reshape(-1, 2)
 
 
+def on_sphere(points: np.ndarray) -> np.ndarray:
+    """Replace the first two columns, longitude and latitude in degrees, by a unit vector."""
+    lon, lat = np.radians(points[:, :2].T)
+    return np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat), points[:, 2:]]
+
+
 def main(fit: Callable[..., Predictor]) -> None:
     """Run `fit(X, y, *settings)`, with the settings from the command line."""
     given, seconds = np.load(sys.argv[1]), 0.0

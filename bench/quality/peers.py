@@ -23,6 +23,10 @@ def _is_forecast(split: Split) -> bool:
     return split.X.shape[1] == 1 and split.X[test].min() > split.X[train].max()
 
 
+def _is_large_in_many_columns(split: Split) -> bool:
+    return split.X.shape[1] > 2 and split.rows > _SOME
+
+
 def scikit_learn(split: Split) -> list[dict[str, Any]]:
     if split.rows > _SOME:
         return []
@@ -39,7 +43,37 @@ def scikit_learn(split: Split) -> list[dict[str, Any]]:
     ]
 
 
+def trees(split: Split) -> list[dict[str, Any]]:
+    """The defaults, then many small steps with large trees and with small ones."""
+    slow = {"learning_rate": 0.03, "max_iter": 5000, "early_stopping": True, "n_iter_no_change": 50}
+    tuned = [slow | {"max_leaf_nodes": leaves, "max_features": 0.5} for leaves in (63, 15)]
+    return [{}, *tuned] if split.is_table else []
+
+
+def _gpboost_on_a_table(split: Split) -> list[dict[str, Any]]:
+    numbers = split.X.select_dtypes("number")
+    skewed = list(numbers.columns[(numbers.min() > 0) & (numbers.skew() > 1)])
+    raw = {"nu": 1.5, "ard": True, "degree": 1, "neighbours": [15, 100], "given": "obs_only"}
+    logged = raw | {"logged": skewed}
+    return [raw] * bool(skewed) + [logged, logged | {"nu": 0.5}, logged | {"inducing": 100}]
+
+
+def _gpboost_in_space_and_time(split: Split) -> list[dict[str, Any]]:
+    neighbours = [10, 100] if split.rows > _MANY else [15, 60]
+    smooth = {"nu": 1.5, "ard": True, "neighbours": neighbours, "sphere": split.sphere}
+    rough = smooth | {"nu": 0.5, "given": "obs_only"}
+    if split.rows > _MANY:
+        return [rough, smooth]
+    if split.sphere:
+        return [rough, smooth, rough | {"inducing": 100}]
+    # This kernel does not separate space from time, so a station can keep a level of its own.
+    gneiting = {"nu": 0.5, "gneiting": True, "neighbours": [15, 150], "given": "obs_only"}
+    return [rough, smooth, gneiting]
+
+
 def gpboost(split: Split) -> list[dict[str, Any]]:
+    if _is_large_in_many_columns(split):
+        return (_gpboost_on_a_table if split.is_table else _gpboost_in_space_and_time)(split)
     if split.rows > _MANY:
         return [{"nu": 0.5, "ard": a, "degree": 1, "neighbours": [15, 40]} for a in (False, True)]
     shapes, ards = (0.5, 1.5, 2.5), (False, True) if split.X.shape[1] > 1 else (False,)
@@ -105,6 +139,8 @@ def _additive(split: Split) -> list[str]:
 
 def mgcv(split: Split) -> list[str]:
     """Calls in R. The table `train` has x1, x2, ... and y, and a `phase` whose ends are `cycle`."""
+    if _is_large_in_many_columns(split):
+        return []
     if split.X.shape[1] > 2:
         return _additive(split)
     places = min(len(np.unique(X, axis=0)) for X, *_ in split)
@@ -119,6 +155,7 @@ def limit(peer: str, split: Split) -> float:
 
 SETTINGS: dict[str, Callable[[Split], list[Any]]] = {
     "scikit-learn": scikit_learn,
+    "trees": trees,
     "GPBoost": gpboost,
     "mgcv": mgcv,
 }

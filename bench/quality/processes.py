@@ -17,10 +17,11 @@ from bench.contest import OURS
 from bench.quality import scores
 from bench.quality.splits import Split
 
-_MODULES = {OURS: "default", "scikit-learn": "exact", "GPBoost": "boost"}
+_MODULES = {OURS: "default", "scikit-learn": "exact", "GPBoost": "boost", "trees": "trees"}
 _HOW_TO_GET = {
     OURS: "install jbayes",
     "scikit-learn": "install scikit-learn",
+    "trees": "install scikit-learn",
     "GPBoost": "install gpboost, or name an interpreter with it in GPBOOST_PYTHON",
     "mgcv": "install R with mgcv, and put Rscript on PATH or in RSCRIPT",
 }
@@ -34,6 +35,13 @@ def _program(contender: str) -> list[str]:
         ]
     python = os.environ.get("GPBOOST_PYTHON") if contender == "GPBoost" else None
     return [python or sys.executable, "-m", "bench.quality.worker", _MODULES[contender]]
+
+
+def _write(path: Path, X: Any, y: np.ndarray) -> None:
+    if isinstance(X, np.ndarray):
+        np.savetxt(path, np.c_[X, y], "%.17g")
+    else:
+        X.assign(response=y).to_csv(f"{path}.csv", index=False)
 
 
 def _launch(contender: str, folder: Path, folds: int, settings: list[Any], limit: float) -> bool:
@@ -74,8 +82,8 @@ def run(contender: str, split: Split, settings: list[Any], limit: float) -> dict
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for fold, (X, y, new, truth) in enumerate(split):
-            np.savetxt(folder / f"{fold}.train", np.c_[X, y], "%.17g")
-            np.savetxt(folder / f"{fold}.test", np.c_[new, truth], "%.17g")
+            _write(folder / f"{fold}.train", X, y)
+            _write(folder / f"{fold}.test", new, truth)
         (folder / "period").write_text(str(split.period or ""))
         in_time = _launch(contender, folder, len(split.folds), settings, limit)
         missing = "failed" if in_time else f"passed the limit of {limit:g} s"

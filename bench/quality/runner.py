@@ -72,7 +72,7 @@ def _run(name: str, limit: float, *, peers: bool) -> dict[str, Any]:
     if peers:
         _record(name, split, _absent(recorded(name, split), split))
     entry = recorded(name, split)
-    (ours,) = processes.run(OURS, split, [{}], limit)["runs"]
+    (ours,) = processes.run(OURS, split, [{"sphere": split.sphere}], limit)["runs"]
     return entry | {OURS: ours, "absent": _absent(entry, split)}
 
 

@@ -23,15 +23,26 @@ def _clocks() -> np.ndarray:
     return np.array([time.time(), time.process_time()])
 
 
+def _read(path: Path) -> tuple[Any, np.ndarray]:
+    """X and y. X is a frame if the file is CSV."""
+    if path.exists():
+        rows = np.loadtxt(path, ndmin=2)
+        return rows[:, :-1], rows[:, -1]
+    import pandas as pd
+
+    table = pd.read_csv(f"{path}.csv")
+    return table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
+
+
 def _fold(
     predict: Callable[..., Any], setting: dict[str, Any], stem: Path
 ) -> tuple[np.ndarray, np.ndarray]:
     before = _clocks()
-    train, test = (np.loadtxt(stem.with_suffix(part), ndmin=2) for part in (".train", ".test"))
-    found = predict(train[:, :-1], train[:, -1], test[:, :-1], **setting)
+    (X, y), (new, truth) = (_read(stem.with_suffix(part)) for part in (".train", ".test"))
+    found = predict(X, y, new, **setting)
     np.asarray(found.mean), np.asarray(found.variance)  # waits for lazy or asynchronous work
     times = _clocks() - before
-    return pointwise(found, test[:, -1]), times
+    return pointwise(found, truth), times
 
 
 def main(module: str, folder: str, launched: str, folds: str, *settings: str) -> None:
