@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PEER",
         help="score these peers again, or all of them, and do not run jbayes",
     )
+    add("--best", action="store_true", help="with --record-peers: run only the best setting again")
     return parser
 
 
@@ -80,7 +81,8 @@ def _quality(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         print("\n".join(QUALITY + name for name in names))
         return 0
     if options.record_peers is not None:
-        return int(not runner.record_peers(names, options.record_peers or list(peers.SETTINGS)))
+        chosen = options.record_peers or list(peers.SETTINGS)
+        return int(not runner.record_peers(names, chosen, best=options.best))
     return int(not runner.run_all(names, options.json, options.limit, peers=not options.no_peers))
 
 
@@ -93,6 +95,8 @@ def main(arguments: list[str] | None = None) -> int:
     if options.compare or options.plot:
         _review(parser, options)
         return 0
+    if options.best and options.record_peers is None:
+        parser.error("--best needs --record-peers")
     if any(pattern.startswith(QUALITY) for pattern in options.patterns):
         return _quality(parser, options)
     if options.record_peers is not None:

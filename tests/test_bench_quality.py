@@ -5,13 +5,15 @@ import json
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
 import jbayes as jb
 from bench.__main__ import main
-from bench.quality import peers, report, runner, scores, sets, splits
+from bench.programs.plain import on_sphere
+from bench.quality import peers, processes, report, runner, scores, sets, splits
 from bench.suites import plain_call
 
 
@@ -103,6 +105,39 @@ def test_folds_test_each_row_once_and_forecasts_see_only_the_past():
     assert ends == [(39, 40, 49), (29, 30, 39)]
 
 
+def test_groups_are_held_out_whole_and_each_in_one_part():
+    labels = np.repeat(list("abcdefghijkl"), 3)
+    parts = [splits.whole_groups(labels, 6, part)[0] for part in range(6)]
+    assert sorted(np.concatenate([test for _, test in parts])) == list(range(36))
+    assert all(len(test) == 6 and len(set(labels[test])) == 2 for _, test in parts)
+
+
+def test_each_station_loses_runs_of_days_at_its_own_phase():
+    stations, days = np.indices((8, 100)).reshape(2, -1)
+    ((_, test),) = splits.outages(stations, days, lost=5, cycle=25)
+    held = np.isin(np.arange(800), test).reshape(8, 4, 25)
+    assert (held.sum(axis=2) == 5).all()
+    assert ((held & ~np.roll(held, 1, axis=2)).sum(axis=2) == 1).all()
+    assert len(np.unique(held[:, 0], axis=0)) > 4
+
+
+def test_gaps_hide_a_third_of_a_cube_and_drift():
+    ((train, test),) = splits.moving_gaps((60, 30, 40), 500)
+    seen = np.isin(np.arange(72_000), train).reshape(60, 30, 40)
+    assert (len(train), len(test), seen.ravel()[test].any()) == (48_000, 500, False)
+    alike = [np.mean(np.roll(seen[:-6], shift, axis=2) == seen[6:]) for shift in range(7)]
+    assert np.argmax(alike) == 3
+
+
+def test_unit_vectors_are_a_chord_apart_in_any_convention():
+    points = on_sphere(
+        np.array([[-170.0, 0, 7], [190, 0, 7], [100, 0, 7], [33, 30, 7], [33, 90, 7]])
+    )
+    np.testing.assert_allclose(
+        cdist(points, points)[[0, 0, 3], [1, 2, 4]], [0, 2**0.5, 1], 0, 1e-12
+    )
+
+
 @pytest.mark.parametrize("name", sets.SETS)
 def test_splits_are_disjoint_and_are_those_that_the_peers_met(name, data):
     try:
@@ -127,6 +162,9 @@ def test_a_third_is_set_aside_and_runs_only_by_name(capsys):
     assert len(listed("quality/")) == 2 * len(listed("quality/aside/"))
     assert not any("aside" in name for name in listed("quality/"))
     assert "quality/aside/satellite" in listed("quality/aside/")
+    assert len(listed("quality/beyond/")) == 5
+    assert len(listed("quality/beyond/aside/")) == 4
+    assert listed("quality/beyond/pm10*") == ["quality/beyond/pm10"]
     assert listed("quality/co2") == ["quality/co2"]
     with pytest.raises(SystemExit):
         listed("quality/satellite")
@@ -152,6 +190,39 @@ def test_totals_use_the_best_peer_and_name_what_they_leave_out():
     ]
 
 
+def test_totals_beyond_the_plane_compare_with_each_peer_apart():
+    def case(rows, crps, **others):
+        ours = {"crps": crps, "rmse": 0.9, "seconds": 20}
+        runs = [{"crps": 2, "seconds": 70}, {"crps": 3, "seconds": 10}]
+        found = {"GPBoost": {"runs": runs}, **others}
+        return {"jbayes": ours, "peers": found, "rows": rows, "tested": 1, "absent": []}
+
+    trees = {"runs": [{"crps": 0.1, "rmse": 2}, {"crps": 0.2, "rmse": 1}]}
+    cases = {"a": case(9, 1.8), "cube": case(10**6, 2.2), "table": case(9, 1, trees=trees)}
+    assert report.totals(cases, beyond=True) == [
+        "a: CRPS over GPBoost's: 0.900 (target at most 1: met)",
+        "a: speed 0.5× GPBoost's fastest setting, 3.5× its best (target 3×: met)",
+        "cube: CRPS over GPBoost's: 1.100 (target at most 1: MISSED)",
+        "cube: speed 0.5× GPBoost's fastest setting, 3.5× its best",
+        "table: RMSE over the trees': 0.900 (target at most 0.95: met)",
+        "table: seconds: 20.000 (target at most 15: MISSED)",
+        "table: CRPS over GPBoost's: 0.500 (target at most 1: met)",
+        "table: speed 0.5× GPBoost's fastest setting, 3.5× its best (target 3×: met)",
+        "CRPS over GPBoost's, geometric mean of 1 without tables or cubes: 0.900"
+        " (target at most 0.95: met)",
+    ]
+
+
+@pytest.mark.slow
+def test_a_frame_reaches_the_trees_with_its_text_and_missing_values(rng):
+    pytest.importorskip("sklearn", minversion="1.7")
+    X = pd.DataFrame({"a": rng.choice([1, 2, np.nan], 3000), "b": rng.choice(["u", "v, w"], 3000)})
+    y = (X.a.isna() + 2.0 * (X.b == "u")).to_numpy() + rng.normal(0, 0.1, 3000)
+    split = splits.Split(X, y, splits.random_rows(3000, 2000, 1000))
+    for run in processes.run("trees", split, peers.trees(split), 120)["runs"]:
+        assert (run["rmse"], run["coverage"]) == pytest.approx((0.1, 0.95), rel=0.08)
+
+
 @pytest.fixture
 def toy(curve, tmp_path, monkeypatch):
     """A set named toy, an empty record, and no R or GPBoost."""
@@ -165,6 +236,19 @@ def toy(curve, tmp_path, monkeypatch):
 def test_a_run_that_passes_its_limit_says_so(toy, capsys):
     assert main(["quality/toy", "--no-peers", "--limit", "0.01"]) == 1
     assert "INCOMPLETE. toy: passed the limit of 0.01 s" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_best_setting_alone_can_be_timed_again(toy, monkeypatch):
+    def runs(*options):
+        assert main(["quality/toy", "--record-peers", "scikit-learn", *options]) == 0
+        return runner.recorded("toy", toy)["peers"]["scikit-learn"]["runs"]
+
+    before = runs()
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    ((old, new),) = [(a, b) for a, b in zip(before, runs("--best"), strict=True) if a != b]
+    assert old["crps"] == min(run["crps"] for run in before) == pytest.approx(new["crps"])
+    assert new["threads"]["OMP_NUM_THREADS"] == "2"
 
 
 @pytest.mark.slow

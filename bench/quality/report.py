@@ -16,6 +16,14 @@ _ENOUGH = 500
 _COVERAGE = 0.92, 0.98
 # The range in which the coverage of each fifth should lie.
 _FIFTHS = 0.88, 0.99
+# Beyond the plane, the most that the RMSE may be as a share of the boosted trees'.
+_TREES_RATIO = 0.95
+# The least that GPBoost's time over jbayes's may be there.
+_SPEED = 3
+# The most seconds that jbayes may take on a table.
+_TABLE_SECONDS = 15
+# A set with more rows than this is a whole cube, whose CRPS need only match GPBoost's.
+_CUBE = 100_000
 
 # The table's titles, and their widths.
 _COLUMNS = {
@@ -33,18 +41,18 @@ _COLUMNS = {
 }
 
 
-def _finished(case: dict[str, Any]) -> list[dict[str, Any]]:
+def _finished(case: dict[str, Any], only: str | None = None) -> list[dict[str, Any]]:
     return [
         run | {"peer": peer}
         for peer, entry in case.get("peers", {}).items()
         for run in entry["runs"]
-        if "failure" not in run
+        if "failure" not in run and only in (None, peer)
     ]
 
 
-def best(case: dict[str, Any]) -> dict[str, Any] | None:
-    """The peer and setting with the lowest CRPS."""
-    return min(_finished(case), key=lambda run: run["crps"], default=None)
+def best(case: dict[str, Any], only: str | None = None) -> dict[str, Any] | None:
+    """The setting with the lowest CRPS, of all peers or of only one."""
+    return min(_finished(case, only), key=lambda run: run["crps"], default=None)
 
 
 def of_peer(peer: str, runs: list[dict[str, Any]]) -> str:
@@ -88,6 +96,10 @@ def _verdict(words: str, target: str, met: bool) -> str:
     return f"{words} (target {target}: {'met' if met else 'MISSED'})"
 
 
+def _at_most(title: str, value: float, most: float) -> str:
+    return _verdict(f"{title}: {value:.3f}", f"at most {most}", value <= most)
+
+
 def _accuracy(cases: dict[str, dict[str, Any]]) -> list[str]:
     pairs = {name: (case[OURS], peer) for name, case in cases.items() if (peer := best(case))}
     if not pairs:
@@ -101,11 +113,7 @@ def _accuracy(cases: dict[str, dict[str, Any]]) -> list[str]:
         for name, (ours, _) in pairs.items()
     )
     return [
-        _verdict(
-            f"CRPS ratio, geometric mean of {len(pairs)}: {mean:.3f}",
-            f"at most {_MEAN_RATIO}",
-            mean <= _MEAN_RATIO,
-        ),
+        _at_most(f"CRPS ratio, geometric mean of {len(pairs)}", mean, _MEAN_RATIO),
         _verdict(
             f"CRPS ratio, worst: {ratios[worst]:.3f} on {worst}",
             f"at most {_WORST_RATIO}",
@@ -115,6 +123,28 @@ def _accuracy(cases: dict[str, dict[str, Any]]) -> list[str]:
         f"log gain, median: {statistics.median(gains):+.3f}",
         f"log gain over each set's best log score, mean: {strict:+.3f}",
     ]
+
+
+def _beyond(cases: dict[str, dict[str, Any]]) -> list[str]:
+    """Each set against GPBoost and the trees, then the mean over scattered rows in time."""
+    lines, scattered = [], []
+    for name, case in cases.items():
+        ours, is_cube = case[OURS], case["rows"] > _CUBE
+        if trees := _finished(case, "trees"):
+            ratio = ours["rmse"] / min(run["rmse"] for run in trees)
+            lines.append(_at_most(f"{name}: RMSE over the trees'", ratio, _TREES_RATIO))
+            lines.append(_at_most(f"{name}: seconds", ours["seconds"], _TABLE_SECONDS))
+        if peer := best(case, "GPBoost"):
+            ratio, speed = ours["crps"] / peer["crps"], peer["seconds"] / ours["seconds"]
+            lines.append(_at_most(f"{name}: CRPS over GPBoost's", ratio, 1))
+            least = min(run["seconds"] for run in _finished(case, "GPBoost")) / ours["seconds"]
+            words = f"{name}: speed {least:.1f}× GPBoost's fastest setting, {speed:.1f}× its best"
+            lines.append(words if is_cube else _verdict(words, f"{_SPEED}×", speed >= _SPEED))
+            scattered += [] if trees or is_cube else [ratio]
+    if scattered:
+        title = f"CRPS over GPBoost's, geometric mean of {len(scattered)} without tables or cubes"
+        lines.append(_at_most(title, statistics.geometric_mean(scattered), _MEAN_RATIO))
+    return lines
 
 
 def _range(title: str, shares: dict[str, list[float]], target: tuple[float, float]) -> str:
@@ -136,9 +166,10 @@ def _coverage(cases: dict[str, dict[str, Any]]) -> list[str]:
     ]
 
 
-def totals(cases: dict[str, dict[str, Any]]) -> list[str]:
+def totals(cases: dict[str, dict[str, Any]], *, beyond: bool = False) -> list[str]:
     """The figures that have targets, after a line for each thing that they leave out."""
     scored = {name: case for name, case in cases.items() if "failure" not in case[OURS]}
     gaps = [f"{name}: {cases[name][OURS]['failure']}" for name in cases if name not in scored]
     gaps += [f"{name}: no record of {p}" for name in scored for p in scored[name]["absent"]]
-    return [*(f"INCOMPLETE. {gap}" for gap in gaps), *_accuracy(scored), *_coverage(scored)]
+    accuracy = (_beyond if beyond else _accuracy)(scored)
+    return [*(f"INCOMPLETE. {gap}" for gap in gaps), *accuracy, *_coverage(scored)]

@@ -1,5 +1,6 @@
 """Scores jbayes on some sets, and keeps the record of the peers' scores."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from bench.contest import OURS
 from bench.quality import processes, report
 from bench.quality.peers import SETTINGS
 from bench.quality.peers import limit as peer_limit
-from bench.quality.sets import ASIDE, SETS
+from bench.quality.sets import BEYOND, SETS, folder
 from bench.quality.splits import Split
 
 RECORD = ROOT / "bench" / "results" / "quality.json"
@@ -33,20 +34,34 @@ def _absent(entry: dict[str, Any], split: Split) -> list[str]:
     return [peer for peer, make in SETTINGS.items() if peer not in entry["peers"] and make(split)]
 
 
-def _record(name: str, split: Split, peers: Sequence[str]) -> bool:
+def _with_best_again(peer: str, split: Split, earlier: dict[str, Any]) -> dict[str, Any]:
+    """A peer's record, in which the setting with the lowest CRPS has run again."""
+    best = min(earlier["runs"], key=lambda run: run.get("crps", math.inf))
+    found = processes.run(peer, split, [best["setting"]], peer_limit(peer, split))
+    again = found["runs"][0] | {"threads": found["threads"]}
+    if "failure" in again:
+        raise UnavailableError(f"its best setting {again['failure']}, and the record is unchanged")
+    return earlier | {"runs": [again if run is best else run for run in earlier["runs"]]}
+
+
+def _record(name: str, split: Split, peers: Sequence[str], *, best: bool = False) -> bool:
     """Score some peers on a set, saving after each, and say whether all could be run."""
     entry, complete = recorded(name, split), True
     for peer in peers:
         if not (settings := SETTINGS[peer](split)):
             continue
         try:
-            entry["peers"][peer] = processes.run(peer, split, settings, peer_limit(peer, split))
+            if best and peer in entry["peers"]:
+                found = _with_best_again(peer, split, entry["peers"][peer])
+            else:
+                found = processes.run(peer, split, settings, peer_limit(peer, split))
         except UnavailableError as error:
             print(f"{name}: {peer} not run: {error}", flush=True)
             complete = False
             continue
+        entry["peers"][peer] = found
         records.save(RECORD, {"machine": records.host(), "cases": _cases() | {name: entry}})
-        print(f"{name}: {report.of_peer(peer, entry['peers'][peer]['runs'])}", flush=True)
+        print(f"{name}: {report.of_peer(peer, found['runs'])}", flush=True)
     return complete
 
 
@@ -60,9 +75,15 @@ def _load(name: str) -> Split | None:
     return None
 
 
-def record_peers(names: Sequence[str], peers: Sequence[str]) -> bool:
-    """Score some peers afresh, without jbayes, and say whether all could be run."""
-    done = [(split := _load(name)) is not None and _record(name, split, peers) for name in names]
+def record_peers(names: Sequence[str], peers: Sequence[str], *, best: bool) -> bool:
+    """Score some peers afresh, without jbayes, and say whether all could be run.
+
+    With `best`, a peer that has a record runs only its best setting.
+    """
+    done = [
+        (split := _load(name)) is not None and _record(name, split, peers, best=best)
+        for name in names
+    ]
     return all(done)
 
 
@@ -82,14 +103,14 @@ def run_all(names: Sequence[str], path: Path | None, limit: float, *, peers: boo
     With `peers`, a peer that has no record for a split is scored first.
     """
     everything: dict[str, Any] = {}
-    for title, aside in (("set", False), ("set aside", True)):
-        if not (group := [name for name in names if name.startswith(ASIDE) == aside]):
-            continue
-        print(report.heading(title), flush=True)
+    for place in sorted(set(map(folder, names))):
+        group = [name for name in names if folder(name) == place]
+        print(report.heading(place or "set"), flush=True)
         for name in group:
             everything[name] = _run(name, limit, peers=peers)
-            print(report.row(name, everything[name]), flush=True)
+            print(report.row(name.removeprefix(place), everything[name]), flush=True)
             if path:
                 records.save(path, {"machine": records.host(), "cases": everything})
-        print("", *report.totals({name: everything[name] for name in group}), "", sep="\n")
+        cases = {name: everything[name] for name in group}
+        print("", *report.totals(cases, beyond=place.startswith(BEYOND)), "", sep="\n")
     return not any("failure" in case[OURS] for case in everything.values())
