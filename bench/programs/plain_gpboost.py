@@ -6,11 +6,12 @@ whether a new point is conditioned on the rows alone ("obs_only") or on new poin
 
 import gpboost
 import numpy as np
-from plain import Predictor, listed, main
+from plain import Predictor, Where, listed, main, on_sphere
 
 
-def fit(X: np.ndarray, y: np.ndarray, *settings: str) -> Predictor:
+def fit(X: np.ndarray, y: np.ndarray, *settings: str, sphere: bool = False) -> Predictor:
     kernel, nu, fitting, predicting, given = settings
+    X = on_sphere(X) if sphere else X
 
     def trend(points: np.ndarray) -> np.ndarray:
         return np.c_[np.ones(len(points)), points - X.mean(axis=0)]
@@ -25,9 +26,10 @@ def fit(X: np.ndarray, y: np.ndarray, *settings: str) -> Predictor:
     model.fit(y=y, X=trend(X))
     model.set_prediction_data(f"order_obs_first_cond_{given}", int(predicting))
 
-    def predict(where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(where: Where) -> tuple[np.ndarray, np.ndarray]:
+        new = on_sphere(listed(where)) if sphere else listed(where)
         # New points that are conditioned on each other do best in random order.
-        order = np.arange(len(new := listed(where)))
+        order = np.arange(len(new))
         order = np.random.default_rng(0).permutation(order) if given == "all" else order
         found = model.predict(gp_coords_pred=new[order], X_pred=trend(new[order]), predict_var=True)
         return found["mu"][back := np.argsort(order)], found["var"][back]
