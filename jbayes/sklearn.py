@@ -48,13 +48,27 @@ def _columns(X: Any) -> dict[Any, Any]:
     return {name: X[name] for name in getattr(X, "columns", X)}
 
 
+def _present(values: np.ndarray) -> np.ndarray:
+    """The values that are not None, NaN, NaT or pandas's NA."""
+    if values.dtype.kind == "O":
+        values = values[[cell is not None and type(cell).__name__ != "NAType" for cell in values]]
+    return values[values == values]
+
+
+def _has_text(X: Any) -> bool:
+    """Whether an array, or a list of rows, holds any text."""
+    may = X.dtype.kind in "OUT" if isinstance(X, np.ndarray) else isinstance(X, list | tuple)
+    return may and any(isinstance(cell, str) for cell in np.array(X, dtype=object).flat)
+
+
 def _constants(X: Any, sample_weight: Any) -> dict[Any, Any]:
-    """The value of each column that is the same in all the rows that count."""
+    """The value of each column of numbers that is the same in all the rows that count."""
     found = {}
     for key, column in _columns(X).items():
         values = np.asarray(column)
         values = values[sample_weight > 0] if np.shape(sample_weight) == values.shape else values
-        if len(values) and (values == values[0]).all():
+        values = _present(values)
+        if len(values) and not isinstance(values[0], str) and (values == values[0]).all():
             found[key] = values[0]
     return found
 
@@ -63,7 +77,8 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Bayesian basis regression. With no arguments, it is jbayes's default model.
 
     Args:
-        basis: The features. Left out, `Constant() + Auto()` over the columns that vary.
+        basis: The features. Left out, `Constant() + Auto()` over the columns that vary, with a
+            `Categorical` term for each column of labels. X may then have missing values.
         prior: A prior from `jb.prior`, or a list with one (or None) for each `+` term.
         noise_variance: The variance of the noise. Left out, it is learned.
         restarts: How many searches for the hyperparameters to run, keeping the best.
@@ -102,6 +117,30 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         is_plain = _is_plain(X, 2) and not hasattr(self, "feature_names_in_")
         return is_plain and (reset or X.shape[1] == self.n_features_in_)
 
+    @property
+    def _has_auto(self) -> bool:
+        terms = getattr(self.basis, "terms", ())
+        return self.basis is None or any(isinstance(term, jb.basis.Auto) for term in terms)
+
+    @property
+    def _allows_nan(self) -> bool:
+        return self._has_auto and self.prior is None and self.noise_variance is None
+
+    def _as_array(self, X: Any, least: int) -> np.ndarray:
+        labelled = isinstance(self.basis, jb.basis.Basis) and bool(self.basis.categories())
+        if self._has_auto and _has_text(X):
+            X, labelled = np.array(X, dtype=object), True
+        as_it_is = labelled or hasattr(X, "columns")
+        return validation.check_array(
+            X,
+            dtype=None if as_it_is else "numeric",
+            # jbayes tells a missing label from a missing number, and knows where each may be.
+            ensure_all_finite=not (self._allows_nan or (self._has_auto and as_it_is)),
+            ensure_min_samples=least,
+            estimator=self,
+            input_name="X",
+        )
+
     def _inputs(self, X: Any, *, reset: bool, least: int = 1) -> Any:
         """X, checked as scikit-learn would, but keeping names, dates and labels."""
         if self._takes_as_it_is(X, reset=reset) and len(X) >= least and _is_finite(X):
@@ -110,11 +149,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         validation.validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         names = getattr(self, "feature_names_in_", None)
         if names is None or list(getattr(X, "columns", ())) != list(names) or len(X) < least:
-            labelled = isinstance(self.basis, jb.basis.Basis) and self.basis.categories()
-            dtype = None if labelled or hasattr(X, "columns") else "numeric"
-            X = validation.check_array(
-                X, dtype=dtype, ensure_min_samples=least, estimator=self, input_name="X"
-            )
+            X = self._as_array(X, least)
         if reset:
             self.n_features_in_ = X.shape[1]
         elif X.shape[1] != self.n_features_in_:
@@ -202,6 +237,12 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return np.array(self.posterior_.predict_mean(X))
         prediction = self.posterior_.predict(X, std_error=_by_position(std_error))
         return np.array(prediction.mean), np.array(prediction.std)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = self.basis is None
+        tags.input_tags.allow_nan = self._allows_nan
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")

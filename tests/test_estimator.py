@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import jbayes as jb
 from jbayes.basis import Categorical, Constant, Linear, Polynomial
@@ -30,12 +30,59 @@ def ridge(noise_variance=1.0):
 
 
 def test_it_passes_check_estimator():
-    # The default model passes too, but compiles a search for each of the checks' many shapes.
     results = estimator_checks.check_estimator(ridge(), on_skip=None)
     skipped = {result["check_name"] for result in results if result["status"] != "passed"}
     assert len(results) > 50
     assert skipped <= {"check_array_api_input"}
     estimator_checks.check_dataframe_column_names_consistency("BasisRegressor", ridge())
+
+
+class OnRealNumbers(BasisRegressor):
+    """The checks round X to whole numbers for an estimator that takes categories."""
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = False
+        return tags
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [BasisRegressor, OnRealNumbers])
+def test_the_default_passes_check_estimator(model):
+    results = estimator_checks.check_estimator(model(), on_skip=None)
+    skipped = {result["check_name"] for result in results if result["status"] != "passed"}
+    assert skipped <= {"check_array_api_input"}
+
+
+def test_only_the_default_process_claims_to_take_nan():
+    models = BasisRegressor(), BasisRegressor(noise_variance=1.0), ridge()
+    assert [get_tags(model).input_tags.allow_nan for model in models] == [True, False, False]
+    for model in models[1:]:
+        estimator_checks.check_estimators_nan_inf("BasisRegressor", model)
+
+
+@pytest.mark.parametrize("gap", [0.0, np.nan])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda table: table,
+        lambda table: table.to_numpy(object),
+        lambda table: table.to_numpy(object).tolist(),
+        lambda table: polars().from_pandas(table),
+    ],
+)
+def test_the_default_takes_a_raw_table(form, gap):
+    table = pd.DataFrame(X, columns=list("abcd")).assign(
+        tree=np.array(["ash", "oak", None])[WEIGHTS]
+    )
+    table.loc[::9, "b"] = gap
+    y, asked = Y + WEIGHTS, table.replace({"tree": {"oak": "yew"}})
+    expected = jb.fit(table, y).predict(asked)
+    extra = {"one": table.b * 0 + 1, "site": "north"}
+    model = BasisRegressor().fit(form(table.assign(**extra)), y)
+    found = model.predict(form(asked.assign(**extra)), return_std=True)
+    assert_allclose(found, (expected.mean, expected.std), atol=1e-5, equal_nan=False)
+    assert model.partial_fit(form(asked.assign(**extra)), y).posterior_.summary().rows == 60
 
 
 def test_the_default_for_many_columns_takes_weights_as_repeated_rows():

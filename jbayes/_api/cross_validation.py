@@ -6,9 +6,8 @@ import jax
 import numpy as np
 
 from jbayes._api.check import Check, Scores, responses, score
-from jbayes._api.fit import DEFAULT_BASIS, fit
+from jbayes._api.fit import DEFAULT_BASIS, fit, read_model
 from jbayes._api.folds import assign_folds
-from jbayes._data.observations import read_for
 from jbayes._model.specify import as_basis
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.mesh import fetch
@@ -59,7 +58,8 @@ def cross_validate(
     """
     folds = as_count(folds, "folds", least=2)
     basis = as_basis(DEFAULT_BASIS if basis is None else basis)
-    data = read_for(basis, X, y, sample_weight, std_error)
+    prior, noise = options.get("prior"), options.get("noise_variance")
+    _, data = read_model(basis, X, y, sample_weight, std_error, prior, noise)
     where, (observed, weight) = data.grid or X, responses(data)
     if data.grid and groups is not None:
         groups = data.grid.with_columns(groups=groups).rasters[-1]

@@ -9,6 +9,9 @@ from jbayes._api.outputs import outputs, over_batch
 from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
 from jbayes._api.summarize import fit_stream, is_stream
 from jbayes._auto.represent import fit_default
+from jbayes._auto.scope import is_open
+from jbayes._data.default_terms import terms_for
+from jbayes._data.gaps import allow_gaps, count_gaps, require_values
 from jbayes._data.observations import Observations, read_for
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, dense_predictor, fit_dense
@@ -22,21 +25,48 @@ from jbayes._parameters.space import unknowns
 from jbayes._runtime.errors import InputError
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
-from jbayes._runtime.trees import is_traced
+from jbayes._runtime.trees import in_trace, is_traced
 from jbayes._solvers.dense.latent import DenseLatent
 from jbayes._solvers.lattice.latent import LatticeLatent
 from jbayes._solvers.lattice.specify import has_lattice, specify_lattice
 from jbayes._solvers.process.latent import ProcessLatent
 from jbayes._tables.alignment import row_labels
 from jbayes._tables.columns import Columns
+from jbayes._tables.table import as_frame
 from jbayes.basis import Auto, Basis, Constant
 from jbayes.basis._auto import has_auto
 from jbayes.likelihood import Gaussian, Likelihood
+from jbayes.prior._process import Process
 
 DEFAULT_BASIS = Constant() + Auto()
 # From this many outputs, one batch beats a loop over them, if the basis is small.
 _MANY_OUTPUTS = 16
 _SMALL_BASIS = 128
+
+
+def _with_gaps(basis: Basis, prior: Any, noise: Any, columns: Columns) -> Columns:
+    """The columns, with those marked that the model can take with missing values."""
+    if in_trace() or not has_auto(basis):
+        return columns
+    basis, given = basis.bind(columns), prior if isinstance(prior, list | tuple) else [prior]
+    is_process = any(isinstance(one, Process) for one in given) or is_open(basis, prior, noise)
+    return allow_gaps(basis, columns) if is_process else columns
+
+
+def read_model(
+    basis: Basis, X: Any, y: Any, sample_weight: Any, std_error: Any, prior: Any, noise: Any
+) -> tuple[Basis, Observations]:
+    """The basis, with any factors that the default model adds for X; and the rows, read for it."""
+    if y is not None and has_auto(basis):
+        basis, ignored, remarks = terms_for(basis, X := as_frame(X))
+    else:
+        ignored, remarks = (), ()
+    with_gaps = functools.partial(_with_gaps, basis, prior, noise)
+    data = read_for(
+        basis, X, y, sample_weight, std_error, prior=prior, ignored=ignored, with_gaps=with_gaps
+    )
+    require_values(basis, data)
+    return basis, data._replace(columns=count_gaps(data)._replace(remarks=remarks))
 
 
 def _one(spec: Model, rows: Rows, *, columns: Columns, restarts: int | None) -> DenseLatent:
@@ -165,10 +195,12 @@ def fit(
 
     Args:
         X: The inputs: (n,), (n, d), a frame or a `jb.Grid`. Or, with no y, an iterable of
-            `(X, y)` or `(X, y, sample_weight)` chunks.
+            `(X, y)` or `(X, y, sample_weight)` chunks. The default model takes columns of
+            labels, and missing values unless X is just one or two columns of numbers.
         y: The responses: (n,) or a grid's shape, with a last axis for independent outputs. NaN is
             a missing value.
-        basis: The features φ. Left out, `Constant() + Auto()`.
+        basis: The features φ. Left out, `Constant() + Auto()`, with a `Categorical` term for each
+            column of labels.
         prior: A prior from `jb.prior`, or a list with one (or None) for each `+` term.
         likelihood: The distribution of y given the function, from `jb.likelihood`. Left out,
             `Gaussian()`. Under any other, the weights are integrated out by Laplace's method.
@@ -196,7 +228,7 @@ def fit(
         return fit_stream(
             X, basis, prior=prior, noise_variance=noise_variance, start=start, restarts=restarts
         )
-    data = read_for(basis, X, y, sample_weight, std_error, prior=prior)
+    basis, data = read_model(basis, X, y, sample_weight, std_error, prior, noise_variance)
     if family:
         family.check(data.y)
     noise, count = 0.0 if family else noise_variance, data.y.size // len(data.y)

@@ -22,8 +22,8 @@ def _blocks(data: Observations, blocks: Any, used: np.ndarray) -> np.ndarray:
         is_for_all = not (isinstance(blocks, Mapping) or np.ndim(blocks))
         if count is not None and not (is_for_all and index in dict(data.columns.levels)):
             x = points[:, index].astype(float)
-            edges = np.linspace(x.min(), x.max(), as_count(count, "blocks", least=1) + 1)
-            places.append(np.digitize(x, edges[1:-1]))
+            edges = np.linspace(np.nanmin(x), np.nanmax(x), as_count(count, "blocks", least=1) + 1)
+            places.append(np.where(np.isnan(x), -1, np.digitize(x, edges[1:-1])))
     return np.unique(places, axis=1, return_inverse=True)[1].ravel()
 
 

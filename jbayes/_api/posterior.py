@@ -12,6 +12,7 @@ from jbayes._api import outputs, queries, report
 from jbayes._api.check import Check, responses, score
 from jbayes._api.functions import Functions
 from jbayes._auto.represent import updated_auto
+from jbayes._data.gaps import count_gaps
 from jbayes._data.observations import Observations, read_observations
 from jbayes._data.rows import Cells, Rows
 from jbayes._data.where import at_places, places_of, read_where
@@ -297,7 +298,8 @@ class Posterior(Module):
         if self._batched:
             return replace(self, _latents=(outputs.over_batch(add, data, *self._latents),))
         add = functools.partial(updated_auto, columns=self._columns) if self._sized else add
-        return replace(self, _latents=tuple(map(add, self._latents, outputs.outputs(data))))
+        latents = tuple(map(add, self._latents, outputs.outputs(data)))
+        return replace(self, _latents=latents, _columns=count_gaps(data))
 
     @in_float64
     def loo(
@@ -344,7 +346,8 @@ class Posterior(Module):
         """The fit as text.
 
         The result also has `.rows`, `.missing`, `.effective_degrees_of_freedom`, `.r_squared`,
-        `.lengthscales` by column name, and `.outliers`, which are row numbers from 0.
+        `.lengthscales` and `.missing_covariates` by column name, and `.outliers`, which are row
+        numbers from 0.
         """
         with jax.enable_x64(True):
             reports = [

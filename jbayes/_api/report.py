@@ -29,6 +29,7 @@ class Report(Text):
 
     rows: float
     missing: int
+    missing_covariates: dict[str, int]  # the number of rows, for each column that has any
     effective_degrees_of_freedom: float
     r_squared: float
     lengthscales: dict[str, float]
@@ -147,6 +148,9 @@ def report(latent: Latent, columns: Columns, likelihood: Likelihood | None) -> R
     family = (
         "" if latent.df is None else f", on {float(latent.df):g} degrees of freedom (Student-t)"
     )
+    gaps = {columns.caption(index).name: count for index, count in columns.gaps if count}
+    counted = ", ".join(f"{count:,} in {name}" for name, count in gaps.items())
+    remarks = [*columns.remarks, *[f"Rows with a missing covariate: {counted}."] * bool(gaps)]
     lines = [
         f"Posterior from {rows:,.10g} rows"
         + (f", with {missing:,} more missing" if missing else ""),
@@ -163,11 +167,11 @@ def report(latent: Latent, columns: Columns, likelihood: Likelihood | None) -> R
         *[f"  R²                             {r_squared:.4f}"] * (likelihood is None),
         f"  log evidence                   {float(latent.log_evidence):.4f}",
         *([] if latent.converged else ["  The search for hyperparameters did not converge."]),
-        *[""] * held,
-        *(f"  {remark}" for remark in told.remarks),
+        *[""] * (held or bool(remarks)),
+        *(f"  {remark}" for remark in [*remarks, *told.remarks]),
     ]
     found = Report("\n".join(lines))
-    found.rows, found.missing = rows, missing
+    found.rows, found.missing, found.missing_covariates = rows, missing, gaps
     found.effective_degrees_of_freedom, found.r_squared = edf, r_squared
     found.lengthscales = _lengthscales(model, columns) | told.lengthscales
     found.outliers = np.array(told.outliers, int)
@@ -179,8 +183,9 @@ def combine(reports: list[Report], columns: Columns) -> Report:
     names = columns.outputs or range(len(reports))
     shown = [f"Output {k}: {one}" for k, one in zip(names, reports[:_MOST_LISTED], strict=False)]
     found = Report("\n\n".join(shown + ["…"] * (len(reports) > len(shown))))
-    for name in Report.__annotations__.keys() - {"lengthscales", "outliers"}:
+    for name in Report.__annotations__.keys() - {"lengthscales", "missing_covariates", "outliers"}:
         setattr(found, name, np.array([getattr(one, name) for one in reports]))
     each: Any = {k: np.array([r.lengthscales[k] for r in reports]) for k in reports[0].lengthscales}
     found.lengthscales, found.outliers = each, [one.outliers for one in reports]
+    found.missing_covariates = reports[0].missing_covariates
     return found

@@ -19,9 +19,12 @@ from jbayes._tables.alignment import (
     is_pandas,
     output_names,
 )
-from jbayes._tables.captions import caption_of, is_data_array
+from jbayes._tables.captions import Levels, caption_of, is_data_array
+from jbayes._tables.categories import Spare, has_spares
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import (
+    Categories,
+    WithGaps,
     as_frame,
     only,
     read_points,
@@ -105,13 +108,27 @@ def _gridded(array: Any, like: Columns | None) -> tuple[Grid, Any]:
     return grid if isinstance(grid, Grid) else Grid.like(array), array
 
 
+def _with_spares(columns: Columns) -> dict[int, Levels]:
+    return {index: levels for index, levels in columns.levels if has_spares(levels)}
+
+
+def _as_training(X: Array, columns: Columns) -> Array:
+    """X with each label that has no level as `Spare.OTHER`, so that `Spare.NEW` gets no rows."""
+    if not (factors := _with_spares(columns)):
+        return X
+    highest = np.full((1, columns.width), np.inf)
+    highest[0, list(factors)] = [levels.index(Spare.OTHER) for levels in factors.values()]
+    return namespace(X).minimum(X, highest)
+
+
 def _grid_rows(
-    grid: Grid, like: Columns | None, basis: Basis | None, grids: bool
+    grid: Grid, like: Columns | None, basis: Basis | None, grids: bool, with_gaps: WithGaps | None
 ) -> tuple[Array | Cells, Columns]:
     categories = basis.categories() if basis else ()
     columns = like or grid_columns(grid, categories, _unread(grid, basis))
+    columns = with_gaps(columns) if with_gaps else columns
     sites = grid_sites(grid, columns)
-    if not (grids and sites.layout) or grid.rasters or categories:
+    if not (grids and sites.layout) or grid.rasters or categories or _with_spares(columns):
         return sites.points(), columns
     read = [(axis, k) for axis, k in zip(sites.axes, sites.layout, strict=True) if k >= 0]
     axes, order = zip(*read, strict=True)
@@ -168,8 +185,13 @@ def read_observations(
     std_error: Any = None,
     basis: Basis | None = None,
     grids: bool = False,
+    ignored: Categories = (),
+    with_gaps: WithGaps | None = None,
 ) -> Observations:
-    """Check and convert training data. With `grids`, rows that form one are kept as `Cells`."""
+    """Check and convert training data. With `grids`, rows that form one are kept as `Cells`.
+
+    `ignored` lists columns of labels that the basis does not read.
+    """
     if isinstance(y, Basis):
         raise InputError("The second argument is y; if X holds it too, pass the basis as basis=.")
     # With one dimension and no coordinate, an array is only a list of numbers.
@@ -177,9 +199,12 @@ def read_observations(
         X, y = _gridded(X, like)
     grid, mask, table = (X, X.mask, None) if isinstance(X, Grid) else (None, None, X)
     if grid:
-        shape, (X, columns) = grid.shape, _grid_rows(grid, like, basis, grids)
+        shape, (X, columns) = grid.shape, _grid_rows(grid, like, basis, grids, with_gaps)
+        X = _as_training(X, columns)
     else:
-        X, columns = read_points(X, "X", like, basis.categories() if basis else ())
+        categories = [*basis.categories(), *ignored] if basis else ()
+        X, columns = read_points(X, "X", like, categories, with_gaps)
+        X = _as_training(X, columns)
         shape, X = (len(X),), as_cells(X) if grids else X
     if 0 in shape:
         raise InputError("X has no rows; pass at least one observation.")
@@ -210,12 +235,13 @@ def read_for(
     std_error: Any = None,
     like: Columns | None = None,
     prior: Any = None,
+    **options: Any,
 ) -> Observations:
     """Training data for a basis. One that names all its columns ignores a frame's others."""
     if y is not None and not isinstance(X, np.ndarray):
         X = only(X, basis.named_columns())
     data = read_observations(
-        X, y, sample_weight, like, std_error=std_error, basis=basis, grids=True
+        X, y, sample_weight, like, std_error=std_error, basis=basis, grids=True, **options
     )
     check_settings(basis, prior, data.X, data.columns)
     return data

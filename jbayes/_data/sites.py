@@ -9,7 +9,7 @@ from jbayes._runtime.errors import InputError
 from jbayes._runtime.mesh import first_place
 from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes._tables.captions import Caption, Levels, codes, require_alike
-from jbayes._tables.categories import encode, time_codes
+from jbayes._tables.categories import encode, has_spares, places_among, time_codes
 from jbayes._tables.columns import Columns
 from jbayes._tables.table import Categories, require_names
 from jbayes.basis._sites import Sites
@@ -39,24 +39,29 @@ def layout_of(grid: Grid, columns: Columns) -> tuple[int, ...]:
     return tuple(range(columns.width))
 
 
-def _filled(raster: Array, mask: Array | None, name: str) -> Array:
-    """A raster that is finite in every cell. Masked cells copy one that is not masked."""
+def _filled(raster: Array, mask: Array | None, name: str, may_be_missing: bool) -> Array:
+    """A raster that is finite, or missing if it may be. Masked cells copy one that is not."""
     xp = namespace(raster, mask)
     if mask is not None and raster.size:
         raster = xp.where(mask, raster, raster.ravel()[xp.argmax(mask)])
     if not is_traced(raster) and (mask is None or mask.any()) and not xp.isfinite(raster).all():
-        cell = first_place(~xp.isfinite(raster) & (True if mask is None else mask))
-        raise InputError(
-            f"{name} is {raster[cell]} in cell {cell}; fill it in, or leave such cells out with "
-            "grid.where(mask)."
-        )
+        bad = xp.isinf(raster) if may_be_missing else ~xp.isfinite(raster)
+        if bad.any():
+            cell = first_place(bad & (True if mask is None else mask))
+            raise InputError(
+                f"{name} is {raster[cell]} in cell {cell}; fill it in, or leave such cells out "
+                "with grid.where(mask)."
+            )
     return raster
 
 
-def _inputs(grid: Grid) -> list[tuple[Array, Caption]]:
-    """The axes, and then the rasters."""
-    rasters = map(_filled, grid.rasters, [grid.mask] * len(grid.rasters), grid.raster_names)
-    return list(zip([*grid.axes, *rasters], grid.captions + grid.raster_captions, strict=True))
+def _input(grid: Grid, k: int, may_be_missing: bool = False) -> tuple[Array, Caption]:
+    """One of the axes, or of the rasters that follow them."""
+    if k < len(grid.axes):
+        return grid.axes[k], grid.captions[k]
+    k -= len(grid.axes)
+    raster = _filled(grid.rasters[k], grid.mask, grid.raster_names[k], may_be_missing)
+    return raster, grid.raster_captions[k]
 
 
 def _levels_held(array: Array, caption: Caption, name: str) -> Levels:
@@ -69,6 +74,11 @@ def _as_column(array: Array, given: Caption, columns: Columns, index: int) -> Ar
     """The numbers of an axis or a raster as the model reads them."""
     wanted = columns.caption(index)
     name = f"The grid's column {wanted.name!r}"
+    if wanted.levels and has_spares(wanted.levels):
+        if given.levels is None:
+            return encode(array, wanted.levels, name)[0]
+        xp, places = namespace(array), places_among([*given.levels, None], wanted.levels, name)
+        return xp.asarray(places)[xp.nan_to_num(array, nan=len(given.levels)).astype(int)]
     if given.levels is None:
         if wanted.levels is None:
             require_alike(given if columns.are_typed else wanted, wanted, name, "the training data")
@@ -96,9 +106,11 @@ def _as_column(array: Array, given: Caption, columns: Columns, index: int) -> Ar
 def grid_sites(grid: Grid, columns: Columns) -> Sites:
     """A grid as the sites of a model with the given columns."""
     layout = layout_of(grid, columns)
+    optional = {*columns.may_be_missing, *(k for k, own in columns.levels if has_spares(own))}
+    inputs = (_input(grid, k, index in optional) for k, index in enumerate(layout))
     arrays = [
         _as_column(array, caption, columns, index) if index >= 0 else array
-        for (array, caption), index in zip(_inputs(grid), layout, strict=True)
+        for (array, caption), index in zip(inputs, layout, strict=True)
     ]
     if len(grid.axes) > 1:
         return Sites(arrays, layout, grid.mask)
@@ -112,9 +124,8 @@ def grid_columns(grid: Grid, categories: Categories, unread: Sequence[str]) -> C
     read = [k for k, caption in enumerate(captions) if caption.name not in unread]
     names = tuple(captions[k].name for k in read) if grid.names else None
     columns = Columns(len(read), names).captioned(captions[k]._replace(name="") for k in read)
-    inputs = _inputs(grid) if categories else []  # which takes a pass over every raster
     levels = {
-        (index := columns.find(key)): given or _levels_held(*inputs[read[index]], "X")
+        (index := columns.find(key)): given or _levels_held(*_input(grid, read[index]), "X")
         for key, given in categories
     }
     return columns._replace(levels=tuple(sorted(levels.items())))

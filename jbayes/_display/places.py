@@ -12,6 +12,7 @@ from jbayes._runtime.precision import OnHost
 from jbayes._runtime.trees import Array, Module
 from jbayes._tables.alignment import RowLabels
 from jbayes._tables.captions import BLANK, Caption, codes
+from jbayes._tables.categories import has_spares
 from jbayes._tables.columns import Columns
 
 
@@ -126,6 +127,8 @@ def _coordinates(at: Places, batch: int) -> list[Coordinate]:
         is_groups = at.legend.grouped and k == len(at.axes) - 1
         index = at.legend.layout[k] if at.legend.layout and not is_groups else -1
         fitted = columns.caption(index) if index >= 0 else BLANK
+        # Beside spare levels, the numbers of an axis are labels and not places among the levels.
+        fitted = fitted._replace(levels=()) if has_spares(fitted.levels) else fitted
         # An axis of dates holds seconds, even where the model takes dates for levels.
         caption = caption.over(fitted._replace(levels=None) if caption.is_time else fitted)
         dimension = batch + (0 if is_groups else k)

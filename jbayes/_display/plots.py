@@ -163,6 +163,7 @@ def plot(
     layout = lay_out(distribution._places, distribution.shape)
     chosen = Selection.of(layout, distribution.shape, at or {})
     plane, count = chosen.plane(over), math.prod(map(len, chosen.positions))
+    chosen = chosen.known(*plane)
     if len(plane) == 2:
         return maps(distribution, chosen, plane, ax, show, **style)
     if show is not None:

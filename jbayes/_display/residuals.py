@@ -41,8 +41,10 @@ def _against_the_normal(ax: Any, residual: np.ndarray, shown: np.ndarray, **styl
 
 def _by_place(ax: Any, chosen: Selection, cells: Any, residual: np.ndarray, **style: Any) -> None:
     plane = chosen.plane(None) or chosen.layout.coordinates[:1]
+    numbers = [one.numbers[chosen.positions[one.dimension]][cells[one.dimension]] for one in plane]
+    residual = residual[known := ~np.isnan(numbers).any(axis=0)]
     places = [
-        along(axis, one.caption, chosen.values(one)[cells[one.dimension]])
+        along(axis, one.caption, chosen.values(one)[cells[one.dimension][known]])
         for axis, one in zip((ax.xaxis, ax.yaxis), plane, strict=False)
     ]
     if len(places) == 1:

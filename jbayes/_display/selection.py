@@ -79,7 +79,16 @@ class Selection(NamedTuple):
     def varying(self, *, categorical: bool) -> list[Coordinate]:
         """The categorical coordinates, or the others, that still take more than one value."""
         kind = (c for c in self.layout.coordinates if (c.caption.levels is not None) == categorical)
-        return [one for one in kind if ((values := self.values(one)) != values[0]).any()]
+        each = ((one, self.known(one).values(one)) for one in kind)
+        return [one for one, values in each if (values != values[:1]).any()]
+
+    def known(self, *coordinates: Coordinate) -> "Selection":
+        """The elements at which none of these coordinates is missing."""
+        chosen = self
+        for one in coordinates:
+            numbers = one.numbers[chosen.positions[one.dimension]]
+            chosen = chosen.keep(one.dimension, ~np.isnan(numbers))
+        return chosen
 
     def keep(self, dimension: int, chosen: np.ndarray | slice) -> "Selection":
         kept = (p[chosen] if k == dimension else p for k, p in enumerate(self.positions))
@@ -87,7 +96,7 @@ class Selection(NamedTuple):
 
     def at(self, coordinate: Coordinate, value: Any) -> "Selection":
         """The elements at one level of a category, or at the nearest value of anything else."""
-        values, name = self.values(coordinate), coordinate.caption.name
+        values, name = self.known(coordinate).values(coordinate), coordinate.caption.name
         caption, clock = coordinate.caption, coordinate.caption.clock or Clock()
         if isinstance(value, str) and (values.dtype.kind == "M" or clock.calendar):
             with contextlib.suppress(ValueError):

@@ -34,6 +34,8 @@ def duration(seconds: float) -> str:
 
 def show(value: Any, caption: Caption = BLANK) -> str:
     """One number, date, duration or label. A date is told in the zone of its caption."""
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
+        return "NaT"
     if isinstance(value, np.datetime64):
         if caption.clock and (zone := caption.clock.tzinfo):
             moment = value.astype("datetime64[s]").item().replace(tzinfo=datetime.UTC)

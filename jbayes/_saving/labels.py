@@ -14,6 +14,7 @@ import numpy as np
 
 from jbayes._runtime.errors import InputError
 from jbayes._tables.captions import Caption
+from jbayes._tables.categories import Spare
 from jbayes._tables.columns import Columns
 from jbayes._tables.dates import Clock
 
@@ -30,6 +31,7 @@ def _pandas() -> Any:
 
 _READERS: dict[str, Callable[..., Hashable]] = {
     "tuple": lambda *items: items,
+    "spare": Spare,
     "float": float,
     "bytes": bytes.fromhex,
     "decimal": decimal.Decimal,
@@ -50,6 +52,8 @@ def _parts(label: Any) -> tuple[Any, ...]:
     match label:
         case tuple():
             return "tuple", *label
+        case Spare():
+            return "spare", label.value
         case float():
             return "float", str(label)
         case bytes():
@@ -116,6 +120,8 @@ def write_columns(columns: Columns) -> dict[str, Any]:
         "captions": list(map(_write_caption, columns.captions)),
         "response": _write_caption(columns.response),
         "typed": columns.are_typed,
+        "gaps": list(map(list, columns.gaps)),
+        "remarks": list(columns.remarks),
     }
 
 
@@ -128,4 +134,6 @@ def read_columns(record: dict[str, Any]) -> Columns:
         captions=tuple(map(_read_caption, record["captions"])),
         response=_read_caption(record["response"]),
         are_typed=bool(record.get("typed", record["captions"])),
+        gaps=tuple((int(index), int(count)) for index, count in record.get("gaps", ())),
+        remarks=tuple(map(str, record.get("remarks", ()))),
     )

@@ -50,10 +50,19 @@ class Caption(NamedTuple):
         own = {key: value for key, value in self._asdict().items() if value != getattr(BLANK, key)}
         return other._replace(**own)
 
+    @property
+    def _no_time(self) -> Any:
+        """What stands for a missing date or duration."""
+        return None if self.clock and self.clock.calendar else np.array("NaT", self.dtype)
+
     def restore(self, numbers: np.ndarray) -> np.ndarray:
         """The dates (in UTC), durations or labels that some numbers stand for."""
         if self.levels and not all(map(is_exact, self.levels)):
             return _as_labels(self.levels)[numbers.astype(int)]
+        if self.dtype and (gaps := np.isnan(numbers)).any():
+            if not self.is_time:
+                return numbers
+            return np.where(gaps, self._no_time, self.restore(np.nan_to_num(numbers)))
         if self.is_time:
             # Multiplying seconds since 1970 by 10⁶ would round, so the fraction is scaled apart.
             whole = np.floor(numbers)

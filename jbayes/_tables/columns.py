@@ -23,6 +23,14 @@ class Columns(NamedTuple):
     response: Caption = BLANK
     # False for a file that does not say whether its uncaptioned columns held dates.
     are_typed: bool = True
+    # Each column that may be missing, with the number of fitted rows in which it is.
+    gaps: tuple[tuple[int, int], ...] = ()
+    remarks: tuple[str, ...] = ()  # on what the default model made of the columns of labels
+
+    @property
+    def may_be_missing(self) -> tuple[int, ...]:
+        """The positions of the columns that may hold NaN."""
+        return tuple(index for index, _ in self.gaps)
 
     @property
     def has_times(self) -> bool:

@@ -1,6 +1,6 @@
 """Arrays and frames of input points, as one checked (n, d) array."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from jbayes._tables.columns import Columns
 
 # The categorical columns of a basis, by position or name, each with its levels if they are given.
 Categories = Sequence[tuple[Hashable, Levels | None]]
+# Marks the columns of new training data in which a model takes missing values.
+WithGaps = Callable[[Columns], Columns]
 
 _THROUGH_NARWHALS = ("duckdb", "ibis", "pyarrow")
 
@@ -59,12 +61,18 @@ def require_names(given: Sequence[Hashable], wanted: Sequence[Hashable], name: s
 
 
 def require_finite(points: Array, name: str, columns: Columns | None = None) -> None:
-    """Refuse NaN or infinity, naming the first. Good input costs no temporary array."""
+    """Refuse infinity, and NaN where it has no meaning. Finite input costs no temporary array."""
     if is_traced(points) or points.size == 0 or points.dtype.kind != "f":
         return
     if all_finite(points):
         return
-    place = first_place(~namespace(points).isfinite(points))
+    xp = namespace(points)
+    bad = ~xp.isfinite(points)
+    if columns and columns.gaps:
+        is_optional = np.isin(np.arange(columns.width), columns.may_be_missing)
+        if not (bad := xp.where(is_optional[None, :], xp.isinf(points), bad)).any():
+            return
+    place = first_place(bad)
     column = f", column {columns.key(place[1])!r}" if columns and columns.width > 1 else ""
     raise InputError(
         f"{name} has {points[place]} in row {place[0]}{column}; inputs must be finite, so "
@@ -108,17 +116,29 @@ def _is_one_block(table: Any, names: tuple[Hashable, ...]) -> bool:
     )
 
 
+def split(
+    table: Any, names: tuple[Hashable, ...] | None, name: str, like: Columns | None = None
+) -> list[Any]:
+    """The columns of a frame that have these names, or all those of an array."""
+    if names is not None:
+        return [table[column] for column in names]
+    is_array = hasattr(table, "shape") or hasattr(table, "to_pylist")  # Arrow's have no shape
+    cells = table if is_array else np.array(table, dtype=object)
+    is_column = len(getattr(cells, "shape", [0])) == 1
+    return [cells] if is_column else columns_of(_as_matrix(cells, name, like))
+
+
+def column_label(name: str, columns: Columns, index: int) -> str:
+    """What an error calls one column of a table."""
+    return f"{name}[{columns.key(index)!r}]" if columns.names else name
+
+
 def _by_column(
     table: Any, name: str, like: Columns | None, categories: Categories
 ) -> tuple[Array, Columns]:
     """Read a frame, or an array that may hold labels, one column at a time."""
     names = column_names(table)
-    if names is None:
-        is_array = hasattr(table, "shape") or hasattr(table, "to_pylist")  # Arrow's have no shape
-        cells = table if is_array else np.array(table, dtype=object)
-        is_column = len(getattr(cells, "shape", [0])) == 1
-        raw = [cells] if is_column else columns_of(_as_matrix(cells, name, like))
-    else:
+    if names is not None:
         if like and like.names:
             require_names(names, like.names, name)
             names = like.names
@@ -126,14 +146,14 @@ def _by_column(
         if not categories and _is_one_block(table, names):
             _require_width(len(names), like, name)
             return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
-        raw = [table[column] for column in names]
         if isinstance(table, Mapping):
-            raw = list(aligned(**{name: dict(zip(names, raw, strict=True))})[0].values())
+            (table,) = aligned(**{name: {column: table[column] for column in names}})
+    raw = split(table, names, name, like)
     _require_width(len(raw), like, name)
     columns = Columns(len(raw), names).captioned(map(caption_of, raw))
     levels: dict[int, Any] = {columns.find(key): given for key, given in categories}
     for index, values in enumerate(raw):
-        label = f"{name}[{columns.key(index)!r}]" if names else name
+        label = column_label(name, columns, index)
         if index in levels:
             values, levels[index] = encode(values, levels[index], label)
         raw[index] = as_numeric(values, label).astype(float, copy=False)
@@ -146,9 +166,16 @@ def _by_column(
 
 
 def read_points(
-    table: Any, name: str, like: Columns | None = None, categories: Categories = ()
+    table: Any,
+    name: str,
+    like: Columns | None = None,
+    categories: Categories = (),
+    with_gaps: WithGaps | None = None,
 ) -> tuple[Array, Columns]:
-    """Points as a finite (n, d) array, with its columns; matched to `like` by name if possible."""
+    """Points as an (n, d) array, with its columns; matched to `like` by name if possible.
+
+    They are finite, but for NaN in the columns that may be missing.
+    """
     categories = like.levels if like else categories
     table = as_frame(table)
     if categories or column_names(table) is not None or _has_mixed_rows(table):
@@ -165,6 +192,9 @@ def read_points(
             columns = columns.captioned([each] * columns.width)
     if like:
         require_same_meaning(columns.captions, like, name)
+        columns = columns._replace(gaps=like.gaps)
+    elif with_gaps:
+        columns = with_gaps(columns)
     require_finite(points, name, columns)
     return points, like or columns
 

@@ -248,6 +248,38 @@ def test_levels_are_listed():
         close(jax.jit(lambda x: fit(x, basis=Categorical([0, 1])).weights.mean)(X % 2), [5, 7])
 
 
+def test_a_raw_table_is_mended():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(4, size=(40, 3)), columns=list("abc"))
+    y = table.a + rng.normal(0, 0.01, 40)
+
+    def fits(X):
+        assert_allclose(jb.fit(X, y).predict_mean(X), table.a, atol=0.05)
+
+    text = table.assign(a=table.a.astype(str))
+    with refused("Convert the column, with NaN for what is missing; or, if it holds labels, make"):
+        jb.fit(text, y)
+    fits(text.assign(a=pd.to_numeric(text.a)))
+    fits(factor := text.astype({"a": "category"}))
+    with refused("give the labels in that form"):
+        jb.fit(factor, y).predict(table)
+    close(jb.fit(factor, y).predict_mean(text), jb.fit(factor, y).predict_mean(factor))
+    for empty in (np.nan, with_third([1.0] * 40, np.nan)):
+        with refused("Drop it, or add rows in which it differs"):
+            jb.fit(table.assign(d=empty), y)
+    fits(table)
+    names = [f"plot {k}" for k in range(40)]
+    with refused("Add a column of numbers, or pass basis=jb.basis.Categorical()"):
+        jb.fit(names, y)
+    fits({"name": names, "a": table.a})
+    assert jb.fit(names, y, basis=Categorical()).basis.size == 40
+    post, codes = jb.fit(table[["a"]].astype("category"), y), np.arange(4.0)
+    with jax.enable_x64(True):
+        with refused("make them a constant of the traced function"):
+            jax.jit(post.predict_mean)(codes)
+        assert_allclose(jax.jit(lambda: post.predict_mean(codes))(), codes, atol=0.05)
+
+
 def test_a_grid_is_built():
     with refused("all by position or all by name"):
         jb.Grid(X, y=X)

@@ -118,7 +118,7 @@ MISTAKES = {
     "X has -inf in row 2": lambda: jb.fit(changed(x, 2, -np.inf), Y),
     "y is infinite in row 3": lambda: jb.fit(X, changed(Y, 3, np.inf)),
     "X has 'n/a' in row 6": lambda: jb.fit(changed(X, (6, 0), "n/a").tolist(), Y),
-    r"X\['b'\] has 'low' in row 0": lambda: jb.fit(pd.DataFrame({"a": x, "b": "low"}), Y),
+    r"X\['b'\] has 'low' in row 0": lambda: jb.fit(pd.DataFrame({"a": x, "b": "low"}), Y, LINE),
     "y is complex": lambda: jb.fit(X, Y + 1j),
     "X is not rectangular": lambda: jb.fit([[1, 2], [3]], [1, 2]),
     "y has 29 rows but X has 30": lambda: jb.fit(X, Y[1:]),
