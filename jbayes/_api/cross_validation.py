@@ -8,13 +8,14 @@ import numpy as np
 from jbayes._api.check import Check, Scores, responses, score
 from jbayes._api.fit import DEFAULT_BASIS, fit, read_model
 from jbayes._api.folds import assign_folds
+from jbayes._data.where import places_of, read_where
+from jbayes._display.places import Legend
 from jbayes._model.specify import as_basis
 from jbayes._runtime.errors import InputError, SingularError
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.numbers import as_count
 from jbayes._runtime.precision import in_float64
 from jbayes._runtime.progress import progress_bar
-from jbayes._runtime.trees import replace
 from jbayes._tables.alignment import aligned
 from jbayes.basis import Basis
 
@@ -65,8 +66,7 @@ def cross_validate(
         groups = data.grid.with_columns(groups=groups).rasters[-1]
     elif groups is not None:
         groups = aligned(X=X, y=y, groups=groups)[2]
-    used = ~np.isnan(observed).reshape(len(data.y), -1).all(axis=1)
-    fold = assign_folds(data, used, folds, blocks, groups).reshape(data.shape)
+    fold = assign_folds(data, data.used(), folds, blocks, groups).reshape(data.shape)
     errors = None if data.std_error is None else fetch(data.std_error).reshape(observed.shape)
     options |= {"std_error": errors, "sample_weight": fetch(data.weight).reshape(data.shape)}
     scores = Scores(observed, *np.full((len(Scores._fields) - 1, *observed.shape), np.nan))
@@ -78,9 +78,10 @@ def cross_validate(
                 post = fit(where, rest, basis, **options)
             except (InputError, SingularError) as error:
                 raise type(error)(f"Without fold {number}: {error}") from None
-            predicted = replace(post, _columns=data.columns).predict(where, std_error=errors)
+            predicted = post.predict(where, std_error=errors)
         for whole, part in zip(scores, score(predicted._part(held), observed[held]), strict=True):
             whole[held] = part
-    assert predicted._places is not None
+    legend = Legend(data.columns, has_outputs=data.y.ndim == 2)
+    at = places_of(where, read_where(where, data.columns, 0), legend)
     by = " by block" if blocks is not None else " by group" if groups is not None else ""
-    return Check(scores, weight, predicted._places, f"{folds}-fold cross-validation{by}")
+    return Check(scores, weight, at, f"{folds}-fold cross-validation{by}")

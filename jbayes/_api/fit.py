@@ -10,7 +10,7 @@ from jbayes._api.posterior import Posterior, starts_of, warn_unless_converged
 from jbayes._api.summarize import fit_stream, is_stream
 from jbayes._auto.represent import fit_default
 from jbayes._auto.scope import is_open
-from jbayes._data.default_terms import terms_for
+from jbayes._data.default_terms import Terms, terms_for
 from jbayes._data.gaps import allow_gaps, count_gaps, require_values
 from jbayes._data.observations import Observations, read_for
 from jbayes._data.rows import Rows
@@ -57,16 +57,21 @@ def read_model(
     basis: Basis, X: Any, y: Any, sample_weight: Any, std_error: Any, prior: Any, noise: Any
 ) -> tuple[Basis, Observations]:
     """The basis, with any factors that the default model adds for X; and the rows, read for it."""
-    if y is not None and has_auto(basis):
-        basis, ignored, remarks = terms_for(basis, X := as_frame(X))
+
+    def read(terms: Terms) -> Observations:
+        with_gaps = functools.partial(_with_gaps, terms.basis, prior, noise)
+        options: dict[str, Any] = {"prior": prior, "ignored": terms.ignored, "with_gaps": with_gaps}
+        return read_for(terms.basis, X, y, sample_weight, std_error, **options)
+
+    if y is None or not has_auto(basis):
+        data = read(terms := Terms(basis))
     else:
-        ignored, remarks = (), ()
-    with_gaps = functools.partial(_with_gaps, basis, prior, noise)
-    data = read_for(
-        basis, X, y, sample_weight, std_error, prior=prior, ignored=ignored, with_gaps=with_gaps
-    )
-    require_values(basis, data)
-    return basis, data._replace(columns=count_gaps(data)._replace(remarks=remarks))
+        data = read(terms := terms_for(basis, X := as_frame(X)))
+    # Which rows count is known only once y is read, and the others must not choose the levels.
+    if terms.remarks and (used := data.used()).any() and not used.all():
+        data = read(terms := terms_for(basis, X, used))
+    require_values(terms.basis, data)
+    return terms.basis, data._replace(columns=count_gaps(data)._replace(remarks=terms.remarks))
 
 
 def _one(spec: Model, rows: Rows, *, columns: Columns, restarts: int | None) -> DenseLatent:

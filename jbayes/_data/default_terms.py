@@ -32,7 +32,10 @@ def _may_hold_labels(X: Any) -> bool:
     if isinstance(dtype, np.dtype):
         return dtype.kind in "OUTV" and np.ndim(X) in (1, 2)
     if isinstance(X, list | tuple):
-        return np.array(X, dtype=object).ndim in (1, 2)
+        try:
+            return np.array(X, dtype=object).ndim in (1, 2)
+        except ValueError:  # ragged rows, which are refused when they are read
+            return False
     return np.iterable(X) or column_names(X) is not None
 
 
@@ -52,8 +55,11 @@ def _remarks(
             yield f"{name} is a factor. Any unseen label is predicted as {Spare.NEW}."
 
 
-def terms_for(basis: Basis, X: Any) -> Terms:
-    """`Constant() + Auto()`, with its columns of labels made factors. Other bases are kept."""
+def terms_for(basis: Basis, X: Any, rows: Any = slice(None)) -> Terms:
+    """`Constant() + Auto()`, with a factor for each column of labels. Other bases are kept.
+
+    The levels are chosen from some `rows`.
+    """
     constant, auto = basis.terms[0], basis.terms[-1]
     is_default = len(basis.terms) == 2 and isinstance(constant, Constant)
     if not (is_default and isinstance(auto, Auto) and _may_hold_labels(X)):
@@ -62,7 +68,7 @@ def terms_for(basis: Basis, X: Any) -> Terms:
         return Terms(basis)
     columns = Columns(len(raw), names)
     reads = columns.select(auto.columns)
-    each = ((k, count_labels(raw[k], column_label("X", columns, k))) for k in reads)
+    each = ((k, count_labels(raw[k], column_label("X", columns, k), rows)) for k in reads)
     if not (found := {index: counts for index, counts in each if counts}):
         return Terms(basis)
     levels = commonest({index: counts for index, counts in found.items() if not objection(counts)})

@@ -29,8 +29,7 @@ def _observed(data: Observations) -> Array | None:
     """X in the rows that count, if any value is missing."""
     if not data.columns.gaps or isinstance(data.X, Cells) or is_traced(data) or all_finite(data.X):
         return None
-    has_y = ~np.isnan(fetch(data.y)).reshape(len(data.y), -1).all(axis=1)
-    return fetch(data.X)[has_y & (fetch(data.weight) > 0)]
+    return fetch(data.X)[data.used()]
 
 
 def count_gaps(data: Observations) -> Columns:

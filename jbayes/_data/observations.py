@@ -10,7 +10,7 @@ from jbayes._data.settings import check_settings
 from jbayes._data.sites import grid_columns, grid_sites
 from jbayes._data.where import as_where
 from jbayes._runtime.errors import InputError
-from jbayes._runtime.mesh import first_place
+from jbayes._runtime.mesh import fetch, first_place
 from jbayes._runtime.numbers import all_finite, as_numeric, ones
 from jbayes._runtime.trees import Array, is_traced, namespace
 from jbayes._tables.alignment import (
@@ -44,6 +44,11 @@ class Observations(NamedTuple):
     std_error: Array | None = None  # shaped like y
     shape: tuple[int, ...] = ()  # of the rows as given: (n,), or a grid's
     grid: Grid | None = None
+
+    def used(self) -> np.ndarray:
+        """Whether each row has a weight, and a y for some output."""
+        has_y = ~np.isnan(fetch(self.y)).reshape(len(self.y), -1).all(axis=1)
+        return np.asarray(has_y & (fetch(self.weight) > 0))
 
 
 def _per_row(value: Any, name: str, shape: tuple[int, ...], *, outputs: bool) -> Array:

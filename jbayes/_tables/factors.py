@@ -46,22 +46,29 @@ def _refuse_numbers_as_text(cells: list[Any], counts: Mapping[Any, int], name: s
     )
 
 
-def count_labels(values: Any, name: str) -> dict[Hashable, int]:
-    """The number of rows with each label, in the order of the levels. Numbers have no labels."""
+def _present(cells: list[Any]) -> dict[Hashable, int]:
+    return {label: rows for label, rows in Counter(cells).items() if not is_missing(label)}
+
+
+def count_labels(values: Any, name: str, rows: Any) -> dict[Hashable, int]:
+    """How many of some rows have each label, in the order of the levels. Numbers have no labels."""
     if isinstance(values, jax.Array) or time_type(values)[0]:
         return {}
     cells, is_category = as_cells(values), _is_category(values)
     if cells.ndim != 1 or not (is_category or cells.dtype.kind in "OUT"):
         return {}
-    listed = cells.tolist()
-    if not (is_category or any(isinstance(cell, str) for cell in listed)):
+    types = set(map(type, listed := cells.tolist()))
+    is_labels = is_category or any(issubclass(kind, str) for kind in types)
+    if not (is_labels and all(issubclass(kind, Hashable) for kind in types)):
         return {}
-    counts = {label: rows for label, rows in Counter(listed).items() if not is_missing(label)}
+    if not (everywhere := _present(listed)):
+        return {}
     if not is_category:
-        _refuse_numbers_as_text(listed, counts, name)
-    missing = len(listed) - sum(counts.values())
+        _refuse_numbers_as_text(listed, everywhere, name)
+    counts = _present(chosen := cells[rows].tolist())
+    missing = len(chosen) - sum(counts.values())
     found = {label: counts[label] for label in ranked(counts, declared_order(values))}
-    return found | {Spare.MISSING: missing} if found and missing else found
+    return found | {Spare.MISSING: missing} if missing else found
 
 
 def objection(counts: Mapping[Hashable, int]) -> str:

@@ -121,6 +121,8 @@ def split(
 ) -> list[Any]:
     """The columns of a frame that have these names, or all those of an array."""
     if names is not None:
+        if isinstance(table, Mapping):
+            (table,) = aligned(**{name: {column: table[column] for column in names}})
         return [table[column] for column in names]
     is_array = hasattr(table, "shape") or hasattr(table, "to_pylist")  # Arrow's have no shape
     cells = table if is_array else np.array(table, dtype=object)
@@ -146,8 +148,6 @@ def _by_column(
         if not categories and _is_one_block(table, names):
             _require_width(len(names), like, name)
             return table.to_numpy().astype(float, copy=False).view(), Columns(len(names), names)
-        if isinstance(table, Mapping):
-            (table,) = aligned(**{name: {column: table[column] for column in names}})
     raw = split(table, names, name, like)
     _require_width(len(raw), like, name)
     columns = Columns(len(raw), names).captioned(map(caption_of, raw))

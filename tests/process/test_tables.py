@@ -150,6 +150,17 @@ def test_the_rarest_labels_are_pooled_and_their_intervals_stay_honest():
     assert 0.9 <= hit.mean() <= 0.99
 
 
+def test_rows_with_no_y_choose_no_levels():
+    table, y = trees()
+    table["rare"] = ["yes"] + ["no"] * 119
+    gone = (table.kind == "elm") | (table.rare == "yes")
+    post, right = jb.fit(table, np.where(gone, np.nan, y)), jb.fit(table[~gone], y[~gone])
+    same(post.predict(table), right.predict(table))
+    check = jb.cross_validate(table, y, folds=3)
+    assert check.rmse < 0.2
+    assert_array_equal(check.to_xarray()["rare"], table.rare)
+
+
 def test_many_factors_share_the_room():
     rng = np.random.default_rng(0)
     table = {f"f{k}": rng.choice(list("abcd"), 200) for k in range(70)}

@@ -121,6 +121,8 @@ MISTAKES = {
     r"X\['b'\] has 'low' in row 0": lambda: jb.fit(pd.DataFrame({"a": x, "b": "low"}), Y, LINE),
     "y is complex": lambda: jb.fit(X, Y + 1j),
     "X is not rectangular": lambda: jb.fit([[1, 2], [3]], [1, 2]),
+    "give each row the same length": lambda: jb.fit([np.ones((2, 2)), np.ones((2, 3))], [1, 2]),
+    r"X\['b'\] is not rectangular": lambda: jb.fit({"b": ["a", [1], "a"]}, [1, 2, 3]),
     "y has 29 rows but X has 30": lambda: jb.fit(X, Y[1:]),
     "X has no rows": lambda: jb.fit([], []),
     "every y is missing": lambda: jb.fit(X, Y * np.nan, LINE),
