@@ -59,7 +59,7 @@ def _variances(process: Process, points: Points) -> dict[str, float]:
     some = Points(*(array[:: 1 + len(array) // _MOST_ROWS] for array in points))
     found, factors = {}, process.field("amplitude", some)
     for name in (name for name in COMPONENTS if name in process.parts):
-        values = COMPONENTS[name](process.parts[name], some.place, some.place).values
+        values = process.component(name, some.place, some.place).values
         if name in SCALED:
             values = factors[:, None] * values * factors[None, :]
         found[name] = float(np.diag(values).mean() - values.mean())
@@ -68,7 +68,7 @@ def _variances(process: Process, points: Points) -> dict[str, float]:
 
 
 def _has_direction(process: Process, name: str, captions: list[Caption]) -> bool:
-    if len(captions) != 2 or any(caption.is_time for caption in captions):
+    if process.frame.axes != 2 or any(caption.is_time for caption in captions):
         return False
     covariance = process.uncertainty @ process.uncertainty.T
     return abs(correlation(process, name)) > _TURNED and is_turned(process, name, covariance)
@@ -90,9 +90,12 @@ def _component(process: Process, name: str, captions: list[Caption]) -> str:
     if name in _MATERN:
         return f"{name} variation, with {_lengths(process, name, captions)}"
     if name in SEASONS:
-        period, memory = np.exp(process.parts[name][1::2]) / abs(process.matrix[0, 0])
-        period, memory = (_length(value, captions[0]) for value in (period, memory))
-        return f"a season with period {period}, whose shape changes over {memory}"
+        own = process.frame.plain[process.clock]
+        period = np.exp(process.parts[name][1]) / abs(process.frame.rates[own, process.clock])
+        memory = metric(process, name)[own, own] ** -0.5
+        period, memory = (_length(value, captions[own]) for value in (period, memory))
+        along = f" along {captions[own].name}" * (len(captions) > 1)
+        return f"a season{along} with period {period}, whose shape changes over {memory}"
     if name == "trend":
         return "a linear trend"
     deviation = process.scale * np.exp(process.parts[name][0] / 2)
@@ -130,6 +133,11 @@ def _on_the_family(y: Array) -> Iterator[str]:
 
 def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterator[str]:
     process = process_of(fit.model)
+    if sphere := [captions[k].name for k in process.frame.sphere]:
+        yield (
+            f"Distances are those on a globe, with longitude {sphere[0]} and latitude {sphere[1]}. "
+            "Their lengthscales are in degrees, at the rows' median latitude."
+        )
     for name in (name for name in _FIELDS if name in process.parts):
         yield _field(name, np.asarray(process.field(name, process.points(X))), X, captions)
     if isinstance(fit, NearbyLatent) and fit.solution.scale.power:

@@ -10,7 +10,11 @@ from jbayes._model.protocols import Derivatives
 from jbayes._runtime.trees import Array
 from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.evidence import Sample, differentiate
+from jbayes.prior._components import metric_root
 from jbayes.prior._process import Process
+
+# Up to this many rows, searches end on the exact evidence.
+EXACT_ROWS = 500
 
 
 class Candidate(NamedTuple):
@@ -35,6 +39,22 @@ class Fitter(NamedTuple):
     sample: Sample
     blocks: Blocks
     extent: float  # the range of the data in the frame
+
+    @classmethod
+    def of(cls, sample: Sample, blocks: Blocks) -> "Fitter":
+        # The range of a uniform variable that has the rows' greatest distance from their centre.
+        extent = 2 * np.sqrt((sample.rows.points.place**2).mean(axis=1).max())
+        return cls(sample, blocks, float(extent))
+
+    def under(self, process: Process, most: int) -> "Fitter":
+        """The fitter with at most so many blocks, of rows that are neighbours under a process."""
+        place = np.asarray(self.sample.rows.points.place)
+        if len(place) <= EXACT_ROWS:
+            return self._replace(blocks=Blocks.whole(np.arange(len(place))))
+        if process.frame.axes > 2:
+            return self._replace(blocks=Blocks.under(process, place, most))
+        scaled = place @ metric_root(process.parts["smooth"][1:], place.shape[1])
+        return self._replace(blocks=Blocks.among(scaled / scaled.std(), most))
 
     def seen_by(self, process: Process) -> "Fitter":
         """The fitter with the bumps of a process at its rows."""

@@ -1,12 +1,13 @@
 """The default model: from rows to a learned process, and from that to a posterior at the rows."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from jbayes._auto import learn, outliers, tails
 from jbayes._auto.candidates import Candidate
 from jbayes._auto.fields import with_fields
+from jbayes._auto.starts import Starts, stationary
 from jbayes._auto.survey import has_usual_error
 from jbayes._auto.thinning import merged, thinned
 from jbayes._data.order import numbered
@@ -31,20 +32,17 @@ from jbayes._solvers.process.posterior import (
 from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
 from jbayes.prior import Isotropic
+from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
-# The frame treats two columns as if their correlation were at most this.
-_MOST_CORRELATION = 0.95
 # Outliers are looked for at most this many times, since gross ones hide the rest.
 _SEARCHES_FOR_OUTLIERS = 3
 # The standard deviation of an outlier's error is this many times its residual.
 _DISTRUST = 10.0
 # The mean variance of the noise is taken over about this many rows at most.
 _ROWS_FOR_A_MEAN = 8192
-# Up to this many rows, a process is held exactly.
-EXACT_ROWS = 1024
-# With more, it is held through neighbours if it reads at most this many columns.
-MOST_NEARBY_COLUMNS = 2
+# Up to this many rows a process is held exactly: on a line or in a plane, and beyond those.
+_HELD_EXACTLY = 1024, 2048
 
 AtItsRows = ExactLatent | NearbyLatent
 
@@ -59,22 +57,13 @@ class Learned(NamedTuple):
     offset: np.ndarray
 
 
-def _blank(columns: np.ndarray, scale: float) -> Process:
-    """A process with no parts, in the frame where the columns have variance 1.
-
-    Two columns are also made uncorrelated, so that turning the plane changes nothing.
-    """
-    centre = columns.mean(axis=0)
-    matrix = np.diag(1 / (abs(columns - centre).max(axis=0)))
-    matrix = matrix / ((columns - centre) @ matrix).std(axis=0)
-    if len(centre) == 2:
-        correlation = np.clip(
-            ((columns - centre) @ matrix).prod(axis=1).mean(), -_MOST_CORRELATION, _MOST_CORRELATION
-        )
-        along, across = (1 + correlation) ** -0.5, (1 - correlation) ** -0.5
-        matrix = matrix @ (along * np.ones((2, 2)) + across * np.array([[1, -1], [-1, 1]])) / 2
-    one = np.ones(())
-    return Process(centre, matrix, scale * one, {}, None, np.zeros((0, 0)), one, np.inf * one)
+def _blank(term: Auto, X: np.ndarray) -> Process:
+    """A process with no parts, in the frame of some rows."""
+    frame, one = (
+        Frame.of(X[:, term.reads], tuple(map(term.reads.index, term.on_sphere))),
+        np.ones(()),
+    )
+    return Process(frame, one, {}, None, np.zeros((0, 0)), one, np.inf * one)
 
 
 def _ridges(model: Model) -> dict[str, slice]:
@@ -105,21 +94,25 @@ def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
     terms = [replace(t, at_rows=True) if isinstance(t, Auto) else t for t in basis.terms]
     model = Model(side_by_side(terms), assign_priors(basis.terms, prior), np.zeros(()))
     if not isinstance(model.priors[place_of(model)], Process):
-        model = with_process(model, _blank(rows.X[:, terms[place_of(model)].reads], 1.0))
-    origin, _ = middle(rows._replace(counts=np.ones(len(rows.y))), model.basis)
+        model = with_process(model, _blank(cast(Auto, terms[place_of(model)]), rows.X))
+    origin, _ = middle(
+        rows._replace(counts=np.ones(len(rows.y)), X=np.nan_to_num(rows.X)), model.basis
+    )
     # The median is near the bulk of y, even beside gross errors.
     return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
 
 
-def _without_outliers(model: Model, rows: Rows) -> tuple[Model, Sample, learn.Starts, np.ndarray]:
+def _without_outliers(model: Model, rows: Rows) -> tuple[Model, Sample, Starts, np.ndarray]:
     """The model, its sample and their starts, once each outlier has its further error variance."""
     y = np.asarray(rows.y)
     outlying = (_DISTRUST * (y - np.median(y)) * outliers.codes(y)) ** 2
-    doubted = (_DISTRUST * outliers.suspects(columns_of(model, rows.X), y, outlying == 0)) ** 2
+    place = process_of(model).frame.placed(columns := columns_of(model, rows.X))
+    along = columns if place.shape[1] <= 2 and not np.isnan(columns).any() else place
+    doubted = (_DISTRUST * outliers.suspects(along, y, outlying == 0)) ** 2
     doubted *= np.ptp(y[outlying + doubted == 0]) > 0
     for search in range(_SEARCHES_FOR_OUTLIERS + 1):
         model, whole = _sample(model, rows, outlying + doubted)
-        starts = learn.stationary(thinned(series := merged(whole)), blank := process_of(model))
+        starts = stationary(thinned(series := merged(whole)), blank := process_of(model))
         if search == _SEARCHES_FOR_OUTLIERS:
             break
         judged = whole._replace(rows=observed_of(model, rows, outlying)) if doubted.any() else whole
@@ -129,6 +122,9 @@ def _without_outliers(model: Model, rows: Rows) -> tuple[Model, Sample, learn.St
         if not (residuals.any() or doubted.any()):
             break
         outlying, doubted = outlying + (_DISTRUST * blank.scale * residuals) ** 2, 0 * doubted
+    if np.isnan(columns).any():  # Rows with gaps are the less precise, by what the start says.
+        _, whole = _sample(with_process(model, starts.chosen.process), rows, outlying)
+        series = merged(whole)
     return model, series, starts, outlying
 
 
@@ -178,8 +174,8 @@ def with_noise(model: Model, rows: Rows) -> Model:
 
 def form_for(model: Model, rows: int) -> type[AtItsRows]:
     """The form that holds the model's process at so many rows."""
-    is_low = len(process_of(model).centre) <= MOST_NEARBY_COLUMNS
-    return NearbyLatent if is_low and rows > EXACT_ROWS else ExactLatent
+    is_few = rows <= _HELD_EXACTLY[process_of(model).frame.axes > 2]
+    return ExactLatent if is_few else NearbyLatent
 
 
 def at_rows(learned: Learned, missing: int) -> AtItsRows:

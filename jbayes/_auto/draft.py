@@ -8,6 +8,7 @@ import numpy as np
 
 from jbayes._auto import sines
 from jbayes._auto.need import Choice, Need
+from jbayes._auto.sphere import require_no_sphere
 from jbayes._auto.survey import Region, Survey
 from jbayes._data.rows import Rows
 from jbayes._model import defaults
@@ -111,6 +112,7 @@ def draft_of(rows: Rows, basis: Basis, prior: Any, noise: Any, columns: Columns)
             "grad. Pass an explicit basis, such as post.basis from a fit made outside with "
             "prior=jb.prior.Matern()."
         )
+    require_no_sphere(basis)
     survey, given = Survey.of(rows), assign_priors(basis.terms, prior)
     survey = survey._replace(rows=distinct(survey.rows))
     left, spread = _beyond_flat(survey.rows, basis, given)

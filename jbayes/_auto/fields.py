@@ -9,6 +9,7 @@ from jbayes._auto.hyperpriors import hyperprior
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process.evidence import left_out_of_blocks
 from jbayes.prior._bumps import Bumps
+from jbayes.prior._process import Process
 
 FIELDS = ("amplitude", "noise_field")
 # The standard deviations of a log field that are weighed against each other, and against none.
@@ -41,11 +42,11 @@ _FOR_A_ROW = 0.0008
 _FOR_AMPLITUDE = 12
 
 
-def _bumps(fitter: Fitter) -> Bumps | None:
+def _bumps(fitter: Fitter, process: Process) -> Bumps | None:
     sites = np.asarray(fitter.sample.rows.points.place)[
         np.unique(fitter.sample.rows.sites, return_index=True)[1]
     ]
-    if sites.shape[1] > _MOST_COLUMNS:
+    if len(process.frame.rates) > _MOST_COLUMNS:
         return None
     most = min(len(sites) // _SITES_FOR_A_BUMP, _MOST_BUMPS)
     counts = list(itertools.takewhile(most.__ge__, (_GROWTH**k for k in itertools.count(1))))
@@ -114,7 +115,7 @@ def with_fields(fitter: Fitter, plain: Candidate, y: np.ndarray, *, as_known: bo
 
     Fields that are taken `as_known` need more support, since no interval allows for their error.
     """
-    if (bumps := _bumps(fitter)) is None:
+    if (bumps := _bumps(fitter, plain.process)) is None:
         return plain
     may_scale = not as_known or _varies_within_bumps(fitter, plain, bumps)
     if not (spreads := _first_spreads(fitter, plain, bumps, may_scale)):

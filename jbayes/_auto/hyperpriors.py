@@ -27,6 +27,8 @@ _LENGTH_SPREAD = 1.5
 _TILT_SPREAD = 0.5
 # Over more columns, where some may not matter at all, the departures have this one.
 _COLUMN_SPREAD = 2.0
+# The shear of one axis along another, in lengthscales, has this one.
+_SHEAR_SPREAD = 0.4
 # Or else the function is nearly linear, with these spreads; the evidence chooses.
 NEARLY_LINEAR = {"columns": 0.3}
 # The trend of such a function has this mean and standard deviation of its log variance.
@@ -50,11 +52,13 @@ def _of_part(
             (values[1], _PERIOD_SPREAD),
             (-1, _RATIO_SPREAD),
             (np.log(_LONG * extent), _LENGTH_SPREAD),
+            *[(0, _COLUMN_SPREAD)] * columns,
         ]
     else:
         length = _LONG * extent if name == "broad" else usual_length(extent, columns)
         shape = (0, _TILT_SPREAD if columns == 2 else spread)
-        rest = [(np.log(length), _LENGTH_SPREAD), *[shape] * len(values)]
+        rest = [(np.log(length), _LENGTH_SPREAD), *[shape] * columns]
+        rest += [(0, _SHEAR_SPREAD)] * len(values)
     return np.array([level, *rest][: len(values)], float)
 
 
@@ -68,7 +72,7 @@ def hyperprior(process: Process, extent: float, spreads: Mapping[str, float]) ->
         np.tile([0, spreads[name]], (len(values), 1))
         if name in spreads
         else _of_part(
-            name, values, extent, len(process.centre), spreads.get("columns", _COLUMN_SPREAD)
+            name, values, extent, process.frame.axes, spreads.get("columns", _COLUMN_SPREAD)
         )
         for name, values in ((name, np.asarray(process.parts[name])) for name in process.names)
     )

@@ -5,9 +5,9 @@ from typing import Any, cast
 import numpy as np
 
 from jbayes._auto import sines
+from jbayes._auto.candidates import EXACT_ROWS
 from jbayes._auto.default import Learned, form_for
 from jbayes._auto.draft import draft_of
-from jbayes._auto.learn import EXACT_ROWS
 from jbayes._auto.on_basis import fit_from, fit_roughly
 from jbayes._auto.pilot import Pilot, as_matern, with_term
 from jbayes._data.rows import Rows
@@ -23,8 +23,10 @@ from jbayes.prior._directions import is_turned
 def _is_plain(learned: Learned) -> bool:
     """Whether the process is one smooth component along a few axes, with independent noise."""
     process = learned.found.process
-    parts, axes = {name for name in process.parts if "term" not in name}, len(process.centre)
+    parts, axes = {name for name in process.parts if "term" not in name}, process.frame.axes
     if parts != {"smooth", "noise"} or learned.outlying.any() or axes > sines.MOST_COLUMNS:
+        return False
+    if process.frame.sphere or np.isnan(learned.rows.X).any():
         return False
     if learned.found.is_uneven and form_for(learned.model, len(learned.rows.y)) is NearbyLatent:
         return False  # whose local scale follows the noise

@@ -6,9 +6,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from jbayes._auto import default, inducing, sines
+from jbayes._auto.candidates import EXACT_ROWS
 from jbayes._auto.default import Learned
 from jbayes._auto.draft import Draft, takes_kernel
-from jbayes._auto.learn import EXACT_ROWS
 from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._inference.dense import Effort, fit_dense

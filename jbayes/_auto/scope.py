@@ -18,11 +18,7 @@ from jbayes._solvers.process.posterior import design_of
 from jbayes.basis import Auto, Basis
 from jbayes.prior import Flat, Isotropic, Prior
 
-# Over more columns than neighbours serve, a process is held at this many distinct rows at most.
-MOST_ROWS = 2048
-# Such rows are searched for copies only if there are at most this many.
-_MOST_WITH_COPIES = 1 << 16
-# It reads at most this many columns.
+# A process reads at most this many columns.
 _MOST_COLUMNS = 50
 # The other terms have at most this many features.
 _MOST_FEATURES = 256
@@ -55,8 +51,8 @@ def is_open(basis: Basis, prior: Any, noise: Any) -> bool:
 
 
 def _determine_a_process(basis: Basis, prior: Any, rows: Rows) -> bool:
-    low, high = rows.X.min(axis=0), rows.X.max(axis=0)
-    if any(low[index] == high[index] for index in basis.reads):
+    low, high = np.fmin.reduce(rows.X), np.fmax.reduce(rows.X)
+    if not all(low[index] < high[index] for index in basis.reads):
         return False
     model, offset = default.specify(basis, prior, rows)
     (reads,) = (term.reads for term in basis.terms if isinstance(term, Auto))
@@ -73,17 +69,12 @@ def _determine_a_process(basis: Basis, prior: Any, rows: Rows) -> bool:
 
 
 def rows_for_a_process(basis: Basis, prior: Any, rows: Rows) -> Rows | None:
-    """The distinct observed rows; or None if they are too many, or do not determine a process.
+    """The distinct observed rows; or None if they do not determine a process.
 
     The fit on a basis then takes over, and says what they lack.
     """
-    count = np.count_nonzero(~np.isnan(fetch(rows.y)) & (fetch(rows.counts) > 0))
-    is_low = all(
-        len(t.reads) <= default.MOST_NEARBY_COLUMNS for t in basis.terms if isinstance(t, Auto)
-    )
-    if not count or (count > _MOST_WITH_COPIES and not is_low):
+    if not np.any(~np.isnan(fetch(rows.y)) & (fetch(rows.counts) > 0)):
         return None
-    few = distinct(to_numpy(rows.observed()))
-    require_scale(few.y)
-    can_hold = is_low or len(few.y) <= MOST_ROWS
-    return few if can_hold and _determine_a_process(basis, prior, few) else None
+    seen = distinct(to_numpy(rows.observed()))
+    require_scale(seen.y)
+    return seen if _determine_a_process(basis, prior, seen) else None

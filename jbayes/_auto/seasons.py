@@ -1,4 +1,4 @@
-"""Whether a series has seasons, and of what periods."""
+"""Whether the rows have seasons, and of what periods."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from jbayes._auto.candidates import Candidate, Fitter
+from jbayes._auto.thinning import thinned
+from jbayes._runtime.trees import replace
 from jbayes._solvers.process.evidence import Sample
-from jbayes.prior._components import SEASONS
+from jbayes.prior._components import SEASONS, shape_count
+from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
 # A season must repeat at least this many times within the data.
@@ -35,6 +38,7 @@ class Wave(NamedTuple):
 
     period: float
     variance: float
+    clock: int = 0  # the axis that it runs along
 
 
 def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
@@ -60,19 +64,23 @@ def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
     return [Wave(step * length / k, power[k]) for k in ranked[:_MOST_PEAKS]]
 
 
-def strong_waves(series: Sample) -> list[Wave]:
-    """Those of a series, without its outliers. There are none over several columns."""
+def strong_waves(series: Sample, frame: Frame) -> list[Wave]:
+    """Those along the axis that has the strongest, without outliers. A turned plane has none."""
+    series = series if frame.axes == 1 else thinned(series)
     place, usual = np.asarray(series.rows.points.place), np.asarray(series.rows.known) < 1
-    return _peaks(place[usual, 0], series.y[usual]) if place.shape[1] == 1 else []
+    clocks = range(0 if frame.axes == 2 else len(frame.plain))
+    each = [[w._replace(clock=k) for w in _peaks(place[usual, k], series.y[usual])] for k in clocks]
+    return max(filter(None, each), key=lambda waves: waves[0].variance, default=[])
 
 
 def _start(process: Process, name: str, wave: Wave, extent: float) -> Process:
-    """The smooth component may have been standing in for the season. If so it starts again."""
-    smooth = process.parts["smooth"]
-    if name == SEASONS[0] or smooth[1] < np.log(wave.period):
+    """On a line the smooth component may have been standing in for the season, and starts again."""
+    smooth, frame = process.parts["smooth"], process.frame
+    if frame.axes == 1 and (name == SEASONS[0] or smooth[1] < np.log(wave.period)):
         smooth = np.array([smooth[0] - 2, np.log(2 * wave.period)])
-    season = np.log([wave.variance, wave.period, 0.3, extent])
-    return process.with_parts(smooth=smooth, **{name: season})
+    shape = np.zeros(shape_count(frame.axes, sphere=bool(frame.sphere)))
+    season = np.r_[np.log([wave.variance, wave.period, 0.3, extent]), shape]
+    return replace(process.with_parts(smooth=smooth, **{name: season}), clock=wave.clock)
 
 
 def with_seasons(fitter: Fitter, plain: Candidate, whole: Process, waves: list[Wave]) -> Candidate:

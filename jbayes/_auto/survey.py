@@ -8,6 +8,7 @@ from jbayes._data.rows import Rows
 from jbayes._model.checks import require_enough, require_observations, require_scale
 from jbayes._runtime.mesh import fetch
 from jbayes._runtime.trees import to_numpy
+from jbayes._tables.table import require_finite
 from jbayes.basis import Auto
 
 # Rows are fetched from a device this many at a time.
@@ -79,6 +80,7 @@ def _scan(rows: Rows) -> tuple[float, list[list[float]], np.ndarray]:
         counts, y = (fetch(a[start : start + _BLOCK]) for a in (rows.counts, rows.y))
         if len(observed := start + np.flatnonzero(~np.isnan(y) & (counts > 0))):
             block = to_numpy(rows.take(observed))
+            require_finite(block.X, "X")  # Only the default process takes gaps.
             total += float(block.counts.sum())
             corners += [[end(column) for column in block.X.T] for end in (np.min, np.max)]
             # The rows with the least random numbers so far are a uniform sample.

@@ -12,12 +12,16 @@ _KEY_BITS, _BYTE = 48, 8
 
 
 def numbered(columns: Sequence[Array] | Array) -> Array:
-    """A number for each row, which equal rows share. Numbers rise from 0 in dictionary order."""
+    """A number for each row, which equal rows share. Numbers rise from 0 in dictionary order.
+
+    NaN equals NaN, and comes last.
+    """
     order = None if in_trace() else np.argsort(columns[0])
-    if order is None or not np.diff(columns[0][order]).all():
+    if order is None or not (np.diff(columns[0][order]) > 0).all():
         order = xp.lexsort(tuple(columns[::-1]))
     ranked = [column[order] for column in columns]
-    is_new = xp.any(xp.stack([column[1:] != column[:-1] for column in ranked]), axis=0)
+    changes = [(c[1:] != c[:-1]) & ~(xp.isnan(c[1:]) & xp.isnan(c[:-1])) for c in ranked]
+    is_new = xp.any(xp.stack(changes), axis=0)
     return put(xp.zeros(len(order), int), order[1:], xp.cumsum(is_new.astype(int)))
 
 

@@ -1,5 +1,7 @@
 """A process that is held at its rows. A file has the rows, and loading conditions on them again."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -18,19 +20,24 @@ from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
 from jbayes.prior import Flat, Isotropic, Prior
 from jbayes.prior._bumps import Bumps
-from jbayes.prior._components import SCALED, SEASONS, shape_count
+from jbayes.prior._components import SCALED, SEASONS, SMOOTHNESS, shape_count
+from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
 _FORMS: dict[str, type[ProcessLatent]] = {"exact": ExactLatent, "nearby": NearbyLatent}
 _NUMBERS = "scale", "inflation", "relief", "df"
+_OF_FRAME = "centre", "matrix", "spread", "correlation", "rates"
 
 
 def _write_term(term: Basis, prior: Prior, writer: Writer) -> tuple[Record, Record]:
     if not isinstance(prior, Process):
         return parts.write_basis(term, writer), parts.write_prior(prior, term, writer)
-    names = ("centre", "matrix", "uncertainty", *_NUMBERS)
+    names = ("uncertainty", *_NUMBERS)
     return parts.write_basis(term, writer), {
         "kind": "Process",
+        "frame": {name: writer.numbers(getattr(prior.frame, name)) for name in _OF_FRAME},
+        "flagged": list(prior.frame.flagged),
+        "clock": prior.clock,
         **{name: writer.numbers(getattr(prior, name)) for name in names},
         "parts": {name: writer.numbers(prior.parts[name]) for name in prior.names},
         "bumps": None if prior.bumps is None else jax.tree.map(np.asarray, vars(prior.bumps)),
@@ -56,10 +63,24 @@ def _read_bumps(record: Record, width: int, reader: Reader) -> Bumps:
     return Bumps(centres, reader.numbers(record["widths"], len(centres)))
 
 
-def _read_process(record: Record, width: int, reader: Reader) -> Process:
-    bumps = None if record["bumps"] is None else _read_bumps(record["bumps"], width, reader)
-    sizes = {"trend": 1, "noise": 1, "site": 1} | dict.fromkeys(SEASONS, 4)
-    sizes |= dict.fromkeys(("broad", "smooth", "rough"), 2 + shape_count(width))
+def _read_frame(record: Record, term: Auto, reader: Reader) -> Frame:
+    width, sphere = len(term.reads), tuple(map(term.reads.index, term.on_sphere))
+    flagged = tuple(map(range(width).index, record["flagged"]))
+    axes = width + len(flagged) + bool(sphere)
+    shapes = (axes,), (axes, axes), (axes,), (axes, axes), (width, axes)
+    pairs = zip(_OF_FRAME, shapes, strict=True)
+    arrays = {name: reader.numbers(record["frame"][name], *shape) for name, shape in pairs}
+    return Frame(**arrays, sphere=sphere, flagged=flagged)
+
+
+def _read_process(record: Record, term: Auto, reader: Reader) -> Process:
+    frame = _read_frame(record, term, reader)
+    bumps = None if record["bumps"] is None else _read_bumps(record["bumps"], frame.axes, reader)
+    shape = functools.partial(shape_count, frame.axes, sphere=bool(frame.sphere))
+    sizes = {"trend": 1, "noise": 1, "site": 1} | dict.fromkeys(SEASONS, 4 + shape())
+    sizes |= {
+        k: 2 + shape(sheared=len(record["parts"].get(k, ())) > 2 + shape()) for k in SMOOTHNESS
+    }
     sizes |= dict.fromkeys(("amplitude", "noise_field"), bumps.size if bumps else 0)
     found = {
         name: reader.numbers(array, parts.find_kind(sizes, {"kind": name}))
@@ -69,8 +90,8 @@ def _read_process(record: Record, width: int, reader: Reader) -> Process:
         raise DamagedError("its process has lost a part")
     uncertainty = record["uncertainty"]
     return Process(
-        centre=reader.numbers(record["centre"], width),
-        matrix=reader.numbers(record["matrix"], width, width),
+        frame=frame,
+        clock=range(len(frame.plain) or 1).index(record["clock"]),
         parts=found,
         bumps=bumps,
         uncertainty=reader.numbers(
@@ -84,7 +105,7 @@ def _read_process(record: Record, width: int, reader: Reader) -> Process:
 def _read_term(record: Record, reader: Reader) -> tuple[Basis, Prior]:
     term = parts.read_basis(record["basis"], reader)
     if isinstance(term, Auto):
-        return replace(term, at_rows=True), _read_process(record["prior"], len(term.reads), reader)
+        return replace(term, at_rows=True), _read_process(record["prior"], term, reader)
     return term, parts.read_prior(record["prior"], term, reader)
 
 

@@ -45,32 +45,44 @@ def squared_distances(a: Array, b: Array) -> Array:
     return xp.where(square > 1e-14 * lengths, square, 0)
 
 
-def shape_count(columns: int) -> int:
+def shape_count(axes: int, *, sphere: bool = False, sheared: bool = False) -> int:
     """The number of hyperparameters that make a lengthscale differ by direction."""
-    return {1: 0, 2: 2}.get(columns, columns)
+    return {1: 0, 2: 2}.get(axes, axes - sphere + sheared * math.comb(axes, 2))
 
 
-def metric_root(lengths: Array, columns: int) -> Array:
-    """The symmetric matrix that divides steps by their lengthscales.
+def metric_root(lengths: Array, axes: int) -> Array:
+    """The matrix that divides steps, which are rows, by their lengthscales.
 
     `lengths` is a log lengthscale, and then its `shape_count` departures. In a plane they are the
-    entries of a matrix logarithm, so no direction is special. Otherwise each column has one.
+    entries of a matrix logarithm, so no direction is special. Otherwise each axis has one, but for
+    x and y of a sphere, which share the last. Any further ones shear each pair of axes.
     """
     scale, shape = xp.exp(-lengths[..., :1, None]), lengths[..., 1:, None]
-    identity = np.eye(columns).reshape((1,) * (lengths.ndim - 1) + (columns, columns))
-    if columns != 2:
-        return scale * identity * (xp.exp(-shape) if columns > 1 else 1)
-    size = xp.sqrt((shape**2).sum(axis=-2, keepdims=True) + 1e-30)
-    tilt = (lengths[..., 1:] @ _TILTS).reshape(*lengths.shape[:-1], 2, 2)
-    return scale * (xp.cosh(size) * identity + xp.sinh(size) / size * tilt)
+    identity = np.eye(axes).reshape((1,) * (lengths.ndim - 1) + (axes, axes))
+    if axes == 1:
+        return scale * identity
+    if axes == 2:
+        size = xp.sqrt((shape**2).sum(axis=-2, keepdims=True) + 1e-30)
+        tilt = (lengths[..., 1:] @ _TILTS).reshape(*lengths.shape[:-1], 2, 2)
+        return scale * (xp.cosh(size) * identity + xp.sinh(size) / size * tilt)
+    own = shape[..., np.arange(axes).clip(max=shape.shape[-2] - 1), :]
+    if shape.shape[-2] > axes:
+        below = np.eye(axes**2)[np.flatnonzero(np.tri(axes, k=-1))]
+        identity = identity + (lengths[..., 1 + axes :] @ below).reshape(*own.shape[:-1], axes)
+    return scale * xp.exp(-own) * identity
 
 
-def metric_slopes(lengths: Array, columns: int) -> Array:
-    """The derivative of the squared `metric_root` by each of `lengths`."""
+def metric_slopes(lengths: Array, axes: int) -> Array:
+    """The derivative by each of `lengths` of the metric, which is the root times its transpose."""
     steps = _STEP * np.eye(len(lengths))
-    roots = metric_root(lengths[None, None, :] + np.stack([steps, -steps]), columns)
-    ahead, behind = roots @ roots
+    roots = metric_root(lengths[None, None, :] + np.stack([steps, -steps]), axes)
+    ahead, behind = roots @ _transposed(roots)
     return (ahead - behind) / (2 * _STEP)
+
+
+def lengths_of(name: str, parameters: Array) -> Array:
+    """The `lengths` of a Matérn component, or of the drift of a season."""
+    return parameters[3 if name in SEASONS else 1 :]
 
 
 def correlation_of(square: Array, nu: float) -> tuple[Array, Callable[[], Array]]:
@@ -115,34 +127,37 @@ def matern(nu: float, parameters: Array, a: Array, b: Array) -> Covariance:
     return Covariance(values, tangents)
 
 
-def season(parameters: Array, a: Array, b: Array) -> Covariance:
-    """Waves of one period along one column, whose shape drifts as a Matérn 3/2 process does.
+def season(parameters: Array, a: Array, b: Array, clock: int = 0) -> Covariance:
+    """Waves of one period along the axis `clock`, whose shape drifts as a Matérn 3/2 process does.
 
     The parameters are the log variance, the log period, the logit of the ratio ρ of each harmonic's
-    variance to the one before, and the log of the lengthscale of the drift.
+    variance to the one before, and the `lengths` of the drift.
     """
-    variance, period, odds, memory = xp.exp(parameters)
-    ratio, lag = odds / (1 + odds), a[..., :, None, 0] - b[..., None, :, 0]
+    drift = matern(1.5, xp.concatenate([parameters[:1], parameters[3:]]), a, b)
+    (period, odds), a, b = xp.exp(parameters[1:3]), a[..., :, None, clock], b[..., None, :, clock]
     (sine_a, cosine_a), (sine_b, cosine_b) = (
-        (xp.sin(turn := 2 * math.pi / period * x), xp.cos(turn)) for x in (a, _transposed(b))
+        (xp.sin(turn := 2 * math.pi / period * x), xp.cos(turn)) for x in (a, b)
     )
-    cosine, square = cosine_a * cosine_b + sine_a * sine_b, (lag / memory) ** 2
+    ratio, cosine = odds / (1 + odds), cosine_a * cosine_b + sine_a * sine_b
     # The sum over harmonics k of (1 - ρ) ρᵏ⁻¹ cos kφ.
     inverse = 1 / (1 + ratio**2 - 2 * ratio * cosine)
-    waves, (drift, slope) = (1 - ratio) * (cosine - ratio) * inverse, correlation_of(square, 1.5)
-    values = variance * waves * drift
+    waves = (1 - ratio) * (cosine - ratio) * inverse
 
     @functools.cache
     def slopes() -> list[Array]:
-        phase, sine = 2 * math.pi / period * lag, sine_a * cosine_b - cosine_a * sine_b
+        phase, sine = 2 * math.pi / period * (a - b), sine_a * cosine_b - cosine_a * sine_b
         by_period = (1 - ratio) * (1 - ratio**2) * inverse**2 * sine * phase
         by_ratio = (2 * ratio - 1 - cosine - 2 * waves * (ratio - cosine)) * inverse
-        by_shape = (variance * drift * part for part in (by_period, ratio * (1 - ratio) * by_ratio))
-        return [values, *by_shape, -2 * variance * waves * slope() * square]
+        return [drift.values * part for part in (by_period, ratio * (1 - ratio) * by_ratio)]
 
-    return Covariance(
-        values, lambda weights: xp.concatenate([row_sums(weights, k) for k in slopes()], axis=-1)
-    )
+    def tangents(weights: Array) -> Array:
+        by_drift, by_shape = (
+            drift.tangents(weights * waves),
+            [row_sums(weights, k) for k in slopes()],
+        )
+        return xp.concatenate([by_drift[..., :1], *by_shape, by_drift[..., 1:]], axis=-1)
+
+    return Covariance(waves * drift.values, tangents)
 
 
 def linear(parameters: Array, a: Array, b: Array) -> Covariance:
@@ -161,7 +176,7 @@ SMOOTHNESS = {"broad": 2.5, "smooth": 2.5, "rough": 0.5}
 # A series may have two seasons, such as a day and a week.
 SEASONS = ("season", "second_season")
 # The components by name. Fields scale all but the trend and the broad one.
-COMPONENTS: dict[str, Callable[[Array, Array, Array], Covariance]] = {
+COMPONENTS: dict[str, Callable[..., Covariance]] = {
     "trend": linear,
     **{name: functools.partial(matern, nu) for name, nu in SMOOTHNESS.items()},
     **dict.fromkeys(SEASONS, season),

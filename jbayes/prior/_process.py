@@ -11,7 +11,8 @@ from jbayes._runtime.trees import Array, replace
 from jbayes.basis import Auto, Basis
 from jbayes.prior._base import Prior
 from jbayes.prior._bumps import Bumps
-from jbayes.prior._components import COMPONENTS, SCALED, Covariance, row_sums
+from jbayes.prior._components import COMPONENTS, SCALED, SEASONS, Covariance, row_sums
+from jbayes.prior._frame import Frame
 
 # The parts that f depends on, and then those of the noise. Hyperparameters come in this order.
 OF_FUNCTION = (*COMPONENTS, "amplitude")
@@ -50,8 +51,7 @@ class Process(Prior):
 
     spans_terms: ClassVar[bool] = False
 
-    centre: Array  # the frame is (x - centre) @ matrix
-    matrix: Array
+    frame: Frame
     scale: Array  # the unit of y in which the hyperparameters are given
     parts: dict[str, Array]  # the hyperparameters of each part that is present
     bumps: Bumps | None
@@ -61,13 +61,15 @@ class Process(Prior):
     # It multiplies a new row's own noise, which needs less `inflation` if sites have repeats.
     relief: Array = eqx.field(default_factory=lambda: np.ones(()))
     earlier: Earlier | None = None  # only in `post.prior`
+    clock: int = eqx.field(static=True, default=0)  # the axis along which any seasons repeat
 
     def __repr__(self) -> str:
         return f"Process({', '.join(self.names)})"
 
     def objection(self, term: Basis) -> str | None:
-        fits = isinstance(term, Auto) and len(term.reads) == len(self.centre)
-        return None if fits else f"This Process needs an Auto term of {len(self.centre)} column(s)"
+        width = len(self.frame.rates)
+        fits = isinstance(term, Auto) and len(term.reads) == width
+        return None if fits else f"This Process needs an Auto term of {width} column(s)"
 
     def log_variance(self, term: Basis) -> Array:
         return xp.zeros(0)
@@ -97,10 +99,7 @@ class Process(Prior):
 
     def points(self, columns: Array) -> Points:
         """The values of the columns that the process reads, as (count, d), in its frame."""
-        return self.at_places(self.placed(columns))
-
-    def placed(self, columns: Array) -> Array:
-        return (columns - self.centre[None, :]) @ self.matrix
+        return self.at_places(self.frame.placed(columns))
 
     def at_places(self, place: Array) -> Points:
         """Places that are already in the frame, with the bumps there."""
@@ -140,13 +139,21 @@ class Process(Prior):
         both = (self.variance(a) + self.variance(b)) / (1 + UNRESOLVED)
         return both - 2 * self.covariance(*alone).values[..., 0, 0]
 
+    def doubt(self, columns: Array) -> Array:
+        """The variance of f at some rows about its value where their gaps are filled in."""
+        if not (self.parts and self.frame.may_have_gaps(columns)):
+            return xp.zeros(len(columns))
+        moved = self.at_places(self.frame.displaced(columns))
+        found = self.variance_of_difference(self.points(columns), moved)
+        return xp.where(xp.isnan(columns).any(axis=1), found.clip(0), 0)
+
+    def component(self, name: str, a: Array, b: Array) -> Covariance:
+        """That of one component between some places, before any field multiplies it."""
+        return COMPONENTS[name](self.parts[name], a, b, *[self.clock] * (name in SEASONS))
+
     def covariance(self, a: Points, b: Points) -> Covariance:
         """The covariance of f, with its derivatives by the parts that are `OF_FUNCTION`."""
-        each = {
-            k: make(self.parts[k], a.place, b.place)
-            for k, make in COMPONENTS.items()
-            if k in self.parts
-        }
+        each = {k: self.component(k, a.place, b.place) for k in COMPONENTS if k in self.parts}
         scaled = functools.reduce(xp.add, (each[k].values for k in each if k in SCALED))
         left, right = (self.field("amplitude", points) for points in (a, b))
         if has_field := "amplitude" in self.parts:

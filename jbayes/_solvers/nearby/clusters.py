@@ -5,12 +5,12 @@ noise outweighs the bend of f between them, and otherwise just one of the halves
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 
 from jbayes._runtime.backend import xp
-from jbayes._runtime.trees import Array
+from jbayes._runtime.trees import Array, Module
 from jbayes.prior._process import Process
 
 # The variance of the bend counts this many times, since neighbouring clusters bend alike.
@@ -23,7 +23,7 @@ _SLACK = 0.05
 _CHUNK, _BOXES = 4096, 128
 
 
-class Clusters(NamedTuple):
+class Clusters(Module):
     """The sites come first, in the order of the tree. Last is an empty cluster, for padding."""
 
     halves: Array  # (clusters, 2); both are the empty one for a site
@@ -34,10 +34,19 @@ class Clusters(NamedTuple):
     error: Array  # the variance of that observation's error
     share: Array  # the weight of the first half
     worth: Array  # of seeing the halves apart
+    sites: int = eqx.field(static=True)
 
-    @property
-    def sites(self) -> int:
-        return len(self.error) // 2
+    @classmethod
+    def singly(cls, root: Array, place: Array, error: Array, merged: int = 0) -> "Clusters":
+        """The sites on their own, with room for some `merged` clusters."""
+        count, place = len(error), np.pad(place, ((0, merged + 1), (0, 0)))
+        error, numbers = np.r_[error, np.full(merged + 1, 1e100)], np.arange(len(place))[:, None]
+        halves, span = (
+            np.full((len(place), 2), len(place) - 1),
+            (numbers + [[0, 1]]).clip(max=count),
+        )
+        blank = np.zeros((2, len(place)))
+        return cls(halves, span, place @ root, place @ root, place, error, *blank, count)
 
     @property
     def whole(self) -> int:
@@ -60,7 +69,7 @@ class Clusters(NamedTuple):
         return self._upwards(values, *np.ones((2, len(self.error))))
 
     def _upwards(self, values: Array, first: Array, second: Array) -> Array:
-        found = np.concatenate([values, np.zeros_like(values)])
+        found = np.pad(values, ((0, len(self.error) - self.sites), (0, 0)))
         for level in reversed(list(self.levels())):
             a, b = self.halves[level].T
             found[level] = first[level, None] * found[a] + second[level, None] * found[b]
@@ -113,10 +122,9 @@ def _greatest(values: Array, count: int) -> Array:
     return xp.argpartition(-values, count - 1, axis=1)[:, :count]
 
 
-def _halved(count: int) -> tuple[Array, Array]:
-    """The halves and the span of each cluster. The whole comes just after the sites."""
-    halves, span = np.full((2 * count, 2), 2 * count - 1), np.full((2 * count, 2), count)
-    span[:count] = np.arange(count)[:, None] + [[0, 1]]
+def _halve(tree: Clusters) -> None:
+    """Fill in the halves and the span of each cluster. The whole comes just after the sites."""
+    halves, span, count = tree.halves, tree.span, tree.sites
     ends, done = np.array([[0, count]])[: count - 1], count
     while len(ends):
         middle = ends.sum(axis=1) // 2
@@ -126,7 +134,6 @@ def _halved(count: int) -> tuple[Array, Array]:
         numbers = np.where(is_several, after + np.cumsum(is_several) - 1, ends[:, 0])
         halves[done:after] = numbers.reshape(-1, 2)
         ends, done = ends[is_several], after
-    return halves, span
 
 
 def tree_order(points: Array) -> Array:
@@ -145,7 +152,7 @@ def tree_order(points: Array) -> Array:
     return order
 
 
-def _merge(tree: Clusters, process: Process, frame: Array, some: Array) -> None:
+def _merge(tree: Clusters, process: Process, root: Array, some: Array) -> None:
     """Fill in some clusters from their halves."""
     a, b = tree.halves[some].T
     tree.low[some] = low = np.minimum(tree.low[a], tree.low[b])
@@ -158,7 +165,7 @@ def _merge(tree: Clusters, process: Process, frame: Array, some: Array) -> None:
     bend = np.einsum("ki,kij,kj->k", contrast, joint, contrast).clip(0)
     step = (joint[:, 0, 0] + joint[:, 1, 1] - 2 * joint[:, 0, 1]).clip(0)
     # A half that stands for the whole is the worse for being off its centre.
-    off = ((places[:, :2] @ frame - (low + high)[:, None] / 2) ** 2).sum(axis=-1)
+    off = ((places[:, :2] @ root - (low + high)[:, None] / 2) ** 2).sum(axis=-1)
     off = 1 + off / (((high - low) ** 2).sum(axis=1, keepdims=True) + 1e-300)
     errors = np.c_[tree.error[a], tree.error[b], share[:, 0] * tree.error[a] + _BEND * bend]
     best, rows = np.argmin(errors * np.c_[off, np.ones(len(off))], axis=1), np.arange(len(some))
@@ -171,12 +178,10 @@ def _merge(tree: Clusters, process: Process, frame: Array, some: Array) -> None:
     tree.worth[some] = np.max([worth + 1e-100, tree.worth[a], tree.worth[b]], axis=0)
 
 
-def cluster(process: Process, frame: Array, place: Array, error: Array) -> Clusters:
-    """The tree over sites that are in `tree_order`. Distances are those of `place @ frame`."""
-    place, error = np.r_[place, 0 * place], np.r_[error, np.full(len(error), 1e100)]
-    blank = np.zeros((2, len(error)))
-    tree = Clusters(*_halved(len(error) // 2), place @ frame, place @ frame, place, error, *blank)
+def cluster(process: Process, root: Array, place: Array, error: Array) -> Clusters:
+    """The tree over sites that are in `tree_order`. Distances are those of `place @ root`."""
+    _halve(tree := Clusters.singly(root, place, error, len(error) - 1))
     for level in reversed(list(tree.levels())):
         for some in np.array_split(level, 1 + len(level) // _CHUNK):
-            _merge(tree, process, frame, some)
+            _merge(tree, process, root, some)
     return tree

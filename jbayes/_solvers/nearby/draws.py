@@ -28,6 +28,7 @@ class Coefficients(NamedTuple):
     weights: Array  # standard normals for the weights of the other terms: (count, size)
     prior: PriorFunctions
     observed: Array  # (clusters, count)
+    shared: Array  # what each function, with its posterior error, gives the shared features
 
 
 @kernel(mode="numpy")
@@ -63,7 +64,8 @@ class Drawn(NamedTuple):
 
     def at(self, sites: Sites) -> Array:
         """The functions at the sites: (count, *shape)."""
-        process, (weights, prior, observed) = process_of(self.fit.model), self.coefficients
+        process, (weights, prior, *columns) = process_of(self.fit.model), self.coefficients
+        fit = self.fit._replace(solution=self.fit.solution.with_columns(*columns))
 
         def functions(found: Answers) -> Array:
             error = _prior_at(process, prior, found.place) - found.further
@@ -71,13 +73,15 @@ class Drawn(NamedTuple):
             values = found.mean[:, None] + xp.sqrt(process.inflation) * error
             return (self.fit.offset + process.scale * values).T
 
-        return over_places(self.fit, sites, functions, Question(further=observed))
+        return over_places(fit, sites, functions, Question())
 
 
 def draw(fit: ProcessPosterior, key: Array, count: int) -> Drawn:
     """`count` random functions."""
     process, found = to_numpy((process_of(fit.model), fit.solution))
-    widths = len(found.beta), len(found.tree.error)
-    weights, errors, *rest = to_numpy(normals_for(process, key, count, widths))
+    tree, shared = found.layout.tree, found.shared
+    widths = len(found.beta), len(tree.error), len(shared.place)
+    weights, errors, normals, *rest = to_numpy(normals_for(process, key, count, widths))
     prior = PriorFunctions.of(process, rest, found.finest)
-    return Drawn(fit, Coefficients(weights, prior, _observed(process, prior, found.tree, errors)))
+    known = shared.root @ _prior_at(process, prior, shared.place) + (normals @ shared.weight_root).T
+    return Drawn(fit, Coefficients(weights, prior, _observed(process, prior, tree, errors), known))

@@ -1,7 +1,8 @@
 """Covariances and weighted sums, with the correlations between neighbourhoods.
 
 The error of kriging is f at a place less a weighted sum of clusters. So any sum of errors is a
-weighted sum of f at some places and clusters, and of the clusters' own errors.
+weighted sum of f at some places and clusters, and of the clusters' own errors. With a shared
+part it is that of the rest of f, which is a further sum over the inducing points.
 """
 
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import scipy  # which loads `scipy.sparse` on first use
 
-from jbayes._runtime.trees import Array
+from jbayes._runtime.trees import Array, add_up
 from jbayes._solvers.nearby.blending import answered
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.posterior import Nearby
+from jbayes._solvers.nearby.shared import Shared
 from jbayes._solvers.process import waves
 from jbayes.prior._process import UNRESOLVED, Process
 
@@ -70,24 +72,41 @@ def _sparse(values: Array, rows: Array, columns: Array) -> Sparse:
     return scipy.sparse.csc_array((values, (rows, columns)))
 
 
+def _beside(left: Sparse, right: Sparse | Array) -> Sparse:
+    return scipy.sparse.hstack([left, scipy.sparse.csc_array(right)], format="csc")
+
+
+def _of_features(
+    process: Process, shared: Shared, place: Array, weights: tuple[Sparse, ...]
+) -> Array:
+    """Some sets of weighted sums of the shared features."""
+    parts = _chunks(len(place), 8 * _CHUNK) if len(shared.place) else [slice(None)]
+    each = ((k, shared.features(process, process.at_places(place[k]))) for k in parts)
+    return add_up(np.array([own[:, k] @ features for own in weights]) for k, features in each)
+
+
 def of_sums(
     process: Process, found: Nearby, place: Array, design: Array, shares: Array, sums: Array
 ) -> tuple[Array, Array]:
     """The means and covariance of sums of shares · f. `sums` gives the sum of each place."""
-    fitted = np.zeros((sums.max() + 1, found.values.shape[1]))
-    spread, entries, every = np.zeros(len(place)), [], np.arange(len(place))
-    for (own, weight, near), answers in answered(process, found, place, _identities):
+    tree, shared, every = found.layout.tree, found.shared, np.arange(len(place))
+    size, spread, entries = found.layout.size, np.zeros(len(place)), []
+    blank = found._replace(shared=shared._replace(weights=np.zeros((len(shared.place), size))))
+    for (own, weight, near), answers in answered(process, blank, place, _identities):
         rows, within = np.unique(sums[own], return_inverse=True)
         plain = (within == np.arange(len(rows))[:, None]) * (weight * shares[own])
-        fitted[rows] += plain @ answers.fitted @ found.values[near]
         spread[own] += (scaled := plain * np.sqrt(answers.scale)).sum(axis=0)
-        entries.append(
-            ((scaled @ answers.fitted).ravel(), rows.repeat(len(near)), np.tile(near, len(rows)))
-        )
-    values, rows, clusters = map(np.concatenate, zip(*entries, strict=True))
+        both = (np.stack([plain, scaled]) @ answers.fitted).reshape(2, -1)
+        entries.append((*both, rows.repeat(len(near)), np.tile(near, len(rows))))
+    *values, rows, clusters = map(np.concatenate, zip(*entries, strict=True))
     used, columns = np.unique(clusters, return_inverse=True)
-    on_clusters = _sparse(values, rows, columns)
-    weights = scipy.sparse.hstack([_sparse(spread, sums, every), -on_clusters], format="csc")
-    joint = _of_function(process, np.r_[place, found.tree.place[used]], weights, found.finest)
-    mean, added = found.with_other_terms(fitted, _sparse(shares, sums, every) @ design)
-    return mean, joint + _of_errors(found.tree, used, on_clusters) + added @ added.T
+    kriging, on_clusters = (_sparse(own, rows, columns) for own in values)
+    wanted, places = _sparse(shares, sums, every), np.r_[place, tree.place[used]]
+    errors = _beside(wanted, -kriging), _beside(_sparse(spread, sums, every), -on_clusters)
+    for_mean, on_shared = _of_features(process, shared, places, errors)
+    weights = _beside(errors[1], -on_shared @ shared.root)
+    joint = _of_function(process, np.r_[places, shared.place], weights, found.finest)
+    fitted = kriging @ found.values[used] + for_mean @ shared.weights
+    mean, added = found.with_other_terms(fitted, wanted @ design)
+    added = np.c_[added, on_shared @ shared.weight_root.T]
+    return mean, joint + _of_errors(tree, used, on_clusters) + added @ added.T

@@ -14,6 +14,7 @@ from jbayes._runtime.progress import progress_bar
 from jbayes._runtime.trees import Array, to_numpy
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.scale import LocalScale
+from jbayes._solvers.nearby.shared import Shared
 from jbayes.prior._process import UNRESOLVED, Points, Process
 
 T = TypeVar("T")
@@ -63,18 +64,25 @@ def in_batches(
         yield own, jax.tree.map(operator.itemgetter(slice(len(own))), to_numpy(found))
 
 
-def _whitened(process: Process, near: Neighbours) -> tuple[Points, Array, Array]:
-    """The clusters as points; the inverse R of their Cholesky factor; and R times their values."""
+def _whitened(
+    process: Process, shared: Shared, near: Neighbours
+) -> tuple[Points, Array, Array, Array]:
+    """The clusters as points; their shared features F; and R, with R times some columns.
+
+    R is the inverse Cholesky factor of K - FFᵀ. The columns are what F leaves of the values, then F.
+    """
     points, identity = process.at_places(near.place), np.eye(near.error.shape[1])[None]
-    diagonal = near.error + UNRESOLVED * process.variance(points)
-    root = linalg.inverse_roots(
-        process.covariance(points, points).values + identity * diagonal[:, None]
-    )
-    return points, root, root @ near.values
+    diagonal, values = near.error + UNRESOLVED * process.variance(points), near.values
+    joint = process.covariance(points, points).values + identity * diagonal[:, None]
+    if (features := shared.features(process, points)).size:
+        joint = joint - features @ features.swapaxes(1, 2)
+        values = xp.concatenate([values - features @ shared.weights, features], axis=-1)
+    root = linalg.inverse_roots(joint)
+    return points, features, root, root @ values
 
 
 class InTurn(NamedTuple):
-    """For each cluster, with K the covariance of its neighbourhood and v their values."""
+    """For each cluster, with K the covariance of its neighbourhood and v the `_whitened` columns."""
 
     log_root: Array  # minus the log of its standard deviation, given those before it
     innovation: Array  # its residual given those, over that standard deviation
@@ -83,12 +91,16 @@ class InTurn(NamedTuple):
 
 
 @kernel(mode="numpy")
-def in_turn(process: Process, near: Neighbours) -> InTurn:
-    _, root, whitened = _whitened(process, near)
+def in_turn(process: Process, shared: Shared, near: Neighbours) -> InTurn:
+    *_, root, whitened = _whitened(process, shared, near)
     log_root = xp.log(xp.diagonal(root, 0, 1, 2))
     return InTurn(
         log_root, whitened, root.swapaxes(1, 2) @ whitened, xp.einsum("bij,bij->bj", root, root)
     )
+
+
+def _squares(loadings: Array) -> Array:
+    return xp.einsum("bij,bij->bi", loadings, loadings)
 
 
 class Kriged(NamedTuple):
@@ -102,20 +114,33 @@ class Kriged(NamedTuple):
 
 @kernel(mode="numpy")
 def krige(
-    process: Process, near: Neighbours, scale: LocalScale, place: Array, step: Array | None
+    process: Process,
+    shared: Shared,
+    near: Neighbours,
+    scale: LocalScale,
+    place: Array,
+    step: Array | None,
 ) -> Kriged:
-    """f at (batch, count, d) places; or, given a step, the rise of f over one about each place."""
-    (clusters, root, whitened), points = _whitened(process, near), process.at_places(place)
+    """f at (batch, count, d) places; or, given a step for each, the rise of f over that."""
+    clusters, features, root, whitened = _whitened(process, shared, near)
+
+    def against(points: Points) -> tuple[Array, Array]:
+        return process.covariance(points, clusters).values, shared.features(process, points)
+
+    points = process.at_places(place)
     if step is None:
-        cross, prior = process.covariance(points, clusters).values, process.variance(points)
+        (cross, own), prior = against(points), process.variance(points)
     else:
-        ends = [process.at_places(place + side * step[None, None]) for side in (0.5, -0.5)]
-        cross = xp.subtract(*(process.covariance(end, clusters).values for end in ends))
+        ends = [process.at_places(place + side * step) for side in (0.5, -0.5)]
+        cross, own = map(xp.subtract, *map(against, ends))
         prior = process.variance_of_difference(*ends)
+    cross = cross - own @ features.swapaxes(1, 2) if own.size else cross
     explained = cross @ root.swapaxes(1, 2)
-    variance = prior - xp.einsum("bij,bij->bi", explained, explained)
+    fitted, seen = xp.split(explained @ whitened, [near.values.shape[-1]], axis=-1)
+    variance = prior - _squares(explained)
+    if own.size:
+        fitted = fitted + own @ shared.weights
+        variance = variance - _squares(own) + _squares((own - seen) @ shared.weight_root.T)
     noise, local = process.noise(points), scale.at(place)
     fixed = _SMOOTHING * noise / (noise + abs(variance))
-    return Kriged(
-        explained @ whitened, variance, local * noise, local + fixed * (scale.level - local)
-    )
+    return Kriged(fitted, variance, local * noise, local + fixed * (scale.level - local))

@@ -92,7 +92,7 @@ class NearbyLatent(ProcessLatent):
     def _of_sums(self, X: Array, shares: Array, sums: Array) -> Moments:
         model, found = to_numpy((self.model, self.solution))
         process, design = process_of(model), np.asarray(design_of(model, X))
-        place = process.placed(columns_of(model, X))
+        place = process.frame.placed(columns_of(model, X))
         with blas_on_one_thread():
             mean, joint = of_sums(process, found, place, design, shares, sums)
         return process.scale * mean, np.asarray(self._square_unit) * joint

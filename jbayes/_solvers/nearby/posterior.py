@@ -5,36 +5,32 @@ earlier part of that, it has a density, and the product of those stands for the 
 of it, each site has its residual.
 """
 
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
-from jbayes._runtime.trees import Array
+from jbayes._runtime.backend import xp
+from jbayes._runtime.trees import Array, add_up
 from jbayes._solvers.nearby import scale
-from jbayes._solvers.nearby.clusters import Clusters, cluster
+from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.kriging import InTurn, Neighbours, in_batches, in_turn, pace
-from jbayes._solvers.nearby.regions import Regions, divide
+from jbayes._solvers.nearby.layout import Groups, Layout, arrange
+from jbayes._solvers.nearby.shared import Shared
 from jbayes._solvers.nearby.sites import BySite, by_site
 from jbayes._solvers.process.posterior import AtRows, evidence_of, process_of, weight_precisions
 from jbayes.prior._process import Process
-
-# A neighbourhood has this many clusters; with a season, enough to span some cycles.
-_SIZE, _SIZE_WITH_SEASON = 128, 768
-# A box has at most this share of them within its reach.
-_IN_REACH = 0.85
-# A group has at most this share of them.
-_IN_GROUP = 0.45
 
 
 class Nearby(NamedTuple):
     """What conditioning finds, in the unit of the process."""
 
-    tree: Clusters
+    layout: Layout
     values: Array  # that each cluster observes: of y less the other terms, then of their features
-    regions: Regions
+    shared: Shared
     scale: scale.LocalScale
     beta: Array  # the weights of the other terms, as one column
     weight_root: Array  # W, where WᵀW is their covariance
@@ -44,7 +40,12 @@ class Nearby(NamedTuple):
     @property
     def finest(self) -> float:
         """About the highest frequency that the rows resolve, in radians for a unit of the frame."""
-        return max(float(self.at_rows.leverage.sum()), 1) ** (1 / len(self.scale.frame)) / 2
+        return max(float(self.at_rows.leverage.sum()), 1) ** (1 / len(self.layout.root)) / 2
+
+    def with_columns(self, values: Array, weights: Array) -> "Nearby":
+        """With more columns to krige: their values at the clusters, and their shared weights."""
+        shared = self.shared._replace(weights=xp.hstack([self.shared.weights, weights]))
+        return self._replace(values=xp.hstack([self.values, values]), shared=shared)
 
     def with_other_terms(self, fitted: Array, design: Array) -> tuple[Array, Array]:
         """The mean, and its error's loadings on the weights, from the kriging of `values`."""
@@ -52,41 +53,51 @@ class Nearby(NamedTuple):
         return mean, (design - fitted[:, 1:]) @ self.weight_root.T
 
 
-def size_of(process: Process, sites: int) -> int:
-    """The number of clusters in a neighbourhood."""
-    return min(_SIZE_WITH_SEASON if "season" in process.parts else _SIZE, sites)
-
-
-def _groups(tree: Clusters, size: int) -> tuple[Array, Array]:
-    """The neighbourhood of each group, in the order of the sites; and which of it is the group."""
-    groups: Array = np.array([tree.whole])
-    while size < tree.sites and np.ptp(tree.span[groups], axis=1).max() > _IN_GROUP * size:
-        groups = tree.halves[groups].ravel()
-    chosen = tree.around(tree.low[groups], tree.high[groups], size, span := tree.span[groups])
-    chosen = chosen[np.arange(len(chosen))[:, None], tree.span[chosen, 0].argsort(axis=1)]
-    return chosen, (chosen >= span[:, :1]) & (chosen < span[:, 1:])
-
-
 def _in_turn(
-    process: Process, tree: Clusters, values: Array, chosen: Array, is_own: Array
-) -> InTurn:
-    """The results for each site, from the neighbourhood of its group."""
-    mode, batch = pace(len(chosen), chosen.shape[1] ** 2)
+    process: Process, shared: Shared, tree: Clusters, values: Array, groups: Groups
+) -> Iterator[InTurn]:
+    """The results for the sites, a few groups at a time, each from its group's neighbourhood."""
+    chosen, size = groups.chosen, groups.chosen.shape[1]
+    mode, batch = pace(len(chosen), size * (size + len(shared.place)))
 
-    def run(groups: np.ndarray) -> InTurn:
-        near = chosen[groups]
-        return in_turn.using(mode)(process, Neighbours.among(tree, near, values[near]))
+    def run(some: np.ndarray) -> InTurn:
+        near = Neighbours.among(tree, chosen[some], values[chosen[some]])
+        return in_turn.using(mode)(process, shared, near)
 
-    batches = in_batches(run, len(chosen), batch, "conditioning")
-    each = ([part[is_own[groups]] for part in found] for groups, found in batches)
-    return InTurn(*map(np.concatenate, zip(*each, strict=True)))
+    for some, found in in_batches(run, len(chosen), batch, "conditioning"):
+        yield InTurn(*(part[groups.is_own[some]] for part in found))
 
 
-def _least_squares(model: Model, sites: BySite, found: InTurn) -> tuple[Array, Array, Array]:
+def _conditioned(
+    process: Process, shared: Shared, tree: Clusters, values: Array, groups: Groups
+) -> tuple[Shared, InTurn]:
+    """The posterior of any shared part, which takes a pass of its own; and the sites' results."""
+    count, results = (
+        values.shape[1],
+        functools.partial(_in_turn, tree=tree, values=values, groups=groups),
+    )
+    if len(shared.place):
+        each = (found.innovation for found in results(process, shared))
+        shared = shared.given(add_up(rows[:, count:].T @ rows for rows in each))
+
+    def integrated(found: InTurn) -> InTurn:
+        taken = ((found.alpha[:, count:] @ shared.weight_root.T) ** 2).sum(axis=1)
+        own = (np.array(part[:, :count]) for part in (found.innovation, found.alpha))
+        return InTurn(found.log_root, *own, found.precision - taken)
+
+    each_batch = map(integrated, results(process, shared))
+    return shared, InTurn(*map(np.concatenate, zip(*each_batch, strict=True)))
+
+
+def _least_squares(
+    model: Model, sites: BySite, found: InTurn, shared: Shared
+) -> tuple[Array, Array, Array]:
     """The vector that takes the other terms from y; W; and the sum of squares that is left."""
     prior = np.diag(np.sqrt(np.r_[weight_precisions(model), 0]))
     within = np.sqrt(sites.precision)[:, None] * sites.within
-    upper = np.asarray(np.linalg.qr(np.r_[within, found.innovation, prior], mode="r"))
+    upper = np.asarray(
+        np.linalg.qr(np.r_[within, found.innovation, shared.weights, prior], mode="r")
+    )
     weight_root = np.linalg.inv(upper[:-1, :-1]).T
     return np.r_[-weight_root.T @ upper[:-1, -1], 1], weight_root, upper[-1, -1] ** 2
 
@@ -117,18 +128,19 @@ def _at_rows(
 
 def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Nearby:
     """Condition on some rows, in a time that grows as their number."""
-    process, sites = process_of(model), by_site(model, rows, outlying, offset)
-    tree = cluster(process, sites.frame, sites.place, sites.error)
-    values, groups = tree.means(sites.means), _groups(tree, size := size_of(process, tree.sites))
-    found = _in_turn(process, tree, values, *groups)
-    contrast, weight_root, squares = _least_squares(model, sites, found)
-    of_rows = found.log_root.sum() + sites.log_constant - 0.5 * squares
-    points = KDTree(sites.place @ sites.frame, balanced_tree=False)
-    local, at_sites = scale.learn(tree, points, sites.frame, found.innovation @ contrast, *groups)
+    process = process_of(model)
+    sites, layout, groups, shared = arrange(process, by_site(model, rows, outlying, offset))
+    values = layout.tree.means(sites.means)
+    shared, found = _conditioned(process, shared, layout.tree, values, groups)
+    contrast, weight_root, squares = _least_squares(model, sites, found, shared)
+    log_roots = found.log_root.sum() + np.log(np.diag(shared.weight_root)).sum()
+    of_rows = log_roots + sites.log_constant - 0.5 * squares
+    local, at_sites = scale.learn(layout.tree, layout.root, found.innovation @ contrast, *groups)
+    values, weights = (np.c_[own @ contrast, own[:, :-1]] for own in (values, shared.weights))
     return Nearby(
-        tree=tree,
-        values=np.c_[values @ contrast, values[:, :-1]],
-        regions=divide(points, int(_IN_REACH * size) if size < tree.sites else size + 1),
+        layout=layout,
+        values=values,
+        shared=shared._replace(weights=weights),
         scale=local,
         beta=-contrast[:-1, None],
         weight_root=weight_root,

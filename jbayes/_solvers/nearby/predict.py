@@ -24,7 +24,6 @@ class Question(NamedTuple):
 
     step: Array | None = None  # in X: the rise of f over it is wanted
     alone: bool = False  # whether to leave the other terms out
-    further: Array | None = None  # more columns of values at the clusters, to be kriged too
 
 
 class Answers(NamedTuple):
@@ -33,7 +32,7 @@ class Answers(NamedTuple):
     place: Array
     mean: Array
     added: Array  # the loadings of its error on the other terms' weights
-    further: Array
+    further: Array  # the kriging of any columns that were added to the solution
     variance: Array  # this and the rest are those of `Kriged`
     noise: Array
     scale: Array
@@ -41,17 +40,20 @@ class Answers(NamedTuple):
 
 def _answers(fit: ProcessPosterior, question: Question, X: Array) -> Answers:
     model, found, process = fit.model, fit.solution, process_of(fit.model)
-    place, design, step = process.placed(columns_of(model, X)), design_of(model, X), question.step
-    if step is not None:
-        design = design_of(model, X + step[None] / 2) - design_of(model, X - step[None] / 2)
-        step = columns_of(model, step[None])[0] @ process.matrix
-    values = (
-        found.values if question.further is None else xp.hstack([found.values, question.further])
+    place, design, step = (
+        process.frame.placed(columns := columns_of(model, X)),
+        design_of(model, X),
+        None,
     )
-    kriged = blended(process, found, place, values, step)
-    own, further = xp.split(kriged.fitted, [found.values.shape[1]], axis=1)
+    if question.step is not None:
+        ends = X + question.step[None] / 2, X - question.step[None] / 2
+        design = xp.subtract(*(design_of(model, end) for end in ends))
+        step = xp.subtract(*(process.frame.placed(columns_of(model, end)) for end in ends))
+    fitted, variance, noise, scale = blended(process, found, place, step)
+    variance = variance + process.doubt(columns) if step is None else variance
+    own, further = xp.split(fitted, [1 + len(found.beta)], axis=1)
     mean, added = found.with_other_terms(own, 0 * design if question.alone else design)
-    return Answers(place, mean, added, further, kriged.variance, kriged.noise, kriged.scale)
+    return Answers(place, mean, added, further, variance, noise, scale)
 
 
 def _in_blocks(function: Callable[[Array], Array], X: Array, wanted: Array, width: int) -> Array:
@@ -75,8 +77,7 @@ def over_places(
         results = function(_answers(fit, question, xp.where(wanted[:, None], X, fit.rows.X[:1])))
     else:
         answer = functools.partial(_answers, *to_numpy((fit, question)))
-        further = 0 if question.further is None else question.further.shape[1]
-        width = 4 + fit.solution.values.shape[1] + further
+        width = 4 + fit.solution.values.shape[1]
         results = _in_blocks(lambda block: function(answer(block)), X, np.asarray(wanted), width)
     results = masked(results.reshape(len(results), *sites.shape), sites)
     narrowed(results[-1], sites.dtype, may_vanish=False)  # a variance must not round to zero

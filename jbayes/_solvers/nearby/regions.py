@@ -18,12 +18,14 @@ from jbayes._runtime.trees import Array
 _MARGIN, _WIDE_MARGIN = 0.08, 0.45
 # It is halved if too many sites are within this many times the distance of its corners.
 _REACH, _WIDE_REACH = 1.25, 2.0
+# For its margin, a side counts as at most this many standard deviations of the points in the box.
+_SPREADS = 5.0
 # No box is smaller than this share of the whole, where rounding takes over.
 _SMALLEST = 1e-12
 
 
 class Regions(NamedTuple):
-    """A tree of boxes, each of which is halved along its longest side. The first is the whole."""
+    """A tree of boxes, each of which is cut in two along one axis. The first is the whole."""
 
     low: Array  # (boxes, d)
     high: Array
@@ -40,6 +42,14 @@ class Regions(NamedTuple):
         depth = xp.minimum(points - low, high - points) / self.margin[boxes][..., None, :]
         rise = (0.5 + depth / 2).clip(0, 1)
         return (rise**2 * (3 - 2 * rise)).prod(axis=-1)
+
+    def in_order(self) -> np.ndarray:
+        """The undivided boxes, with all those of a first half before those of the second."""
+        boxes = np.zeros(1, int)
+        while (first := np.asarray(self.halves)[boxes]).any():
+            pairs = np.c_[np.where(first > 0, first, boxes), first + 1]
+            boxes = pairs[np.c_[first >= 0, first > 0]]
+        return boxes
 
     def members(self, points: Array) -> Iterator[tuple[int, Array, Array]]:
         """Undivided boxes near the points, with the numbers of those reached, and their weights."""
@@ -58,6 +68,13 @@ class Regions(NamedTuple):
             waiting += [(first + 1, own[along > cut - above]), (first, own[along < cut + below])]
 
 
+def _joined(levels: list[tuple[np.ndarray, ...]]) -> Regions:
+    """The tree from the fields of each of its levels."""
+    for (*_, outer, halves), (*_, inner, _) in reversed(list(itertools.pairwise(levels))):
+        outer[halves > 0] = np.maximum(inner[::2], inner[1::2])
+    return Regions(*map(np.concatenate, zip(*levels, strict=True)))
+
+
 def divide(sites: KDTree, most: int) -> Regions:
     """Boxes that each have fewer than `most` sites in reach. The whole extends far beyond them."""
     middle, side = (sites.mins + sites.maxes)[None] / 2, (sites.maxes - sites.mins).max() or 1.0
@@ -74,6 +91,45 @@ def divide(sites: KDTree, most: int) -> Regions:
         first, axis = np.arange(0, len(low), 2), ((high - low)[::2] / side).round(14).argmax(axis=1)
         high[first, axis] = low[first + 1, axis] = (low + high)[first, axis] / 2
         count += len(low)
-    for (*_, outer, halves), (*_, inner, _) in reversed(list(itertools.pairwise(levels))):
-        outer[halves > 0] = np.maximum(inner[::2], inner[1::2])
-    return Regions(*map(np.concatenate, zip(*levels, strict=True)))
+    return _joined(levels)
+
+
+def _cuts(points: np.ndarray, box: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each box: the axis along which its points vary most, how much, and a cut by their mean.
+
+    The cut is halfway between two of their values, so that the lines of a grid are not on it.
+    """
+    means = np.array([np.bincount(box, column, len(sizes)) for column in points]) / sizes
+    squares = [np.bincount(box, (c - m[box]) ** 2) for c, m in zip(points, means, strict=True)]
+    axis, spread = np.argmax(squares, axis=0), np.sqrt(np.max(squares, axis=0) / sizes)
+    along, level = points[axis[box], np.arange(len(box))], means[axis, np.arange(len(sizes))]
+    is_above, ends = along > (level + 1e-6 * spread)[box], np.full((2, len(sizes)), np.inf)
+    np.minimum.at(ends.ravel(), box + len(sizes) * is_above, np.where(is_above, along, -along))
+    return axis, spread, (ends[1] - ends[0]) / 2
+
+
+def split(points: np.ndarray, most: int) -> tuple[Regions, np.ndarray]:
+    """Boxes that each hold at most `most` of some points, and the box of each point."""
+    reach, found, levels, count = (
+        np.ptp(points, axis=0).max() or 1.0,
+        np.zeros(len(points), int),
+        [],
+        1,
+    )
+    low, high = points.min(axis=0)[None] - reach, points.max(axis=0)[None] + reach
+    own, box, points = np.arange(len(points)), found.copy(), points.T
+    while len(low):
+        found[own] = count - len(low) + box
+        axis, spread, cut = _cuts(points, box, sizes := np.bincount(box))
+        is_halved, widest = (sizes > most) & np.isfinite(cut), _SPREADS * spread[:, None]
+        margin = (
+            _MARGIN * np.minimum(high - low, widest).clip(_SMALLEST * reach) * ~is_halved[:, None]
+        )
+        levels.append((low, high, margin, is_halved * (count + 2 * np.cumsum(is_halved) - 2)))
+        low, high = (corner[is_halved].repeat(2, axis=0) for corner in (low, high))
+        first = np.arange(0, len(low), 2)
+        high[first, axis[is_halved]] = low[first + 1, axis[is_halved]] = cut[is_halved]
+        own, points, box = own[kept := is_halved[box]], points[:, kept], box[kept]
+        is_above = points[axis[box], np.arange(len(box))] > cut[box]
+        box, count = 2 * np.cumsum(is_halved)[box] - 2 + is_above, count + len(low)
+    return _joined(levels), found

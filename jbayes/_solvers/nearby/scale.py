@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 
 from jbayes._runtime.trees import Array
 from jbayes._solvers.nearby.clusters import Clusters
+from jbayes._solvers.process.neighbours import distances
 from jbayes.prior._components import squared_distances
 
 # Weights level off within one of these multiples of the distance to a site's fourth neighbour.
@@ -36,7 +37,7 @@ class LocalScale(NamedTuple):
     centre: Array  # in the unit of distance
     blur: Array  # the square of the distance within which the cluster's weight levels off
     sums: Array  # (..., 2): of the squared innovations, and of the sites
-    frame: Array  # from places to the unit of distance
+    root: Array  # from places to the unit of distance
     power: Array
     level: Array
 
@@ -50,7 +51,7 @@ class LocalScale(NamedTuple):
 
     def at(self, place: Array) -> Array:
         """The factor at (batch, count, d) places, each in its neighbourhood."""
-        sums = self.weights(place @ self.frame) @ self.sums
+        sums = self.weights(place @ self.root) @ self.sums
         return self.level * (sums[..., 0] / sums[..., 1]) ** self.power
 
 
@@ -76,28 +77,21 @@ def _score(squares: Array, factors: Array) -> float:
 
 
 def learn(
-    tree: Clusters,
-    sites: KDTree,
-    frame: Array,
-    innovations: Array,
-    chosen: Array,
-    is_own: Array,
+    tree: Clusters, root: Array, innovations: Array, chosen: Array, is_own: Array
 ) -> tuple[LocalScale, Array]:
     """The local scale, and its value at each site from the other sites.
 
     `chosen` has the neighbourhood of each group, and `is_own` marks the group's sites in that.
     """
-    squares, gaps = (
-        innovations**2 + _LEAST,
-        sites.query(sites.data, [min(_NEIGHBOUR + 1, sites.n)])[0],
-    )
+    sites = KDTree(tree.low[: tree.sites], balanced_tree=False, compact_nodes=False)
+    squares, gaps = innovations**2 + _LEAST, distances(sites, sites.data, _NEIGHBOUR + 1)
     totals = tree.totals(np.c_[squares, np.ones(sites.n), gaps**2])
     spacing = np.where(totals[:, 2] > 0, totals[:, 2], 1) / totals[:, 1].clip(1)
     middle, spread = (tree.low + tree.high) / 2, ((tree.high - tree.low) ** 2).sum(axis=1) / 12
 
     def blurred(blur: float, power: float = 0.0) -> LocalScale:
         return LocalScale(
-            middle, blur**2 * spacing + spread, totals[:, :2], frame, np.array(power), np.ones(())
+            middle, blur**2 * spacing + spread, totals[:, :2], root, np.array(power), np.ones(())
         )
 
     some = np.unique(np.linspace(0, len(chosen) - 1, _GROUPS).astype(int))

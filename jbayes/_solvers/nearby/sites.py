@@ -9,20 +9,19 @@ from jbayes._data.order import numbered, one_of_each
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._runtime.trees import Array
-from jbayes._solvers.nearby.clusters import tree_order
 from jbayes._solvers.process.joint import of_copies
 from jbayes._solvers.process.posterior import columns_of, design_of, observed_of, process_of
-from jbayes.prior._components import SMOOTHNESS, correlation_of, metric_root
-from jbayes.prior._process import Process
 
 # The fields are evaluated at this many rows at a time.
 _CHUNK = 8192
+# Places that agree to this many decimals are one site, as the longitudes of a pole are.
+_DIGITS = 12
 
 
 class BySite(NamedTuple):
-    """The sites, in the order of their tree, and how the rows make them up."""
+    """The sites, and how the rows make them up."""
 
-    frame: Array  # from places to the unit of distance
+    given: Array  # the columns that the process reads
     place: Array
     error: Array  # the variance of the error of each mean
     means: Array  # of the other terms' features, and then of y
@@ -34,19 +33,13 @@ class BySite(NamedTuple):
     noise: Array  # that of a new observation there
     log_constant: Array  # the log density of the rows given the means, apart from `within`
 
+    @property
+    def columns(self) -> int:
+        return self.means.shape[1]
 
-def _frame(process: Process, count: int) -> Array:
-    """The metric of the component that varies most from one of so many sites to the next."""
-    columns = len(process.centre)
-    roots = {k: metric_root(v[1:], columns) for k, v in process.parts.items() if k in SMOOTHNESS}
-
-    def variation(name: str) -> float:
-        square = 12 * (np.linalg.det(roots[name]) / count) ** (2 / columns)
-        correlation, _ = correlation_of(square, SMOOTHNESS[name])
-        return float(np.exp(process.parts[name][0]) * (1 - correlation))
-
-    root = roots[max(roots, key=variation)] if roots else np.eye(columns)
-    return root / np.linalg.det(root) ** (1 / columns)
+    def in_order(self, order: Array) -> "BySite":
+        given, place, error, means = (array[order] for array in self[:4])
+        return BySite(given, place, error, means, one_of_each(order)[self.site], *self[5:])
 
 
 def _errors(model: Model, rows: Rows, outlying: Array) -> tuple[Array, float]:
@@ -63,15 +56,13 @@ def _errors(model: Model, rows: Rows, outlying: Array) -> tuple[Array, float]:
 def by_site(model: Model, rows: Rows, outlying: Array, offset: Array) -> BySite:
     """Some observed rows, in the frame and the unit of the model's process."""
     process, columns = process_of(model), columns_of(model, rows.X)
-    numbers = numbered(columns.T)
-    place = process.placed(columns[one_of_each(numbers)])
-    order = tree_order(place @ (frame := _frame(process, len(place))))
-    site = one_of_each(order)[numbers]
+    place = process.frame.placed(columns)
+    first = one_of_each(site := numbered(place.round(_DIGITS).T))
     (own, shared, noise), copies = _errors(model, rows, outlying)
     total = np.bincount(site, precision := rows.counts / own)
-    error, share = 1 / total + shared[one_of_each(site)], precision / total[site]
+    error, share = 1 / total + shared[first], precision / total[site]
     values = np.c_[design_of(model, rows.X), (rows.y - offset) / process.scale]
     means = scipy.sparse.csr_array((share, (site, np.arange(len(site))))) @ values
     constant = copies + 0.5 * (np.log(precision).sum() - np.log(total).sum())
     of_rows = site, values - means[site], precision, share, own, noise
-    return BySite(frame, place[order], error, means, *of_rows, constant)
+    return BySite(columns[first], place[first], error, means, *of_rows, constant)

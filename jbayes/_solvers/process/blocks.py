@@ -4,12 +4,16 @@ The product of those conditional densities is Vecchia's approximation to the evi
 random order, and then near ones together, so the first blocks span the data and the last are local.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+
+from jbayes._solvers.process.neighbours import Search, common_root, first_distinct
+from jbayes.prior._process import Process
 
 # A block has at most this many rows of its own.
 _TARGETS = 32
@@ -17,6 +21,8 @@ _TARGETS = 32
 _GIVEN = 40
 # This many of those come from a much sparser sample, and stand for the larger scales.
 _DISTANT = 4
+# Under several metrics, they are among this many neighbours of each row under each.
+_DEPTH = 12
 # Each sample of the rows is this many times the one before.
 _GROWTH = 4
 
@@ -35,7 +41,22 @@ class Blocks(NamedTuple):
     @classmethod
     def among(cls, points: np.ndarray, most: int) -> "Blocks":
         """At most so many blocks, shared evenly among the scales. No row is a target twice."""
-        pairs = list(_conditionals(points, most))
+        trees = functools.cache(lambda size: KDTree(points[_shuffled(len(points))[:size]]))
+        return cls._of(_conditionals(points, most, functools.partial(_nearest, points, trees)))
+
+    @classmethod
+    def under(cls, process: Process, place: np.ndarray, most: int) -> "Blocks":
+        """The same with the neighbours under each component of a process in turn."""
+        order = _shuffled(len(place))
+        search = functools.cache(lambda size: Search(process, place[order[:size]]))
+
+        def near(targets: np.ndarray, sizes: list[int]) -> np.ndarray:
+            return search(sizes[-1]).in_turn(place[None, targets], _DEPTH)[0]
+
+        return cls._of(_conditionals(place @ common_root(process, place), most, near))
+
+    @classmethod
+    def _of(cls, pairs: list[tuple[np.ndarray, np.ndarray]]) -> "Blocks":
         rows = np.full((len(pairs), _GIVEN + _TARGETS), -1)
         is_target = np.zeros(rows.shape, bool)
         for block, (given, targets) in enumerate(pairs):
@@ -54,29 +75,44 @@ def _leaves(points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     return [leaf for half in halves for leaf in _leaves(points, half)]
 
 
-def _conditionals(points: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    order, sizes = np.random.default_rng(0).permutation(len(points)), [len(points)]
+@functools.lru_cache(2)
+def _shuffled(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)
+
+
+def _conditionals(
+    points: np.ndarray, most: int, near: Callable[[np.ndarray, list[int]], np.ndarray]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The given rows and the targets of each block.
+
+    `near` lists places in the random order, best first, from the sizes of the samples so far.
+    """
+    order, sizes = _shuffled(len(points)), [len(points)]
     while sizes[0] > _GIVEN + _TARGETS:
         sizes.insert(0, max(sizes[0] // _GROWTH, _GIVEN + _TARGETS))
-    trees, done = [KDTree(points[order[:size]]) for size in sizes], np.zeros(len(points), bool)
+    pairs, done = [(order[:0], order[: sizes[0]])], np.zeros(len(points), bool)
     done[order[: sizes[0]]] = True
-    yield order[:0], order[: sizes[0]]
     for level, ends in enumerate(itertools.pairwise(sizes), start=1):
         leaves = _leaves(points, order[slice(*ends)])
         share = min(max(most // (len(sizes) - level), 1), len(leaves))
         chosen, most = ((np.arange(share) + 0.5) * len(leaves) / share).astype(int), most - share
         for number, targets in enumerate(leaves):
             if number in chosen:
-                yield _given(points[targets], order, trees[: level + 1], done), targets
+                listed = order[near(targets, sizes[: level + 1])]
+                given = first_distinct(listed[None, done[listed]], _GIVEN, -1)
+                pairs.append((given[given >= 0], targets))
             done[targets] = True
+    return pairs
 
 
-def _given(
-    targets: np.ndarray, order: np.ndarray, trees: list[KDTree], done: np.ndarray
+def _nearest(
+    points: np.ndarray, trees: Callable[[int], KDTree], targets: np.ndarray, sizes: list[int]
 ) -> np.ndarray:
-    """The rows to condition some points on. The last tree has their sample, and each a sparser."""
-    middle, (gaps, near) = targets.mean(axis=0), trees[-1].query(targets, _GIVEN)
-    near = order[near.ravel()[np.argsort(gaps.round(9), axis=None, kind="stable")]]
-    distant = order[trees[max(len(trees) - 3, 0)].query(middle, _DISTANT)[1]]
-    given = np.r_[distant, near[done[near]], order[trees[-2].query(middle, _GIVEN)[1]]]
-    return given[np.sort(np.unique(given, return_index=True)[1])][:_GIVEN]
+    """A few from a sparse sample, then the nearest in the latest, then more of the one before."""
+    middle, (gaps, near) = (
+        points[targets].mean(axis=0),
+        trees(sizes[-1]).query(points[targets], _GIVEN),
+    )
+    distant = trees(sizes[max(len(sizes) - 3, 0)]).query(middle, _DISTANT)[1]
+    near = near.ravel()[np.argsort(gaps.round(9), axis=None, kind="stable")]
+    return np.r_[distant, near, trees(sizes[-2]).query(middle, _GIVEN)[1]]

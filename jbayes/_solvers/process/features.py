@@ -34,7 +34,7 @@ class Forms:
         self.has_variance, self.noisy = has_variance, noisy
         self.names = [name for name in COMPONENTS if name in process.parts]
         sizes = (len(process.parts.get(name, ())) for name in OF_FUNCTION)
-        self.tangents, columns = sum(sizes) * has_variance, len(process.centre)
+        self.tangents, columns = sum(sizes) * has_variance, process.frame.axes
         self.shared = self.tangents + len(found.beta)  # the features that belong to no one row
         self.weights = np.r_[np.zeros(self.tangents), found.beta[:, 0], found.alpha[:, 0]]
         self.sizes = np.zeros(len(self.weights))  # of the other terms' features, at the rows
@@ -71,7 +71,7 @@ class Forms:
         """The covariances of one component, and their tangents. `steps` has products of gaps."""
         parameters = self.process.parts[name]
         if name not in SMOOTHNESS:
-            values, tangents = COMPONENTS[name](parameters, place, self.found.points.place[rows])
+            values, tangents = self.process.component(name, place, self.found.points.place[rows])
             return values.T, [tangents(alpha[None]).T] if self.has_variance else []
         root, variance = self.roots[name], np.exp(parameters[0])
         square = ((root @ root).ravel() @ steps.reshape(len(steps), -1)).reshape(steps.shape[1:])

@@ -10,10 +10,10 @@ from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, is_traced
 from jbayes._solvers.process.posterior import (
     ProcessPosterior,
+    columns_of,
     design_of,
     loadings,
     loadings_at,
-    place_of,
     points_of,
     process_of,
 )
@@ -30,13 +30,13 @@ def covariance(fit: ProcessPosterior, X: Array) -> Array:
     process, points = process_of(fit.model), points_of(fit.model, X := X.astype(float))
     _, explained, added = loadings_at(fit, points, design_of(fit.model, X))
     joint = process.covariance(points, points).values - explained @ explained.T + added @ added.T
+    joint = joint + xp.diag(process.doubt(columns_of(fit.model, X)))
     return process.inflation * process.scale**2 * joint
 
 
 def _samples(fit: ProcessPosterior, X: Array, shares: Array) -> list[tuple[Array, Array]]:
     """Two independent stratified samples of the places, with weights. Each has an unbiased sum."""
-    process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
-    order = in_z_order(stop_gradient(X[:, np.array(reads)] @ process.matrix))
+    order = in_z_order(stop_gradient(process_of(fit.model).frame.placed(columns_of(fit.model, X))))
     totals = xp.cumsum((held := stop_gradient(shares))[order])
     levels = (np.arange(_PLACES) + np.random.default_rng(0).random((2, _PLACES))) / _PLACES
     chosen = order[xp.searchsorted(totals, totals[-1] * levels)]

@@ -27,7 +27,7 @@ from jbayes._solvers.process.posterior import (
 )
 from jbayes._tables.columns import Columns
 from jbayes.basis._sites import Sites
-from jbayes.prior._process import Earlier, Process
+from jbayes.prior._process import Earlier
 
 F = TypeVar("F", bound="ProcessLatent")
 
@@ -52,7 +52,7 @@ def _places_among(given: Rows, held: Rows) -> Array:
 
 
 @kernel(mode="numpy")
-def _without(process: Process, held: Rows, at: AtRows, rows: Rows) -> tuple[Array, Array, Array]:
+def _without(model: Model, held: Rows, at: AtRows, rows: Rows) -> tuple[Array, Array, Array]:
     """Whether each row is held; and if so, the mean and variance of its y from the other rows."""
     place = _places_among(rows := jax.tree.map(lambda array: array.astype(float), rows), held)
     at, y, counts = jax.tree.map(lambda array: array[place], (at, held.y, held.counts))
@@ -60,7 +60,8 @@ def _without(process: Process, held: Rows, at: AtRows, rows: Rows) -> tuple[Arra
     step = rows.counts / (
         rows.counts * at.precision + counts * (counts - rows.counts).clip(0) / at.own
     )
-    variance = process.inflation * at.scale * (at.variance + at.leverage**2 * step + at.noise)
+    process, variance = process_of(model), at.variance + at.leverage**2 * step + at.noise
+    variance = process.inflation * at.scale * (variance + process.doubt(columns_of(model, rows.X)))
     mean = y - process.scale * (at.residual + at.leverage * at.alpha * step)
     return place >= 0, mean, process.scale**2 * variance
 
@@ -112,11 +113,11 @@ class ProcessLatent(ProcessPosterior):
 
     @property
     def low(self) -> Array:
-        return self.rows.X.min(axis=0)
+        return namespace(self.rows.X).nanmin(self.rows.X, axis=0)
 
     @property
     def high(self) -> Array:
-        return self.rows.X.max(axis=0)
+        return namespace(self.rows.X).nanmax(self.rows.X, axis=0)
 
     @property
     def has_errors(self) -> bool:
@@ -140,7 +141,7 @@ class ProcessLatent(ProcessPosterior):
     def leave_one_out(self, rows: Rows) -> tuple[Array, Array]:
         """The mean and variance of each of some of the rows, predicted from all the others."""
         rows = rows.listed()
-        known, mean, variance = _without(process_of(self.model), self.rows, self.at_rows(), rows)
+        known, mean, variance = _without(self.model, self.rows, self.at_rows(), rows)
         xp = namespace(mean, rows.y)
         require(
             known | xp.isnan(rows.y) | (rows.counts == 0),

@@ -64,11 +64,11 @@ def _along_axes(matrices: Axes, values: np.ndarray) -> np.ndarray:
 
 def _place(forms: Forms, axes: Axes) -> np.ndarray:
     """The cells of a grid in the frame of the process: (count, d)."""
-    process, shape = forms.process, [len(axis) for axis in axes]
+    frame, shape = forms.process.frame, [len(axis) for axis in axes]
     cells = np.empty((len(axes), *shape))
     for k, axis in enumerate(np.ix_(*axes)):
-        cells[k] = axis - process.centre[k]
-    return (np.asarray(process.matrix).T @ cells.reshape(len(axes), -1)).T
+        cells[k] = axis - frame.centre[k]
+    return (np.asarray(frame.matrix).T @ cells.reshape(len(axes), -1)).T
 
 
 class Series(NamedTuple):
@@ -153,7 +153,9 @@ def _near(forms: Forms, ends: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _lengths(forms: Forms, ends: np.ndarray, root: Array) -> np.ndarray:
     """The sides of a box, in lengthscales."""
-    return (ends[:, 1] - ends[:, 0]) * np.sqrt(((forms.process.matrix @ root) ** 2).sum(axis=1))
+    return (ends[:, 1] - ends[:, 0]) * np.sqrt(
+        ((forms.process.frame.matrix @ root) ** 2).sum(axis=1)
+    )
 
 
 def _leaves(
@@ -189,7 +191,7 @@ def _as_grid(fit: ProcessPosterior, sites: Sites) -> tuple[Axes, np.ndarray] | N
     is_few = count < max(_FEWEST_PLACES, _FEWEST_FOR_A_ROW * len(fit.rows.y))
     if is_few or in_trace() or not on_cpu() or worth_sharing(count, *sites.arrays):
         return None
-    if not SMOOTHNESS.keys() & process_of(fit.model).parts.keys():
+    if (process := process_of(fit.model)).frame.sphere or not SMOOTHNESS.keys() & process.parts:
         return None
     if len(reads) == 1:
         given, index = [np.broadcast_to(sites.column(reads[0]), sites.shape)], np.arange(count)

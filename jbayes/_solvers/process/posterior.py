@@ -8,7 +8,7 @@ point with the rows, and φ its features in the other terms, the function there 
 WᵀW is the covariance of β, SSᵀ is that of the hyperparameters, and J is the mean's slope by them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jbayes._data.order import numbered
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._runtime import linalg
-from jbayes._runtime.backend import xp
+from jbayes._runtime.backend import put, xp
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array
 from jbayes._solvers.process.joint import Observed, of_copies, of_observations
@@ -93,8 +93,12 @@ def process_of(model: Model) -> Process:
 
 
 def columns_of(model: Model, X: Array) -> Array:
-    """The columns of X that the process reads."""
-    return X[:, np.array(model.basis.terms[place_of(model)].reads)]
+    """The columns of X that the process reads, with any longitude from 0 to 360."""
+    term = cast(Auto, model.basis.terms[place_of(model)])
+    columns = X[:, np.array(term.reads)]
+    for k in map(term.reads.index, term.on_sphere[:1]):
+        columns = put(columns, (slice(None), k), columns[:, k] % 360)
+    return columns
 
 
 def points_of(model: Model, X: Array) -> Points:
@@ -116,10 +120,11 @@ def design_of(model: Model, X: Array) -> Array:
 
 def observed_of(model: Model, rows: Rows, outlying: Array) -> Observed:
     """Rows as the process sees them."""
-    points, unit = points_of(model, rows.X), process_of(model).scale ** 2
+    process, columns = process_of(model), columns_of(model, rows.X)
     known = outlying + (0 if rows.error_variance is None else rows.error_variance)
+    known = known / process.scale**2 + process.doubt(columns)
     return Observed(
-        points, rows.counts, known / unit, numbered(columns_of(model, rows.X).T), 0 * rows.counts
+        process.points(columns), rows.counts, known, numbered(columns.T), 0 * rows.counts
     )
 
 

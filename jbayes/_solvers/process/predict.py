@@ -15,6 +15,7 @@ from jbayes._solvers.process.posterior import (
     Loadings,
     ProcessPosterior,
     Solution,
+    columns_of,
     design_of,
     loadings_at,
     place_of,
@@ -57,6 +58,11 @@ def in_units(fit: ProcessPosterior, found: Loadings, prior: Array) -> tuple[Arra
     )
 
 
+def _prior_variance(fit: ProcessPosterior, X: Array, points: Points) -> Array:
+    process = process_of(fit.model)
+    return process.variance(points) + process.doubt(columns_of(fit.model, X))
+
+
 def noise_at(fit: ProcessPosterior, points: Points) -> Array:
     process = process_of(fit.model)
     return process.inflation * process.scale**2 * process.noise(points)
@@ -86,7 +92,7 @@ def moments(
     def at(sites: Sites) -> tuple[Array, ...]:
         points = points_of(fit.model, X := sites.points())
         found = loadings_at(fit, points, design_of(fit.model, X))
-        mean, variance = in_units(fit, found, process_of(fit.model).variance(points))
+        mean, variance = in_units(fit, found, _prior_variance(fit, X, points))
         return fit.offset + mean, variance + noise_at(fit, points) if noisy else variance
 
     return route.assemble(at, arrays, 2)
@@ -104,7 +110,7 @@ def term_moments(
         X, (_, term, place) = sites.points(), model.parts[index]
         if index == place_of(model):
             found = loadings_at(fit, points := points_of(model, X), xp.zeros((len(X), size)))
-            return in_units(fit, found, process_of(model).variance(points))
+            return in_units(fit, found, _prior_variance(fit, X, points))
         features = term.centred(None).features(X).T
         mean, variance = in_units(fit, of_features(fit, features @ matrix[place]), xp.zeros(len(X)))
         return mean + features @ shift[place], variance
@@ -135,15 +141,15 @@ def slope_step(fit: ProcessPosterior, column: int) -> Array:
     A rough process has no derivative, so its slope is that over the spacing of the rows.
     """
     process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
-    extent = xp.ptp(fit.rows.X[:, column])
+    extent = xp.nanmax(fit.rows.X[:, column]) - xp.nanmin(fit.rows.X[:, column])
     if column not in reads:
         return _SHORT_STEP * extent
     if "rough" in process.parts:
         return extent / len(fit.rows.y) ** (1 / len(reads))
-    along = process.matrix[reads.index(column)]
-    rates = [xp.linalg.norm(along @ metric_root(process.parts["smooth"][1:], len(reads)))]
+    along = process.frame.rates[reads.index(column)]
+    rates = [xp.linalg.norm(along @ metric_root(process.parts["smooth"][1:], len(along)))]
     periods = (xp.exp(process.parts[name][1]) for name in SEASONS if name in process.parts)
-    rates += [8 * abs(along[0]) / period for period in periods]
+    rates += [8 * abs(along[process.clock]) / period for period in periods]
     return _SHORT_STEP / xp.max(xp.stack(rates))
 
 

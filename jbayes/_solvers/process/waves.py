@@ -10,7 +10,7 @@ from jbayes._runtime.backend import map_each, special, xp
 from jbayes._runtime.device import require_memory
 from jbayes._runtime.kernel import kernel
 from jbayes._runtime.trees import Array, add_up
-from jbayes.prior._components import SCALED, SEASONS, SMOOTHNESS, metric_root
+from jbayes.prior._components import SCALED, SEASONS, SMOOTHNESS, lengths_of, metric_root
 from jbayes.prior._process import Points, Process
 
 # The Matérn smoothness of each component that is a sum of waves. A season's is that of its drift.
@@ -46,24 +46,25 @@ def _spectrum(nu: float, normals: Array, finest: Array) -> tuple[Array, Array]:
     return directions * (radius / xp.linalg.norm(directions, axis=-1))[..., None], shares
 
 
-def _of_season(parameters: Array, normals: Array) -> tuple[Array, Array]:
-    frequencies, shares = _spectrum(_SMOOTHNESS["season"], normals[..., 1:], xp.zeros(()))
+def _harmonics(parameters: Array, normals: Array) -> tuple[Array, Array]:
+    """A harmonic of a season for each frequency of its drift, and a factor on that one's share."""
     # Harmonics fall off as √ρ, more slowly than their variances. Golden steps spread them out.
-    _, period, odds, memory = xp.exp(parameters)
+    period, odds = xp.exp(parameters[1:3])
     root, steps = xp.sqrt(odds / (1 + odds)), (np.sqrt(5) - 1) / 2 * np.arange(_FREQUENCIES)[None]
     above = xp.floor(xp.log1p(-((steps + special.ndtr(normals[:, :1, 0])) % 1)) / xp.log(root))
-    frequencies = frequencies / memory + 2 * np.pi / period * (1 + above[..., None])
-    return frequencies, shares * (1 + root) * root**above
+    return 2 * np.pi / period * (1 + above), (1 + root) * root**above
 
 
-def _waves(name: str, parameters: Array, normals: Array, finest: Array | float) -> Waves:
-    if name in SEASONS:
-        frequencies, shares = _of_season(parameters, normals)
-    else:
-        frequencies, shares = _spectrum(
-            _SMOOTHNESS[name], normals[..., 1:], finest * xp.exp(parameters[1])
-        )
-        frequencies = frequencies @ metric_root(parameters[1:], frequencies.shape[-1])
+def _waves(process: Process, name: str, normals: Array, finest: Array | float) -> Waves:
+    parameters, axes, is_season = process.parts[name], process.frame.axes, name in SEASONS
+    lengths = lengths_of(name, parameters)
+    finest = xp.zeros(()) if is_season else finest * xp.exp(lengths[0])
+    frequencies, shares = _spectrum(_SMOOTHNESS[name], normals[..., 1:], finest)
+    frequencies = frequencies @ metric_root(lengths, axes).T
+    if is_season:
+        harmonics, factors = _harmonics(parameters, normals)
+        frequencies = frequencies + harmonics[..., None] * np.eye(axes)[None, None, process.clock]
+        shares = shares * factors
     return Waves(frequencies, xp.sqrt(xp.exp(parameters[0]) * shares))
 
 
@@ -73,7 +74,7 @@ def _names(process: Process) -> list[str]:
 
 def _slope_size(process: Process) -> Array:
     variance = xp.exp(process.parts["trend"][0]) if "trend" in process.parts else 0.0
-    return xp.sqrt(variance / len(process.centre))
+    return xp.sqrt(variance / process.frame.axes)
 
 
 def _features(process: Process, name: str, group: Waves, points: Points) -> Array:
@@ -84,8 +85,8 @@ def _features(process: Process, name: str, group: Waves, points: Points) -> Arra
 
 def features(process: Process, points: Points, finest: float) -> Array:
     """Fixed features, as (count, points), whose products are close to the prior's covariances."""
-    shape, rng = (1, _FREQUENCIES, 2 + len(process.centre)), np.random.default_rng(0)
-    each = {k: _waves(k, process.parts[k], rng.normal(size=shape), finest) for k in _names(process)}
+    shape, rng = (1, _FREQUENCIES, 2 + process.frame.axes), np.random.default_rng(0)
+    each = {k: _waves(process, k, rng.normal(size=shape), finest) for k in _names(process)}
     found = [_features(process, k, Waves(*(a[0] for a in own)), points) for k, own in each.items()]
     return xp.concatenate([_slope_size(process) * points.place.T, *found])
 
@@ -101,7 +102,7 @@ class PriorFunctions(NamedTuple):
     def of(cls, process: Process, normals: list[Array], finest: Array | float) -> "PriorFunctions":
         """From the last of `normals_for`. Waves are densest at `finest` radians in the frame."""
         pairs = zip(_names(process), normals[1::2], strict=True)
-        waves = {name: _waves(name, process.parts[name], own, finest) for name, own in pairs}
+        waves = {name: _waves(process, name, own, finest) for name, own in pairs}
         return cls(
             _slope_size(process) * normals[0], waves, dict(zip(waves, normals[2::2], strict=True))
         )
@@ -128,7 +129,7 @@ def _normals(key: Array, *, shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
 
 def normals_for(process: Process, key: Array, count: int, widths: tuple[int, ...]) -> list[Array]:
     """Normals of shape (count, width) for each width, then those for `PriorFunctions`."""
-    groups, columns = -(-count // _GROUP), len(process.centre)
+    groups, columns = -(-count // _GROUP), process.frame.axes
     waves = (groups, _FREQUENCIES, 2 + columns), (groups, -(-count // groups), 2 * _FREQUENCIES)
     shapes = *((count, width) for width in (*widths, columns)), *waves * len(_names(process))
     require_memory(
