@@ -6,7 +6,7 @@ Each part must earn its place by the evidence, so plain data gets one smooth com
 import numpy as np
 
 from jbayes._auto.candidates import EXACT_ROWS, Candidate, Fitter
-from jbayes._auto.seasons import strong_waves, with_seasons
+from jbayes._auto.seasons import Wave, strong_waves, with_seasons
 from jbayes._auto.starts import CLEAR, MANY_ROWS, ROUGHLY, Starts, smooth_start
 from jbayes._auto.thinning import coarsest_pooling, thinned
 from jbayes._solvers.process.blocks import Blocks
@@ -105,8 +105,8 @@ def _sheared(process: Process) -> Process:
     return process.with_parts(**{k: np.pad(v, (0, size - len(v))) for k, v in own.items()})
 
 
-def _beyond_a_plane(series: Sample, starts: Starts) -> tuple[Fitter, Candidate]:
-    """Three components and a trend, unless a start is as good.
+def _beyond_a_plane(series: Sample, starts: Starts, waves: list[Wave]) -> tuple[Fitter, Candidate]:
+    """Three components, a trend and any seasons, unless a start is as good.
 
     Neighbours depend on the lengthscales, so they are chosen again as those are learned.
     """
@@ -117,11 +117,13 @@ def _beyond_a_plane(series: Sample, starts: Starts) -> tuple[Fitter, Candidate]:
     process = plain.process.with_parts(trend=np.log([0.1]), **apart)
     for _ in range(_ROUNDS):
         fitter = fitter.under(process, _BLOCKS_ON_THE_WAY)
-        process = _sheared((whole := fitter.fit([process], _ON_THE_WAY)).process)
+        whole = fitter.fit([process], _ON_THE_WAY)
+        process = _sheared(whole.process)
+    whole = with_seasons(fitter, whole, whole.process, waves)
     rivals = [plain] + [starts.chosen] * (starts.chosen is not starts.smooth)
     rivals = [fitter.fit([one.process], _ON_THE_WAY, one.spreads) for one in rivals]
     rivals = [one for one in rivals if one.log_evidence > whole.log_evidence - _DECISIVE]
-    fitter = fitter.under(process, int(_MORE_BLOCKS * _block_count(series)))
+    fitter = fitter.under(whole.process, int(_MORE_BLOCKS * _block_count(series)))
     found = [fitter.fit([one.process], _COARSELY, one.spreads) for one in (whole, *rivals)]
     return fitter, max(found, key=lambda one: one.log_evidence)
 
@@ -131,8 +133,8 @@ def refined(series: Sample, starts: Starts) -> tuple[Fitter, Candidate]:
     chosen, whole, has_blocks = starts.chosen, starts.whole, len(series.y) > EXACT_ROWS
     waves = strong_waves(series, chosen.process.frame)
     if has_blocks and chosen.process.frame.axes > 2:
-        fitter, found = _beyond_a_plane(series, starts)
-    elif len(series.y) > MANY_ROWS or (has_blocks and coarsest_pooling(series, chosen.process)):
+        return _beyond_a_plane(series, starts, waves)
+    if len(series.y) > MANY_ROWS or (has_blocks and coarsest_pooling(series, chosen.process)):
         fitter, found = _on_many(series, starts, may_pool=not waves)
     else:
         fitter = _fitter_under(chosen.process, series)

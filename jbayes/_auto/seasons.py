@@ -23,10 +23,10 @@ _WINDOW = 31
 _OVERSAMPLING, _LONGEST = 16, 1 << 21
 # The series is put on an even grid of at most this many points for each row.
 _FINEST = 16
-# A season is kept if it gains this much log evidence.
-_CLEAR = 3.0
-# The gain in log posterior that is not worth another step.
-_TOLERANCE = 0.1
+# The log evidence that a season must gain, and the gain that is not worth another step: on a line.
+_ON_A_LINE = 3.0, 0.1
+# The same over several columns, where any further component gains a little.
+_OTHERWISE = 30.0, 1.5
 # At most this many peaks are considered, and this many of them are fitted.
 _MOST_PEAKS, _MOST_TRIED = 32, 3
 # A frequency is a harmonic of another if their ratio is within this of a whole number.
@@ -86,12 +86,15 @@ def _start(process: Process, name: str, wave: Wave, extent: float) -> Process:
 def with_seasons(fitter: Fitter, plain: Candidate, whole: Process, waves: list[Wave]) -> Candidate:
     """The candidate with each season that is clearly better. `whole` has every component."""
     best, base, names = plain, whole, list(SEASONS)
+    clear, tolerance = _ON_A_LINE if (is_line := whole.frame.axes == 1) else _OTHERWISE
     for _ in range(_MOST_TRIED):
         if not (waves and names):
             break
-        found = fitter.fit([_start(base, names[0], wave := waves[0], fitter.extent)], _TOLERANCE)
-        if is_better := found.log_evidence > best.log_evidence + _CLEAR:
+        found = fitter.fit([_start(base, names[0], wave := waves[0], fitter.extent)], tolerance)
+        if is_better := found.log_evidence > best.log_evidence + clear:
             best, base, names = found, found.process, names[1:]
+        elif not is_line:
+            break
         # A season takes its harmonics along, and any peak takes those beside it.
         ratios = np.array([wave.period / other.period for other in waves])
         gaps = abs(ratios - (ratios.round().clip(1) if is_better else 1))

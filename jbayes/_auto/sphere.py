@@ -30,7 +30,7 @@ def _unasked(term: Auto, X: np.ndarray, columns: Columns) -> Auto:
 
 
 def on_the_sphere(basis: Basis, rows: Rows, columns: Columns) -> tuple[Basis, Rows]:
-    """The basis with any sphere that it needs; and the rows in an order that no convention sways."""
+    """The basis with any sphere that it needs, and the rows in one order for all conventions."""
     terms = [_unasked(t, rows.X, columns) if isinstance(t, Auto) else t for t in basis.terms]
     for east, north in (t.on_sphere for t in terms if isinstance(t, Auto) and t.sphere):
         if (farthest := np.nanmax(abs(rows.X[:, north]))) > 90 + 1e-4:

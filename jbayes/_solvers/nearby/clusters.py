@@ -43,7 +43,7 @@ class Clusters(Module):
         error, numbers = np.r_[error, np.full(merged + 1, 1e100)], np.arange(len(place))[:, None]
         halves, span = (
             np.full((len(place), 2), len(place) - 1),
-            (numbers + [[0, 1]]).clip(max=count),
+            np.c_[numbers, numbers + 1].clip(max=count),
         )
         blank = np.zeros((2, len(place)))
         return cls(halves, span, place @ root, place @ root, place, error, *blank, count)

@@ -10,7 +10,7 @@ import numpy as np
 from jbayes._runtime import linalg
 from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import Mode, kernel
-from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.threads import in_threads
 from jbayes._runtime.trees import Array, to_numpy
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.scale import LocalScale
@@ -25,7 +25,7 @@ _WORTH_COMPILING = 4e7
 # stays, however quiet the nearby rows are.
 _SMOOTHING = 0.25
 # A batch has about this many covariances, which fit a cache: on NumPy, and compiled.
-_ENTRIES: dict[Mode, int] = {"numpy": 1 << 16, "optimised": 1 << 20}
+_ENTRIES: dict[Mode, int] = {"numpy": 1 << 16, "optimised": 1 << 18}
 
 
 class Neighbours(NamedTuple):
@@ -51,17 +51,15 @@ def in_batches(
 ) -> Iterator[tuple[np.ndarray, T]]:
     """The numbers below `count` in batches, each with the results that `run` gives for them.
 
-    A short batch is padded. Each is started before the last is read, so a device never waits.
+    A short batch is padded. Threads take them in turn, so that no core or device waits.
     """
+
+    def of_batch(own: np.ndarray) -> tuple[np.ndarray, T]:
+        found = to_numpy(run(own.take(np.arange(batch), mode="clip")))
+        return own, jax.tree.map(operator.itemgetter(slice(len(own))), found)
+
     numbers = np.split(np.arange(count), np.arange(batch, count, batch))[:count]
-    started = (
-        (own, run(own.take(np.arange(batch), mode="clip")))
-        for own in progress_bar(task, iterable=numbers)
-    )
-    last = next(started, None)
-    while last:
-        (own, found), last = last, next(started, None)
-        yield own, jax.tree.map(operator.itemgetter(slice(len(own))), to_numpy(found))
+    return in_threads(of_batch, numbers, task)
 
 
 def _whitened(
@@ -69,7 +67,7 @@ def _whitened(
 ) -> tuple[Points, Array, Array, Array]:
     """The clusters as points; their shared features F; and R, with R times some columns.
 
-    R is the inverse Cholesky factor of K - FFᵀ. The columns are what F leaves of the values, then F.
+    R inverts the Cholesky factor of K - FFᵀ. The columns are what F leaves of the values, then F.
     """
     points, identity = process.at_places(near.place), np.eye(near.error.shape[1])[None]
     diagonal, values = near.error + UNRESOLVED * process.variance(points), near.values
@@ -82,7 +80,7 @@ def _whitened(
 
 
 class InTurn(NamedTuple):
-    """For each cluster, with K the covariance of its neighbourhood and v the `_whitened` columns."""
+    """For each cluster, with K the covariance of its neighbourhood and v each column."""
 
     log_root: Array  # minus the log of its standard deviation, given those before it
     innovation: Array  # its residual given those, over that standard deviation
