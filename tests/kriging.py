@@ -6,36 +6,49 @@ import scipy.stats
 from scipy.spatial.distance import cdist
 
 from jbayes.prior._bumps import Bumps
+from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
 STEP = 1e-5
 
 
+def frame_by_hand(centre, matrix, **options):
+    """With no sphere, columns that are uncorrelated and uniform on the unit interval."""
+    axes = len(centre)
+    rates = matrix[: axes - bool(options)]
+    return Frame(centre, matrix, np.full(axes, 12**-0.5), np.eye(axes), rates, **options)
+
+
 def by_hand(columns, *names, doubt=0.1):
-    """A process over the unit cube, with a smooth component, noise, and the parts named."""
-    rng = np.random.default_rng(columns)
-    shape = {1: 0, 2: 2}.get(columns, columns)
+    """A process over the unit cube, with a smooth component, noise, and the parts named.
+
+    With "shear", its components are sheared. With "sphere", its first two columns are in degrees.
+    """
+    rng, is_sphere = np.random.default_rng(columns), "sphere" in names
+    shape, axes = {1: 0, 2: 2}.get(columns, columns), columns + is_sphere
+    shears = ("shear" in names) * columns * (columns - 1) // 2
 
     def matern(variance, length):
-        return np.r_[np.log([variance, length]), 0.3 * rng.normal(size=shape)]
+        return np.r_[np.log([variance, length]), 0.3 * rng.normal(size=shape + shears)]
 
     known = {
         "trend": np.log([0.3]),
         "broad": matern(0.4, 5.0),
         "smooth": matern(1.0, 1.2),
         "rough": matern(0.1, 2.0),
-        "season": np.log([0.3, 0.9, 0.4, 4.0]),
+        "season": np.r_[np.log([0.3, 0.9, 0.4, 4.0]), np.linspace(-0.3, 0.3, shape)],
         "amplitude": 0.5 * rng.normal(size=5),
         "noise": np.log([0.03]),
         "site": np.log([0.02]),
         "noise_field": 0.5 * rng.normal(size=5),
     }
-    parts = {name: known[name] for name in ("smooth", "noise", *names)}
-    bumps = Bumps(tuple(rng.normal(size=(k, columns)) for k in (2, 3)), np.array([1.5, 0.9]))
+    parts = {name: known[name] for name in ("smooth", "noise", *names) if name in known}
+    bumps = Bumps(tuple(rng.normal(size=(k, axes)) for k in (2, 3)), np.array([1.5, 0.9]))
     count = sum(map(len, parts.values()))
+    matrix = 3 * np.eye(axes) + (0.5 * np.eye(2)[::-1] if axes == 2 else 0)
     return Process(
-        centre=np.full(columns, 0.4),
-        matrix=3 * np.eye(columns) + (0.5 * np.eye(2)[::-1] if columns == 2 else 0),
+        frame=frame_by_hand(np.full(axes, 0.4), matrix, **{"sphere": (0, 1)} if is_sphere else {}),
+        clock=int(axes > 2 and not is_sphere),
         scale=np.array(1.7),
         parts=parts,
         bumps=bumps if {"amplitude", "noise_field"} & parts.keys() else None,
@@ -46,7 +59,11 @@ def by_hand(columns, *names, doubt=0.1):
 
 
 def _place(process, X):
-    return (X[:, : len(process.centre)] - process.centre) @ process.matrix
+    X = X[:, : len(process.frame.rates)]
+    if process.frame.sphere:
+        east, north = np.exp(1j * np.pi / 180 * X[:, :2].T)
+        X = np.c_[X[:, 2:], north.imag, north.real * east.real, north.real * east.imag]
+    return (X - process.frame.centre) @ process.frame.matrix
 
 
 def _field(process, name, X):
@@ -63,18 +80,20 @@ def _field(process, name, X):
 
 def _matern(nu, parameters, a, b):
     variance, length, *shape = parameters
-    tilt = np.diag(np.negative(shape or [0]))
-    tilt = [[shape[0], shape[1]], [shape[1], -shape[0]]] if len(shape) == 2 else tilt
-    root = scipy.linalg.expm(np.array(tilt, float)) / np.exp(length)
+    tilt = np.diag(np.negative([*shape, *shape[-1:], 0][: (axes := a.shape[1])]))
+    tilt = [[shape[0], shape[1]], [shape[1], -shape[0]]] if axes == 2 else tilt
+    shear = np.eye(axes)
+    shear[np.tril_indices(axes, -1)] = shape[axes:] or 0
+    root = scipy.linalg.expm(np.array(tilt, float)) @ shear / np.exp(length)
     z = np.sqrt(2 * nu) * cdist(a @ root, b @ root)
     return np.exp(variance - z) * {0.5: 1, 1.5: 1 + z, 2.5: 1 + z + z**2 / 3}[nu]
 
 
-def _season(parameters, a, b):
+def _season(parameters, a, b, clock):
     period, odds = np.exp(parameters[1:3])
-    ratio, turn = odds / (1 + odds), 2 * np.pi * (a - b.T) / period
+    ratio, turn = odds / (1 + odds), 2 * np.pi * (a[:, [clock]] - b[:, [clock]].T) / period
     waves = sum((1 - ratio) * ratio ** (k - 1) * np.cos(k * turn) for k in range(1, 30))
-    return waves * _matern(1.5, parameters[[0, 3]], a, b)
+    return waves * _matern(1.5, np.delete(parameters, [1, 2]), a, b)
 
 
 def kernel(process, A, B):
@@ -82,7 +101,7 @@ def kernel(process, A, B):
     a, b, parts = _place(process, A), _place(process, B), process.parts
     total = _matern(2.5, parts["smooth"], a, b)
     total += _matern(0.5, parts["rough"], a, b) if "rough" in parts else 0
-    total += _season(parts["season"], a, b) if "season" in parts else 0
+    total += _season(parts["season"], a, b, process.clock) if "season" in parts else 0
     total *= np.outer(_field(process, "amplitude", A), _field(process, "amplitude", B))
     total += _matern(2.5, parts["broad"], a, b) if "broad" in parts else 0
     total += np.exp(parts["trend"]) * a @ b.T / a.shape[1] if "trend" in parts else 0

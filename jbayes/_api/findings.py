@@ -93,7 +93,7 @@ def _component(process: Process, name: str, captions: list[Caption]) -> str:
         own = process.frame.plain[process.clock]
         period = np.exp(process.parts[name][1]) / abs(process.frame.rates[own, process.clock])
         memory = metric(process, name)[own, own] ** -0.5
-        period, memory = (_length(value, captions[own]) for value in (period, memory))
+        period, memory = (_length(float(value), captions[own]) for value in (period, memory))
         along = f" along {captions[own].name}" * (len(captions) > 1)
         return f"a season{along} with period {period}, whose shape changes over {memory}"
     if name == "trend":

@@ -249,9 +249,10 @@ def fit(
     predictors = tuple(map(_predictor, [family] * count, latents, outputs(data))) if family else ()
     warn_unless_converged(latents)
     listed = isinstance(prior, list | tuple)
+    takes_gaps = all(isinstance(latent, ProcessLatent) for latent in latents)
     return Posterior(
         latents,
-        data.columns,
+        data.columns if takes_gaps else data.columns._replace(gaps=()),
         data.y.ndim == 2,
         listed,
         batched,

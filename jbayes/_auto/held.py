@@ -16,7 +16,9 @@ from jbayes._runtime.trees import in_trace, replace, to_numpy
 from jbayes._solvers.process.latent import distinct, outlying_again
 from jbayes._solvers.process.posterior import design_of, process_of, with_process
 from jbayes.basis import Auto, Basis
+from jbayes.basis._base import side_by_side
 from jbayes.prior import Flat, Isotropic, Prior
+from jbayes.prior._process import Process
 
 # A noise variance is that of the process if they differ by less than this share, as float32 does.
 _SAME = 1e-6
@@ -49,11 +51,20 @@ def _require_determined(model: Model, rows: Rows) -> None:
         )
 
 
+def _as_learned(term: Basis, prior: Prior) -> Basis:
+    """The term with the sphere of its process, which an earlier fit may have taken unasked."""
+    if not isinstance(prior, Process):
+        return term
+    sphere = tuple(term.reads[k] for k in prior.frame.sphere)
+    return replace(term, sphere=sphere or None, on_sphere=sphere)
+
+
 def fit_held(rows: Rows, basis: Basis, prior: Any, noise: Any) -> default.AtItsRows:
     """Rows that the earlier fit took for outliers are outliers again. No others are looked for."""
     priors = assign_priors(basis.terms, prior)
     noise = None if noise is None else as_hyperparameter(noise, "noise_variance", or_zero=True)
     _require_nothing_open(basis, priors, noise)
+    basis = side_by_side(list(map(_as_learned, basis.terms, priors)))
     seen = distinct(to_numpy(rows.observed()))
     require_observations(seen.counts.sum())
     model, offset = default.specify(*to_numpy((basis, priors)), seen)

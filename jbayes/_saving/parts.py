@@ -27,7 +27,7 @@ class Kind(NamedTuple):
 
 
 _BASES = {
-    "Auto": Kind(bases.Auto, ("columns",), ("bounds",)),
+    "Auto": Kind(bases.Auto, ("columns", "sphere"), ("bounds",)),
     "Constant": Kind(bases.Constant),
     "Linear": Kind(bases.Linear, ("columns",), ("scale",), ("origin",)),
     "Polynomial": Kind(bases.Polynomial, ("degree", "column"), (), ("origin",)),

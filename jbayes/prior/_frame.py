@@ -112,7 +112,7 @@ class Frame(Module):
         is_missing = xp.isnan(steps)
         standard = xp.where(is_missing, 0, steps / self.spread[None])
         rows, guesses, slopes = xp.arange(len(steps)), [], []
-        for own in self.correlation:
+        for own in xp.asarray(self.correlation):
             likest = xp.where(is_missing, -1, abs(own)[None]).argmax(axis=1)
             slopes.append(xp.where(is_missing[rows, likest], 0, own[likest]))
             guesses.append(slopes[-1] * standard[rows, likest])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from kriging import by_hand
+from kriging import by_hand, frame_by_hand
 from numpy.testing import assert_allclose
 
 import jbayes as jb
@@ -21,9 +21,9 @@ DAY = 86400.0
 def process(matrix, bumps=None, **parts):
     """One whose frame is x @ matrix, and whose hyperparameters are certain."""
     parts = {name: np.array(value, float) for name, value in ({"noise": [-4]} | parts).items()}
-    frame = {"centre": np.zeros(len(matrix)), "matrix": np.array(matrix, float)}
+    frame = frame_by_hand(np.zeros(len(matrix)), np.array(matrix, float))
     certain = np.zeros((sum(map(len, parts.values())), 1))
-    return replace(by_hand(1), **frame, parts=parts, bumps=bumps, uncertainty=certain)
+    return replace(by_hand(1), frame=frame, parts=parts, bumps=bumps, uncertainty=certain)
 
 
 def test_lengths_along_dates_are_durations():

@@ -13,6 +13,7 @@ import jbayes as jb
 from jbayes._auto import default
 from jbayes._runtime import kernel
 from jbayes._solvers.nearby import kriging
+from jbayes._solvers.process.predict import slope_step
 
 # For each kind: the number of sites, the variance of the noise, and the arguments of `by_hand`.
 KINDS = {
@@ -22,6 +23,9 @@ KINDS = {
     "gappy": (900, 1e-2, 2, "rough", "amplitude", "noise_field"),
     "line": (600, 1e-2, 1, "rough"),
     "seasonal": (1100, 3e-2, 1, "season"),
+    "cube": (900, 1e-2, 3, "rough", "shear", "noise_field"),
+    "globe": (900, 1e-2, 2, "sphere", "rough"),
+    "table": (1500, 2.0, 6, "trend"),  # whose rows share a dense part
 }
 
 
@@ -33,9 +37,9 @@ def oracle_of(process, X, y, **given):
     return Kriging(process, lambda X: X[:, :1] ** 0, [0], X, y, **given)
 
 
-def nearby(X, y, process):
-    with mock.patch.object(default, "EXACT_ROWS", 0):
-        return jb.fit(X, y, prior=process)
+def nearby(X, y, process, **given):
+    with mock.patch.object(default, "_HELD_EXACTLY", (0, 0)):
+        return jb.fit(X, y, prior=process, **given)
 
 
 @functools.cache
@@ -50,6 +54,10 @@ def world(kind):
         X = X[(np.linalg.norm(X - 0.4, axis=1) > 0.2) & (abs(X[:, 0] - 0.8) > 0.05)]
     if kind == "seasonal":
         X, where = 4 * X, 4 * where
+    if kind == "globe":
+        X, where = ((own.clip(0, 1) - 0.5) * [360, 180] for own in (X, where))
+    if kind == "table":
+        process.parts["smooth"][1] += 2
     y = simulated(process, X, rng)
     return nearby(X, y, process), oracle_of(process, X, y), where
 
@@ -67,12 +75,17 @@ def assert_same(found, expected, tolerance=1e-8):
     assert_allclose(found.variance, expected.variance, tolerance)
 
 
-def test_many_rows_at_the_sites_of_one_neighbourhood_are_exact(rng):
-    process, sites = by_hand(2, "rough", "site", doubt=0), rng.random((128, 2))
-    X, where = sites[np.arange(1030) % 128], np.r_[sites[:3], rng.uniform(-1, 2, (9, 2))]
+@pytest.mark.parametrize(
+    ("count", "parts"),
+    [(128, (2,)), (256, (3, "shear", "season")), (200, (3, "sphere")), (99, (9,))],
+)
+def test_many_rows_at_the_sites_of_one_neighbourhood_are_exact(count, parts, rng):
+    process, unit = by_hand(*parts, "rough", "site", doubt=0), 40 if "sphere" in parts else 1
+    sites, where = unit * rng.random((count, parts[0])), unit * rng.uniform(-1, 2, (9, parts[0]))
+    X, where = sites[np.arange(1030) % count], np.r_[sites[:3], where]
     y, errors = simulated(process, X, rng), 0.1 * rng.random(1030)
     post, oracle = (
-        jb.fit(X, y, prior=process, std_error=errors),
+        nearby(X, y, process, std_error=errors),
         oracle_of(process, X, y, std_error=errors),
     )
     oracle.local = functools.partial(local_scale, post, process)
@@ -114,7 +127,7 @@ def test_answers_are_close_to_the_exact_ones(kind):
     assert ratios.min() > 0.95
 
 
-@pytest.mark.parametrize("kind", ["rough", "noisy", "line"])
+@pytest.mark.parametrize("kind", ["rough", "noisy", "line", "cube", "table"])
 def test_joint_answers_and_the_evidence_are_close_to_the_exact_ones(kind):
     post, oracle, where = world(kind)
     joint, found = oracle.function(where)[1], np.asarray(post.covariance(where))
@@ -129,7 +142,7 @@ def test_joint_answers_and_the_evidence_are_close_to_the_exact_ones(kind):
     assert abs(post.log_evidence - oracle.log_evidence()) < 3
 
 
-@pytest.mark.parametrize("kind", ["rough", "noisy", "line"])
+@pytest.mark.parametrize("kind", ["rough", "noisy", "line", "cube", "table"])
 def test_leaving_each_row_out_is_close_to_doing_so_exactly(kind):
     post, oracle, where = world(kind)
     inverse = np.linalg.inv(of_rows(oracle.process, oracle.X) + 1e4)
@@ -137,7 +150,7 @@ def test_leaving_each_row_out_is_close_to_doing_so_exactly(kind):
     z = (found.mean - oracle.y + variance * (inverse @ oracle.y)) / np.sqrt(variance)
     unit = oracle.process.inflation * local_scale(post, oracle.process, where).mean()
     assert rms(z) < 0.1
-    assert_allclose(found.variance, unit * variance, 0.15)
+    assert_allclose(found.variance, unit * variance, 0.25 if kind == "cube" else 0.15)
 
 
 def test_a_place_has_one_answer_however_it_is_asked():
@@ -164,6 +177,33 @@ def test_a_place_has_one_answer_however_it_is_asked():
     assert np.isnan(moments(grid.where(mask & False))).all()
 
 
+@pytest.mark.parametrize("kind", ["cube", "globe", "table"])
+def test_beyond_a_plane_a_place_has_one_answer_alone_in_a_batch_and_when_loaded(kind, tmp_path):
+    post, _, where = world(kind)
+    post.save(tmp_path / "fit")
+    batch, alone = post.predict(where), jb.load(tmp_path / "fit").predict(where[[17]])
+    assert_allclose([*alone.mean, *alone.variance], [batch.mean[17], batch.variance[17]], 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["globe", "table"])
+def test_slopes_are_close_to_the_exact_ones(kind):
+    post, oracle, where = world(kind)
+    half = np.eye(len(where.T))[0] * slope_step(post._latents[0], 0) / 2
+    rise = np.kron([1, -1], np.eye(150)) / (2 * half[0])
+    (mean, joint), found = (
+        oracle.function(np.r_[where + half, where - half], rise),
+        post.derivative(where, 0),
+    )
+    inside = np.diag(joint) > 1e-12  # nothing changes along a pole
+    assert rms(((found.mean - mean) / np.sqrt(np.diag(joint).clip(1e-99)))[inside]) < 0.2
+    assert_allclose(found.variance[inside], np.diag(joint)[inside], 0.3)
+
+
+def test_only_noisy_smooth_rows_share_a_dense_part():
+    counts = {k: len(world(k)[0]._latents[0].solution.shared.place) for k in ("cube", "table")}
+    assert counts["cube"] == 0 < counts["table"]
+
+
 def test_a_place_that_is_not_finite_is_refused():
     with pytest.raises(jb.InputError, match="inputs must be finite"):
         world("rough")[0].latent([[0.5, 0.5], [np.nan, 0.5]])
@@ -177,18 +217,22 @@ def test_far_from_the_rows_the_answer_is_the_exact_one():
     assert_allclose(found.variance, np.diag(joint), 0.15)
 
 
-@pytest.mark.parametrize("kind", ["smooth", "noisy"])
+@pytest.mark.parametrize("kind", ["smooth", "noisy", "table"])
 def test_a_transect_has_no_seams(kind):
     """Steps shrink with the spacing, as those of a continuous function do."""
     along = np.linspace(-0.2, 1.2, 8001)
-    found = world(kind)[0].latent(np.c_[along, 0.2 + 0.5 * along])
+    post, _, where = world(kind)
+    found = post.latent(
+        np.c_[along, 0.2 + np.outer(along, np.linspace(0.5, 0.1, len(where.T) - 1))]
+    )
     for values in found.mean, np.log(found.variance):
         fine, coarse = (abs(np.diff(np.asarray(values)[::k], 2)).max() for k in (1, 4))
         assert fine < coarse / 8
 
 
-def test_the_order_of_the_rows_changes_nothing(rng):
-    post, oracle, where = world("rough")
+@pytest.mark.parametrize("kind", ["rough", "table"])
+def test_the_order_of_the_rows_changes_nothing(kind, rng):
+    post, oracle, where = world(kind)
     order = rng.permutation(len(oracle.y))
     other = nearby(oracle.X[order], oracle.y[order], oracle.process)
     assert_same(other.predict(where), post.predict(where), 1e-12)
@@ -217,7 +261,7 @@ def test_each_of_several_outputs_is_as_if_alone_and_so_is_a_loaded_one(tmp_path)
     assert_allclose(found.variance.T, [one.variance for one in alone])
 
 
-@pytest.mark.parametrize("kind", ["gappy", "noisy"])
+@pytest.mark.parametrize("kind", ["gappy", "noisy", "globe", "table"])
 def test_draws_have_the_moments_of_the_function(kind):
     (post, _, where), count = world(kind), 640
     values, expected = np.asarray(post.draw(0, count)(where[:60])), post.latent(where[:60])
@@ -234,8 +278,9 @@ def test_a_draw_is_one_function_wherever_it_is_called():
     assert_allclose(post.draw(3, 2)(axis[300:301]), values[:, 300:301], atol=1e-8)
 
 
-def test_an_average_over_many_places_is_close():
-    post, _, where = world("rough")
+@pytest.mark.parametrize("kind", ["rough", "cube", "table"])
+def test_an_average_over_many_places_is_close(kind):
+    post, _, where = world(kind)
     weights = np.arange(150.0)
     found = post.average(np.tile(where, (60, 1)), np.tile(weights, 60))
     expected = post.average(where, weights)
@@ -244,8 +289,10 @@ def test_an_average_over_many_places_is_close():
 
 
 @pytest.mark.slow
-def test_questions_under_jit(x64):
-    post, oracle, where = world("gappy")
+@pytest.mark.parametrize("kind", ["gappy", "globe", "table"])
+def test_questions_under_jit(kind, x64):
+    post, oracle, where = world(kind)
+    where = where[:20]
     functions = post.draw(0, 2)
 
     def ask(post, points, y):
@@ -274,8 +321,9 @@ def test_gradients_under_vmap_at_rows_and_between_them(x64):
 
 
 @pytest.mark.slow
-def test_compiled_kernels_give_the_same_answers(monkeypatch):
-    post, oracle, where = world("gappy")
+@pytest.mark.parametrize("kind", ["gappy", "table"])
+def test_compiled_kernels_give_the_same_answers(kind, monkeypatch):
+    post, oracle, where = world(kind)
 
     def ask(post):
         found = post.predict(where), post.derivative(where), post.loo(oracle.X, oracle.y)

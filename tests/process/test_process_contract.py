@@ -71,7 +71,7 @@ class Case(NamedTuple):
             return jb.fit(X, y, basis, prior=[process, *priors], **given)
 
     def form(self):
-        return mock.patch.object(default, "EXACT_ROWS", 0 if self.nearby else 2 * N)
+        return mock.patch.object(default, "_HELD_EXACTLY", [0 if self.nearby else 2 * N] * 2)
 
     def oracle(self, X, y, doubt=0.1, **given):
         each = [[t.precision] * (t.basis.size - t.dropped) for t in self.terms]

@@ -13,13 +13,21 @@ from jbayes._solvers.process.blocks import Blocks
 from jbayes._solvers.process.joint import Observed
 
 EVERY_PART = "trend", "rough", "site", "amplitude", "noise_field"
-PROCESSES = [(1, "broad", "season", *EVERY_PART), (2, *EVERY_PART), (5, *EVERY_PART), (2,)]
+PROCESSES = [
+    (1, "broad", "season", *EVERY_PART),
+    (2, *EVERY_PART),
+    (5, *EVERY_PART),
+    (2,),
+    (3, "shear", "season", "rough"),
+    (3, "sphere", "season", "rough"),
+]
 
 
 def problem(rng, parts, count):
     process = by_hand(*parts)
     process = replace(process, scale=np.ones(()), parts=process.parts | {"term 2": np.log([0.4])})
     X = rng.random((count, parts[0]))
+    X[:, :2] *= 90 if "sphere" in parts else 1
     X[1:4] = X[0]
     sites = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     counts, known = rng.integers(1, 3, count) * 1.0, rng.random(count) / 50

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from kriging import frame_by_hand
 
 import jbayes as jb
 from jbayes._runtime.trees import replace
@@ -38,9 +39,12 @@ def held(kind, columns, rows=120, noise=1e-2, tilt=0.4):
         "site": [np.log(noise)],
     }
     parts = {name: np.array(values[name]) for name in (*KINDS[kind], "noise")}
-    frame, size = (np.full(columns, 0.5), 3 * np.eye(columns)), sum(map(len, parts.values()))
+    frame, size = (
+        frame_by_hand(np.full(columns, 0.5), 3 * np.eye(columns)),
+        sum(map(len, parts.values())),
+    )
     doubt = 0.1 * np.eye(size) + 0.02 * np.tri(size)
-    process = Process(*frame, np.array(2.0), parts, bumps, doubt, np.array(1.2), np.array(30.0))
+    process = Process(frame, np.array(2.0), parts, bumps, doubt, np.array(1.2), np.array(30.0))
     if "season" in parts:  # a period is known closely
         doubt[process.places["season"].start + 1] *= 0.01
         process = replace(process, uncertainty=doubt)

@@ -312,10 +312,18 @@ def test_a_gap_is_an_error_wherever_the_model_cannot_take_it():
 def test_a_gap_widens_a_prediction_even_if_training_had_none(columns):
     table, y = trees(kinds=("ash",) if "kind" not in columns else ("ash", "oak"))
     y = y - 2 * table.c.to_numpy() * ("c" not in columns)
+    y[0] = 99  # which sines could not hold
     post = jb.fit(table[columns], y)
     known, unknown = post.latent(table), post.latent(table.assign(b=np.nan))
     assert np.median(unknown.std) > 2 * np.median(known.std)
     assert covered(post.predict(table.assign(b=np.nan)), y).mean() >= 0.9
+
+
+def test_a_fit_that_is_held_on_sines_refuses_a_gap():
+    table, y = trees()
+    post = jb.fit(table[["b", "kind"]], y - 2 * table.c.to_numpy())
+    with pytest.raises(jb.InputError, match="nan in row 0, column 'b'"):
+        post.predict(table.assign(b=np.nan))
 
 
 def test_labels_are_constants_under_jit():

@@ -121,7 +121,7 @@ def test_a_dense_model(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(2, 16))
 def test_a_process_at_its_rows(seed, tmp_path, monkeypatch):
     if seed % 2:  # it is held through neighbours
-        monkeypatch.setattr(default, "EXACT_ROWS", 0)
+        monkeypatch.setattr(default, "_HELD_EXACTLY", (0, 0))
     rng = np.random.default_rng(seed)
     columns = pick(rng, [0], [1, 0])
     parts = ["trend", "rough", "amplitude", "site", "noise_field", *["season"] * (columns == [0])]

@@ -45,8 +45,8 @@ class Clusters(Module):
             np.full((len(place), 2), len(place) - 1),
             np.c_[numbers, numbers + 1].clip(max=count),
         )
-        blank = np.zeros((2, len(place)))
-        return cls(halves, span, place @ root, place @ root, place, error, *blank, count)
+        share, worth = np.zeros((2, len(place)))
+        return cls(halves, span, place @ root, place @ root, place, error, share, worth, count)
 
     @property
     def whole(self) -> int:

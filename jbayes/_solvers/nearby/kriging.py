@@ -130,7 +130,7 @@ def krige(
         (cross, own), prior = against(points), process.variance(points)
     else:
         ends = [process.at_places(place + side * step) for side in (0.5, -0.5)]
-        cross, own = map(xp.subtract, *map(against, ends))
+        cross, own = (a - b for a, b in zip(*map(against, ends), strict=True))
         prior = process.variance_of_difference(*ends)
     cross = cross - own @ features.swapaxes(1, 2) if own.size else cross
     explained = cross @ root.swapaxes(1, 2)

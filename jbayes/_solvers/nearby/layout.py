@@ -40,7 +40,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, tree: Clusters, chosen: Array, spans: Array) -> "Groups":
-        chosen = np.take_along_axis(chosen, tree.span[chosen, 0].argsort(axis=1), axis=1)
+        chosen = chosen[np.arange(len(chosen))[:, None], tree.span[chosen, 0].argsort(axis=1)]
         return cls(chosen, (chosen >= spans[:, :1]) & (chosen < spans[:, 1:]))
 
 

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from jbayes._runtime.limits import cores
 from jbayes._runtime.progress import progress_bar
+from jbayes._runtime.trees import Array
 from jbayes._solvers.nearby.regions import Regions, split
 from jbayes._solvers.process.neighbours import Search, distances, first_distinct
 from jbayes.prior._process import Process
@@ -34,7 +35,7 @@ class Leaves(NamedTuple):
     spans: np.ndarray  # (boxes, 2): its own first site, and one more than its last
 
 
-def _in_gaps(process: Process, columns: np.ndarray, root: np.ndarray, sites: KDTree) -> np.ndarray:
+def _in_gaps(process: Process, columns: Array, root: Array, sites: KDTree) -> Array:
     """Places in the ranges of the columns that are far from every site."""
     if columns.shape[1] > _MOST_COLUMNS:
         return np.zeros((0, len(root)))
@@ -46,9 +47,7 @@ def _in_gaps(process: Process, columns: np.ndarray, root: np.ndarray, sites: KDT
     return place[np.isinf(gaps)]
 
 
-def among(
-    process: Process, columns: np.ndarray, place: np.ndarray, root: np.ndarray, size: int
-) -> Leaves:
+def among(process: Process, columns: Array, place: Array, root: Array, size: int) -> Leaves:
     """The leaves over some sites, under the metric of `root`, with `size` neighbours for each."""
     count = len(place)
     if size >= count:

@@ -5,7 +5,6 @@ earlier part of that, it has a density, and the product of those stands for the 
 of it, each site has its residual.
 """
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -70,23 +69,25 @@ def _in_turn(
 
 def _conditioned(
     process: Process, shared: Shared, tree: Clusters, values: Array, groups: Groups
-) -> tuple[Shared, InTurn]:
-    """The posterior of any shared part, which takes a pass of its own; and the sites' results."""
-    count, results = (
-        values.shape[1],
-        functools.partial(_in_turn, tree=tree, values=values, groups=groups),
-    )
+) -> tuple[Shared, InTurn, Array]:
+    """The posterior of any shared part, which takes a pass of its own; and the sites' results.
+
+    Last is the variance of each innovation, of which the shared weights take up some.
+    """
+    count = values.shape[1]
     if len(shared.place):
-        each = (found.innovation for found in results(process, shared))
+        each = (found.innovation for found in _in_turn(process, shared, tree, values, groups))
         shared = shared.given(add_up(rows[:, count:].T @ rows for rows in each))
 
-    def integrated(found: InTurn) -> InTurn:
-        taken = ((found.alpha[:, count:] @ shared.weight_root.T) ** 2).sum(axis=1)
-        own = (np.array(part[:, :count]) for part in (found.innovation, found.alpha))
-        return InTurn(found.log_root, *own, found.precision - taken)
+    def integrated(found: InTurn) -> tuple[Array, ...]:
+        both = found.innovation, found.alpha
+        leverage, taken = (((one[:, count:] @ shared.weight_root.T) ** 2).sum(1) for one in both)
+        innovation, alpha = (one[:, :count].copy() for one in both)
+        return found.log_root, innovation, alpha, found.precision - taken, 1 - leverage
 
-    each_batch = map(integrated, results(process, shared))
-    return shared, InTurn(*map(np.concatenate, zip(*each_batch, strict=True)))
+    batches = map(integrated, _in_turn(process, shared, tree, values, groups))
+    *results, variance = map(np.concatenate, zip(*batches, strict=True))
+    return shared, InTurn(*results), variance
 
 
 def _least_squares(
@@ -131,11 +132,12 @@ def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Nearby:
     process = process_of(model)
     sites, layout, groups, shared = arrange(process, by_site(model, rows, outlying, offset))
     values = layout.tree.means(sites.means)
-    shared, found = _conditioned(process, shared, layout.tree, values, groups)
+    shared, found, variance = _conditioned(process, shared, layout.tree, values, groups)
     contrast, weight_root, squares = _least_squares(model, sites, found, shared)
     log_roots = found.log_root.sum() + np.log(np.diag(shared.weight_root)).sum()
     of_rows = log_roots + sites.log_constant - 0.5 * squares
-    local, at_sites = scale.learn(layout.tree, layout.root, found.innovation @ contrast, *groups)
+    innovations = found.innovation @ contrast / np.sqrt(variance)
+    local, at_sites = scale.learn(layout.tree, layout.root, innovations, *groups)
     values, weights = (np.c_[own @ contrast, own[:, :-1]] for own in (values, shared.weights))
     return Nearby(
         layout=layout,

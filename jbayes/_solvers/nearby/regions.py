@@ -4,7 +4,7 @@ Boxes are small where sites are dense. Each overlaps the next a little, so maps 
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Regions(NamedTuple):
             waiting += [(first + 1, own[along > cut - above]), (first, own[along < cut + below])]
 
 
-def _joined(levels: list[tuple[np.ndarray, ...]]) -> Regions:
+def _joined(levels: Sequence[tuple[np.ndarray, ...]]) -> Regions:
     """The tree from the fields of each of its levels."""
     for (*_, outer, halves), (*_, inner, _) in reversed(list(itertools.pairwise(levels))):
         outer[halves > 0] = np.maximum(inner[::2], inner[1::2])

@@ -33,12 +33,10 @@ class Shared(NamedTuple):
 
     @classmethod
     def none(cls, axes: int, columns: int) -> "Shared":
-        return cls(np.zeros((0, axes)), *np.zeros((2, 0, 0)), np.zeros((0, columns)))
+        return cls(np.zeros((0, axes)), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, columns)))
 
     @classmethod
-    def among(
-        cls, process: Process, place: np.ndarray, error: np.ndarray, columns: int
-    ) -> "Shared":
+    def among(cls, process: Process, place: Array, error: Array, columns: int) -> "Shared":
         """The prior, at sites that are drawn in proportion to the variance not yet explained."""
         rng, place = np.random.default_rng(0), place[:: 1 + len(place) // _CANDIDATES]
         left = np.array(process.variance(points := process.at_places(place)))
@@ -63,7 +61,7 @@ class Shared(NamedTuple):
         cross = process.covariance(flat, process.at_places(self.place)).values
         return (cross @ self.root.T).reshape(*points.place.shape[:-1], -1)
 
-    def given(self, products: np.ndarray) -> "Shared":
+    def given(self, products: Array) -> "Shared":
         """The posterior, from the sums of products of F's innovations with the values' and F's."""
         cross, gram = np.split(products, [self.weights.shape[1]], axis=1)
         root = linalg.invert(linalg.cholesky(gram + np.eye(len(gram))), exact=True)

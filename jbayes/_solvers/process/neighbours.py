@@ -25,22 +25,22 @@ _PHASE = 1.5
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-def _root(process: Process, name: str, place: np.ndarray) -> np.ndarray:
+def _root(process: Process, name: str, place: Array) -> np.ndarray:
     root = np.asarray(metric_root(lengths_of(name, process.parts[name]), place.shape[1]))
     spreads = (place[:: 1 + len(place) // _MEASURED] @ root).std(axis=0)
     return root[:, np.sort(np.argsort(-spreads)[:_MOST_AXES])]
 
 
-def _slack(points: np.ndarray) -> float:
+def _slack(points: Array) -> float:
     return _SLACK * (points.shape[-1] > _FEW_AXES)
 
 
-def distances(tree: KDTree, points: np.ndarray, rank: int) -> np.ndarray:
+def distances(tree: KDTree, points: Array, rank: int) -> np.ndarray:
     """From each point to its neighbour of some rank, or else to the farthest."""
     return tree.query(points, [min(rank, tree.n)], eps=_slack(points), workers=cores())[0][:, 0]
 
 
-def common_root(process: Process, place: np.ndarray) -> np.ndarray:
+def common_root(process: Process, place: Array) -> np.ndarray:
     """A root of one metric for all. Each component counts by its variance between neighbours."""
     some, metric = place[:: 1 + len(place) // _MEASURED], 1e-300 * np.eye(place.shape[1])
     for name in (name for name in SMOOTHNESS if name in process.parts):
@@ -56,7 +56,7 @@ def common_root(process: Process, place: np.ndarray) -> np.ndarray:
 class Search:
     """A k-d tree of some places for each component."""
 
-    def __init__(self, process: Process, place: np.ndarray) -> None:
+    def __init__(self, process: Process, place: Array) -> None:
         names = [name for name in (*reversed(SMOOTHNESS), *SEASONS) if name in process.parts]
         self._process, self._roots = process, {name: _root(process, name, place) for name in names}
         self._trees = {
@@ -64,7 +64,7 @@ class Search:
             for name in names
         }
 
-    def _points(self, name: str, place: np.ndarray, turns: Array | float) -> np.ndarray:
+    def _points(self, name: str, place: Array, turns: Array | float) -> Array:
         points = place @ self._roots[name]
         if name not in SEASONS:
             return points
