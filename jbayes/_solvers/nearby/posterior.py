@@ -13,7 +13,7 @@ import numpy as np
 from jbayes._data.rows import Rows
 from jbayes._model.model import Model
 from jbayes._runtime.backend import xp
-from jbayes._runtime.trees import Array, add_up
+from jbayes._runtime.trees import Array
 from jbayes._solvers.nearby import scale
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.kriging import InTurn, Neighbours, in_batches, in_turn, pace
@@ -69,25 +69,25 @@ def _in_turn(
 
 def _conditioned(
     process: Process, shared: Shared, tree: Clusters, values: Array, groups: Groups
-) -> tuple[Shared, InTurn, Array]:
-    """The posterior of any shared part, which takes a pass of its own; and the sites' results.
+) -> tuple[Shared, InTurn]:
+    """The posterior of any shared part, and the sites' results with its weights integrated out."""
 
-    Last is the variance of each innovation, of which the shared weights take up some.
-    """
-    count = values.shape[1]
-    if len(shared.place):
-        each = (found.innovation for found in _in_turn(process, shared, tree, values, groups))
-        shared = shared.given(add_up(rows[:, count:].T @ rows for rows in each))
+    def joined(batches: Iterable[tuple[Array, ...]]) -> list[Array]:
+        return list(map(np.concatenate, zip(*batches, strict=True)))
 
-    def integrated(found: InTurn) -> tuple[Array, ...]:
-        both = found.innovation, found.alpha
-        leverage, taken = (((one[:, count:] @ shared.weight_root.T) ** 2).sum(1) for one in both)
-        innovation, alpha = (one[:, :count].copy() for one in both)
-        return found.log_root, innovation, alpha, found.precision - taken, 1 - leverage
+    batches = _in_turn(process, shared, tree, values, groups)
+    if not len(shared.place):
+        return shared, InTurn(*joined(batches))
+    count, learner = values.shape[1], Sequential(shared)
+    in_order = joined(learner.take(one.log_root, one.innovation) for one in batches)
+    shared = learner.posterior()
 
-    batches = map(integrated, _in_turn(process, shared, tree, values, groups))
-    *results, variance = map(np.concatenate, zip(*batches, strict=True))
-    return shared, InTurn(*results), variance
+    def left_out(found: InTurn) -> tuple[Array, Array]:
+        taken = ((found.alpha[:, count:] @ shared.weight_root.T) ** 2).sum(axis=1)
+        return found.alpha[:, :count].copy(), found.precision - taken
+
+    again = _in_turn(process, shared, tree, values, groups)
+    return shared, InTurn(*in_order, *joined(map(left_out, again)))
 
 
 def _least_squares(
