@@ -140,5 +140,5 @@ def krige(
         fitted = fitted + own @ shared.weights
         variance = variance - _squares(own) + _squares((own - seen) @ shared.weight_root.T)
     noise, local = process.noise(points), scale.at(place)
-    fixed = _SMOOTHING * noise / (noise + abs(variance))
+    fixed = _SMOOTHING * noise / (noise + xp.abs(variance))
     return Kriged(fitted, variance, local * noise, local + fixed * (scale.level - local))

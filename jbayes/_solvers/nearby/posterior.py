@@ -5,7 +5,7 @@ earlier part of that, it has a density, and the product of those stands for the 
 of it, each site has its residual.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from jbayes._solvers.nearby import scale
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.kriging import InTurn, Neighbours, in_batches, in_turn, pace
 from jbayes._solvers.nearby.layout import Groups, Layout, arrange
-from jbayes._solvers.nearby.shared import Shared
+from jbayes._solvers.nearby.shared import Sequential, Shared
 from jbayes._solvers.nearby.sites import BySite, by_site
 from jbayes._solvers.process.posterior import AtRows, evidence_of, process_of, weight_precisions
 from jbayes.prior._process import Process
@@ -90,15 +90,11 @@ def _conditioned(
     return shared, InTurn(*in_order, *joined(map(left_out, again)))
 
 
-def _least_squares(
-    model: Model, sites: BySite, found: InTurn, shared: Shared
-) -> tuple[Array, Array, Array]:
+def _least_squares(model: Model, sites: BySite, found: InTurn) -> tuple[Array, Array, Array]:
     """The vector that takes the other terms from y; W; and the sum of squares that is left."""
     prior = np.diag(np.sqrt(np.r_[weight_precisions(model), 0]))
     within = np.sqrt(sites.precision)[:, None] * sites.within
-    upper = np.asarray(
-        np.linalg.qr(np.r_[within, found.innovation, shared.weights, prior], mode="r")
-    )
+    upper = np.asarray(np.linalg.qr(np.r_[within, found.innovation, prior], mode="r"))
     weight_root = np.linalg.inv(upper[:-1, :-1]).T
     return np.r_[-weight_root.T @ upper[:-1, -1], 1], weight_root, upper[-1, -1] ** 2
 
@@ -132,12 +128,10 @@ def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Nearby:
     process = process_of(model)
     sites, layout, groups, shared = arrange(process, by_site(model, rows, outlying, offset))
     values = layout.tree.means(sites.means)
-    shared, found, variance = _conditioned(process, shared, layout.tree, values, groups)
-    contrast, weight_root, squares = _least_squares(model, sites, found, shared)
-    log_roots = found.log_root.sum() + np.log(np.diag(shared.weight_root)).sum()
-    of_rows = log_roots + sites.log_constant - 0.5 * squares
-    innovations = found.innovation @ contrast / np.sqrt(variance)
-    local, at_sites = scale.learn(layout.tree, layout.root, innovations, *groups)
+    shared, found = _conditioned(process, shared, layout.tree, values, groups)
+    contrast, weight_root, squares = _least_squares(model, sites, found)
+    of_rows = found.log_root.sum() + sites.log_constant - 0.5 * squares
+    local, at_sites = scale.learn(layout.tree, layout.root, found.innovation @ contrast, *groups)
     values, weights = (np.c_[own @ contrast, own[:, :-1]] for own in (values, shared.weights))
     return Nearby(
         layout=layout,

@@ -94,7 +94,7 @@ def divide(sites: KDTree, most: int) -> Regions:
     return _joined(levels)
 
 
-def _cuts(points: np.ndarray, box: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _cuts(points: Array, box: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
     """For each box: the axis along which its points vary most, how much, and a cut by their mean.
 
     The cut is halfway between two of their values, so that the lines of a grid are not on it.
@@ -108,7 +108,7 @@ def _cuts(points: np.ndarray, box: np.ndarray, sizes: np.ndarray) -> tuple[np.nd
     return axis, spread, (ends[1] - ends[0]) / 2
 
 
-def split(points: np.ndarray, most: int) -> tuple[Regions, np.ndarray]:
+def split(points: Array, most: int) -> tuple[Regions, np.ndarray]:
     """Boxes that each hold at most `most` of some points, and the box of each point."""
     reach, found, levels, count = (
         np.ptp(points, axis=0).max() or 1.0,

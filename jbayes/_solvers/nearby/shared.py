@@ -61,8 +61,24 @@ class Shared(NamedTuple):
         cross = process.covariance(flat, process.at_places(self.place)).values
         return (cross @ self.root.T).reshape(*points.place.shape[:-1], -1)
 
-    def given(self, products: Array) -> "Shared":
-        """The posterior, from the sums of products of F's innovations with the values' and F's."""
-        cross, gram = np.split(products, [self.weights.shape[1]], axis=1)
-        root = linalg.invert(linalg.cholesky(gram + np.eye(len(gram))), exact=True)
-        return self._replace(weight_root=root, weights=root.T @ (root @ cross))
+
+class Sequential:
+    """The posterior of the shared weights, as the sites come in one after another."""
+
+    def __init__(self, prior: Shared) -> None:
+        self._prior, self._cross = prior, np.zeros(prior.weights.shape)
+        self._precision = np.eye(len(prior.place))
+
+    def take(self, log_root: Array, innovations: Array) -> tuple[Array, Array]:
+        """From the next sites' innovations of the values and F, those with the weights unknown."""
+        values, features = np.split(innovations, [self._cross.shape[1]], axis=1)
+        lower = linalg.cholesky(self._precision)
+        mean, spread = (linalg.solve_lower(lower, own) for own in (self._cross, features.T))
+        root = linalg.cholesky(np.eye(len(values)) + spread.T @ spread)
+        self._precision += features.T @ features
+        self._cross += features.T @ values
+        return log_root - np.log(np.diag(root)), linalg.solve_lower(root, values - spread.T @ mean)
+
+    def posterior(self) -> Shared:
+        root = linalg.invert(linalg.cholesky(self._precision), exact=True)
+        return self._prior._replace(weight_root=root, weights=root.T @ (root @ self._cross))

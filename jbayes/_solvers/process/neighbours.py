@@ -69,7 +69,7 @@ class Search:
         if name not in SEASONS:
             return points
         turns = turns + place[..., self._process.clock] / np.exp(self._process.parts[name][1])
-        angles = 2 * np.pi * turns[..., None] + [0, np.pi / 2]
+        angles = 2 * np.pi * (turns[..., None] + np.array([0, 0.25]))
         return np.concatenate([points, _PHASE * np.sin(angles)], axis=-1)
 
     def in_turn(self, probes: np.ndarray, depth: int) -> np.ndarray:
