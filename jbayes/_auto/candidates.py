@@ -46,13 +46,16 @@ class Fitter(NamedTuple):
         extent = 2 * np.sqrt((sample.rows.points.place**2).mean(axis=1).max())
         return cls(sample, blocks, float(extent))
 
-    def under(self, process: Process, most: int) -> "Fitter":
-        """The fitter with at most so many blocks, of rows that are neighbours under a process."""
+    def under(self, process: Process, most: int, times: int = 1) -> "Fitter":
+        """The fitter with at most so many blocks, of rows that are neighbours under a process.
+
+        Beyond a plane they may be so many `times` as large, and as few.
+        """
         place = np.asarray(self.sample.rows.points.place)
         if len(place) <= EXACT_ROWS:
             return self._replace(blocks=Blocks.whole(np.arange(len(place))))
         if process.frame.axes > 2:
-            return self._replace(blocks=Blocks.under(process, place, most))
+            return self._replace(blocks=Blocks.under(process, place, most // times, times))
         scaled = place @ metric_root(process.parts["smooth"][1:], place.shape[1])
         return self._replace(blocks=Blocks.among(scaled / scaled.std(), most))
 

@@ -44,7 +44,7 @@ def _choose(need: Need, columns: Columns, share: float) -> Choice:
         # Past the number of sites points repeat, which is harmless and keeps the sizes few.
         points = sites[_spread_out(sites / need.lengthscale, min(count, power_above(len(sites))))]
         remainder = _remainder(need, points) if count < len(sites) else 0.0
-        if is_enough := remainder <= share * need.noise + need.negligible:
+        if remainder <= share * need.noise + need.negligible:
             break
     complaint = (
         f"The data has finer detail than {len(points)} inducing points can resolve. It is smoothed "
@@ -52,7 +52,7 @@ def _choose(need: Need, columns: Columns, share: float) -> Choice:
     )
     term = Kernel(points, columns=map(columns.key, need.region.indices)).bind(columns)
     is_lost = remainder > need.noise and need.shows(remainder)
-    return Choice(term, is_enough, complaint if is_lost else None)
+    return Choice(term, complaint if is_lost else None)
 
 
 def for_posterior(need: Need, columns: Columns, terms: int) -> Choice:

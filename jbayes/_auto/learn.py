@@ -9,8 +9,9 @@ from jbayes._auto.candidates import EXACT_ROWS, Candidate, Fitter
 from jbayes._auto.seasons import Wave, strong_waves, with_seasons
 from jbayes._auto.starts import CLEAR, MANY_ROWS, ROUGHLY, Starts, smooth_start
 from jbayes._auto.thinning import coarsest_pooling, thinned
+from jbayes._runtime.trees import replace
 from jbayes._solvers.process.blocks import Blocks
-from jbayes._solvers.process.evidence import Sample
+from jbayes._solvers.process.evidence import Sample, left_out_of_blocks
 from jbayes.prior._components import SMOOTHNESS, shape_count
 from jbayes.prior._process import Process
 
@@ -28,8 +29,16 @@ _DECISIVE = 15.0
 _ROUNDS, _BLOCKS_ON_THE_WAY = 2, 96
 # The last search there has this many times the blocks, since it has more to learn.
 _MORE_BLOCKS = 1.5
+# Every component together must then gain this much over a simpler start.
+_DEAR = 4.0
+# Where the mean leverage is below this, noise hides f from a few neighbours.
+_NOISY = 0.3
+# Blocks are then this many times as large.
+_LARGER = 3
 # Components start with these changes to the log variance and log lengthscale of the smooth one.
 _APART = {"rough": (-1.5, 0.5), "smooth": (-1.5, -0.3), "broad": (-0.5, 1.0)}
+# A variance is sure if the rows remove this share of its prior variance, on the log scale.
+_SURE = 0.99
 # Over at most this many axes they may be sheared, as a pattern that drifts with time is.
 _MOST_SHEARED = 4
 
@@ -105,6 +114,20 @@ def _sheared(process: Process) -> Process:
     return process.with_parts(**{k: np.pad(v, (0, size - len(v))) for k, v in own.items()})
 
 
+def _without_idle_roughness(fitter: Fitter, whole: Candidate) -> Candidate:
+    """Over many columns a rough component can pass for noise, and would widen f's intervals."""
+    parts = dict(whole.process.parts)
+    parts["noise"] = np.logaddexp(parts["noise"], parts.pop("rough")[0] - 1)
+    start, errors = (
+        replace(whole.process, parts=parts),
+        whole.determined()[whole.process.places["rough"]],
+    )
+    if errors[0] > _SURE:
+        return whole
+    simpler = fitter.fit([start], _ON_THE_WAY)
+    return whole if whole.log_evidence > simpler.log_evidence + CLEAR else simpler
+
+
 def _beyond_a_plane(series: Sample, starts: Starts, waves: list[Wave]) -> tuple[Fitter, Candidate]:
     """Three components, a trend and any seasons, unless a start is as good.
 
@@ -115,17 +138,20 @@ def _beyond_a_plane(series: Sample, starts: Starts, waves: list[Wave]) -> tuple[
     smooth = plain.process.parts["smooth"]
     apart = {k: smooth + np.pad(change, (0, len(smooth) - 2)) for k, change in _APART.items()}
     process = plain.process.with_parts(trend=np.log([0.1]), **apart)
+    leverage = left_out_of_blocks(plain.process, fitter.sample, fitter.blocks)[1].mean()
+    times = 1 if leverage > _NOISY else _LARGER
     for _ in range(_ROUNDS):
-        fitter = fitter.under(process, _BLOCKS_ON_THE_WAY)
+        fitter = fitter.under(process, _BLOCKS_ON_THE_WAY, times)
         whole = fitter.fit([process], _ON_THE_WAY)
         process = _sheared(whole.process)
+    whole = _without_idle_roughness(fitter, whole)
     whole = with_seasons(fitter, whole, whole.process, waves)
     rivals = [plain] + [starts.chosen] * (starts.chosen is not starts.smooth)
     rivals = [fitter.fit([one.process], _ON_THE_WAY, one.spreads) for one in rivals]
     rivals = [one for one in rivals if one.log_evidence > whole.log_evidence - _DECISIVE]
-    fitter = fitter.under(whole.process, int(_MORE_BLOCKS * _block_count(series)))
-    found = [fitter.fit([one.process], _COARSELY, one.spreads) for one in (whole, *rivals)]
-    return fitter, max(found, key=lambda one: one.log_evidence)
+    fitter = fitter.under(whole.process, int(_MORE_BLOCKS * _block_count(series)), times)
+    whole, *rivals = (fitter.fit([one.process], _COARSELY, one.spreads) for one in (whole, *rivals))
+    return fitter, max([whole, *rivals], key=lambda one: one.log_evidence - _DEAR * (one is whole))
 
 
 def refined(series: Sample, starts: Starts) -> tuple[Fitter, Candidate]:

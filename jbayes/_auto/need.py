@@ -61,5 +61,4 @@ class Choice(NamedTuple):
     """The basis for one `Auto` term."""
 
     term: Basis
-    is_faithful: bool  # whether the limit on its size has cost nothing that matters
     complaint: str | None  # what to tell the user if that limit has cost much

@@ -19,6 +19,11 @@ from jbayes.basis import Basis
 from jbayes.prior import Matern
 from jbayes.prior._directions import is_turned
 
+# Sines are faithful if the squared error that they cause is this share of the latent variance.
+_FAITHFUL = 0.01
+# Over three columns, neighbours cause about this much, so sines may too.
+_BESIDE_NEIGHBOURS = 0.06
+
 
 def _is_plain(learned: Learned) -> bool:
     """Whether the process is one smooth component along a few axes, with independent noise."""
@@ -43,10 +48,16 @@ def on_sines(
     matern = cast(Matern, model.priors[place := place_of(model)])
     # The process at its rows loses no detail, so none counts as negligible here.
     need = draft.need(place, matern, model.noise)._replace(spread=0.0)
-    if not (choice := sines.for_posterior(need, columns, 1)).is_faithful:
+    is_cube = (
+        len(need.region.indices) > 2
+        and form_for(learned.model, len(learned.rows.y)) is NearbyLatent
+    )
+    if sines.truncation_error(need) > (_BESIDE_NEIGHBOURS if is_cube else _FAITHFUL):
         return None
     if len(learned.rows.y) > EXACT_ROWS:
         # A few noisy neighbours say little of a long lengthscale. On sines, every row has a say.
         return fit_from({place: Pilot(matern, float(model.noise), 0.0)}, draft, rows, columns)
-    fit = fit_roughly(rows, with_term(model, place, choice.term), columns)
+    fit = fit_roughly(
+        rows, with_term(model, place, sines.for_posterior(need, columns, 1).term), columns
+    )
     return fit._replace(converged=fit.converged & learned.found.converged)

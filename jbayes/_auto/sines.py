@@ -40,8 +40,6 @@ _CUTOFFS = np.geomspace(1, 5000, 128)
 _LEAST_CUTOFF = 5.0
 # The squared error in the mean that truncation may cause, as a share of the latent variance.
 _TRUNCATION = 1e-3
-# Up to this share, the sines still count as faithful.
-_FAITHFUL = 1e-2
 # From this share, the error is worth a warning.
 _UNRESOLVED = 0.25
 # Hyperparameters are learned well if the sines leave out less than this share of the noise.
@@ -160,7 +158,7 @@ def _judged(need: Need, box: _Box, errors: np.ndarray, columns: Columns) -> Choi
         "are smoothed away and counted in the variance. Fit a smaller region to keep them."
     )
     is_lost = error > _UNRESOLVED and need.shows(float(remainder))
-    return Choice(box.basis(need, columns), error <= _FAITHFUL, complaint if is_lost else None)
+    return Choice(box.basis(need, columns), complaint if is_lost else None)
 
 
 def _is_cheap(need: Need, box: _Box, terms: int) -> bool:
@@ -177,6 +175,12 @@ def _whole_box(need: Need, errors: np.ndarray, terms: int) -> _Box:
 def for_posterior(need: Need, columns: Columns, terms: int) -> Choice:
     """The sines that hold the process, as one of several `terms` that share the limit."""
     return _judged(need, _whole_box(need, errors := _errors(need), terms), errors, columns)
+
+
+def truncation_error(need: Need) -> float:
+    """The squared error that `for_posterior` causes in the mean, over the latent variance."""
+    box = _whole_box(need, errors := _errors(need), 1)
+    return float(np.interp((box.top(need) * need.lengthscale).min(), _CUTOFFS, errors))
 
 
 def longest_for_search(need: Need, terms: int) -> float:

@@ -74,9 +74,14 @@ def metric_root(lengths: Array, axes: int) -> Array:
 
 def metric_slopes(lengths: Array, axes: int) -> Array:
     """The derivative by each of `lengths` of the metric, which is the root times its transpose."""
+    rows, columns = np.indices((axes, axes)).reshape(2, -1)
+    return _slopes_at(lengths, axes, rows, columns).reshape(-1, axes, axes)
+
+
+def _slopes_at(lengths: Array, axes: int, rows: np.ndarray, columns: np.ndarray) -> Array:
     steps = _STEP * np.eye(len(lengths))
     roots = metric_root(lengths[None, None, :] + np.stack([steps, -steps]), axes)
-    ahead, behind = roots @ _transposed(roots)
+    ahead, behind = xp.einsum("spki,spki->spk", roots[:, :, rows], roots[:, :, columns])
     return (ahead - behind) / (2 * _STEP)
 
 
@@ -104,25 +109,26 @@ def correlation_of(square: Array, nu: float) -> tuple[Array, Callable[[], Array]
 
 def matern(nu: float, parameters: Array, a: Array, b: Array) -> Covariance:
     """The parameters are the log variance, and then the `lengths` of `metric_root`."""
-    columns, variance = a.shape[-1], xp.exp(parameters[0])
-    root = metric_root(parameters[1:], columns)
+    axes, variance, lengths = a.shape[-1], xp.exp(parameters[0]), parameters[1:]
+    root = metric_root(lengths, axes)
     correlation, slope = correlation_of(squared_distances(a @ root, b @ root), nu)
-    values, slope = variance * correlation, functools.cache(slope)
+    values = variance * correlation
+
+    @functools.cache
+    def terms() -> tuple[Array, ...]:
+        # (a - b)ᵀM(a - b) is expanded, so that one matrix product serves every hyperparameter.
+        is_full = axes == 2 or len(lengths) > axes + 1
+        i, j = np.triu_indices(axes) if is_full else np.diag_indices(axes)
+        table = (variance * _slopes_at(lengths, axes, i, j) * np.where(i == j, 1.0, 2.0)[None]).T
+        left, right = (points - b.mean(axis=-2, keepdims=True) for points in (a, b))
+        moments = [xp.ones_like(b[..., :1]), right, right[..., i] * right[..., j]]
+        return i, j, table, left[..., i], left[..., j], xp.concatenate(moments, axis=-1), slope()
 
     def tangents(weights: Array) -> Array:
-        # (a - b)ᵀM(a - b) is expanded, so that one matrix product serves every hyperparameter.
-        slopes = variance * metric_slopes(parameters[1:], columns)
-        middle, joined = b.mean(axis=-2, keepdims=True), _transposed(slopes.reshape(-1, columns))
-        left, right = (xp.expand_dims(points - middle, -2) for points in (a, b))
-        turned, other = (
-            (x[..., 0, :] @ joined).reshape(*x.shape[:-2], len(slopes), columns)
-            for x in (left, right)
-        )
-        moments = [xp.ones_like(b[..., :1]), right[..., 0, :], (other * right).sum(axis=-1)]
-        sums = (weights * slope()) @ xp.concatenate(moments, axis=-1)
-        steps = left * sums[..., None, :1] - 2 * sums[..., None, 1 : 1 + columns]
-        by_length = (turned * steps).sum(axis=-1) + sums[..., 1 + columns :]
-        return xp.concatenate([row_sums(weights, values), by_length], axis=-1)
+        i, j, table, first, second, moments, slopes = terms()
+        total, linear, square = xp.split((weights * slopes) @ moments, [1, 1 + axes], axis=-1)
+        steps = first * (second * total - linear[..., j]) - second * linear[..., i] + square
+        return xp.concatenate([row_sums(weights, values), steps @ table], axis=-1)
 
     return Covariance(values, tangents)
 

@@ -27,9 +27,11 @@ _IN_REACH = 0.85
 # A group has at most this share of them.
 _IN_GROUP = 0.45
 # Beyond a plane it has this many sites; or, beside a shared part, this many.
-_SITES, _SITES_IF_SHARED = 256, 128
-# That part is taken if it leaves at most this share of the variance of f, in this many groups.
-_CLEARLY_LESS, _TRIALS = 0.75, 6
+_SITES, _SITES_IF_SHARED = 256, 160
+# That part is always taken over more axes than this, where few rows are truly near.
+_FEW_AXES = 4
+# Over few, it must leave at most this share of the variance of f, in this many groups.
+_CLEARLY_LESS, _TRIALS = 0.9, 6
 
 
 class Groups(NamedTuple):
@@ -93,14 +95,14 @@ def _in_clusters(process: Process, sites: BySite) -> Arranged:
     return sites, layout, Groups.of(tree, chosen, spans), Shared.none(len(root), sites.columns)
 
 
-def _variance_left(process: Process, tree: Clusters, groups: Groups, shared: Shared) -> float:
-    """About the mean posterior variance of f at the sites, from a few groups."""
+def _leverage(process: Process, tree: Clusters, groups: Groups, shared: Shared) -> float:
+    """About the mean posterior variance of f over that of the errors, from a few groups."""
+    sites = tree.place[: tree.sites], tree.error[: tree.sites]
     some = np.linspace(0, len(groups.chosen) - 1, _TRIALS + 2).astype(int)[1:-1]
     chosen, is_own = groups.chosen[some], groups.is_own[some]
     near = Neighbours.among(tree, chosen, np.zeros((*chosen.shape, shared.weights.shape[1])))
     error, precision = near.error[is_own], np.asarray(in_turn(process, shared, near).precision)
-    leverage = np.mean(1 - error * precision[is_own]) + len(shared.place) / tree.sites / 2
-    return float(leverage)
+    return float(np.mean(1 - error * precision[is_own])) + shared.leverage(process, *sites)
 
 
 def _in_leaves(process: Process, sites: BySite) -> Arranged:
@@ -119,10 +121,11 @@ def _in_leaves(process: Process, sites: BySite) -> Arranged:
     alone = arranged(_SITES, Shared.none(len(root), sites.columns))
     if count <= _SITES:
         return alone
-    both = arranged(
-        _SITES_IF_SHARED, Shared.among(process, sites.place, sites.error, sites.columns)
-    )
-    without, within = (_variance_left(process, tree, *one[2:]) for one in (alone, both))
+    shared = Shared.among(process, sites.place, sites.error, sites.columns)
+    both = arranged(_SITES_IF_SHARED, shared)
+    if process.frame.axes > _FEW_AXES:
+        return both
+    without, within = (_leverage(process, tree, *one[2:]) for one in (alone, both))
     return both if within < _CLEARLY_LESS * without else alone
 
 

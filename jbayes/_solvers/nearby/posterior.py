@@ -5,6 +5,7 @@ earlier part of that, it has a density, and the product of those stands for the 
 of it, each site has its residual.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ from jbayes._solvers.nearby.shared import Sequential, Shared
 from jbayes._solvers.nearby.sites import BySite, by_site
 from jbayes._solvers.process.posterior import AtRows, evidence_of, process_of, weight_precisions
 from jbayes.prior._process import Process
+
+# The shared weights learn from this many batches of groups at a time.
+_TOGETHER = 4
 
 
 class Nearby(NamedTuple):
@@ -67,19 +71,21 @@ def _in_turn(
         yield InTurn(*(part[groups.is_own[some]] for part in found))
 
 
+def _joined(batches: Iterable[tuple[Array, ...]]) -> list[Array]:
+    return list(map(np.concatenate, zip(*batches, strict=True)))
+
+
 def _conditioned(
     process: Process, shared: Shared, tree: Clusters, values: Array, groups: Groups
 ) -> tuple[Shared, InTurn]:
     """The posterior of any shared part, and the sites' results with its weights integrated out."""
 
-    def joined(batches: Iterable[tuple[Array, ...]]) -> list[Array]:
-        return list(map(np.concatenate, zip(*batches, strict=True)))
-
     batches = _in_turn(process, shared, tree, values, groups)
     if not len(shared.place):
-        return shared, InTurn(*joined(batches))
+        return shared, InTurn(*_joined(batches))
     count, learner = values.shape[1], Sequential(shared)
-    in_order = joined(learner.take(one.log_root, one.innovation) for one in batches)
+    several = iter(lambda: _joined(one[:2] for one in itertools.islice(batches, _TOGETHER)), [])
+    in_order = _joined(learner.take(*own) for own in several)
     shared = learner.posterior()
 
     def left_out(found: InTurn) -> tuple[Array, Array]:
@@ -87,7 +93,7 @@ def _conditioned(
         return found.alpha[:, :count].copy(), found.precision - taken
 
     again = _in_turn(process, shared, tree, values, groups)
-    return shared, InTurn(*in_order, *joined(map(left_out, again)))
+    return shared, InTurn(*in_order, *_joined(map(left_out, again)))
 
 
 def _least_squares(model: Model, sites: BySite, found: InTurn) -> tuple[Array, Array, Array]:

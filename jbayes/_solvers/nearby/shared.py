@@ -14,7 +14,7 @@ from jbayes._runtime.trees import Array
 from jbayes.prior._process import Points, Process
 
 # There are at most this many inducing points.
-_MOST_POINTS = 384
+_MOST_POINTS = 512
 # They are chosen among about this many sites.
 _CANDIDATES = 2048
 # No more are taken once what they leave has this share of the variance of the errors.
@@ -52,6 +52,14 @@ class Shared(NamedTuple):
             return cls.none(place.shape[1], columns)
         root = linalg.invert(np.triu(features[:count, chosen]).T, exact=True)
         return cls(place[chosen], root, np.eye(count), np.zeros((count, columns)))
+
+    def leverage(self, process: Process, place: Array, error: Array) -> float:
+        """About the mean leverage that the weights have at some sites."""
+        step = 1 + len(place) // _CANDIDATES
+        features = self.features(process, points := process.at_places(place[::step]))
+        rest = error[::step] + (process.variance(points) - (features**2).sum(axis=1)).clip(0)
+        information = np.linalg.eigvalsh(step * (features.T / rest) @ features)
+        return float((information / (1 + information)).sum() / len(place))
 
     def features(self, process: Process, points: Points) -> Array:
         """F at (..., count) points, along a last axis."""

@@ -45,19 +45,19 @@ class Blocks(NamedTuple):
         return cls._of(_conditionals(points, most, functools.partial(_nearest, points, trees)))
 
     @classmethod
-    def under(cls, process: Process, place: np.ndarray, most: int) -> "Blocks":
-        """The same with the neighbours under each component of a process in turn."""
+    def under(cls, process: Process, place: np.ndarray, most: int, times: int) -> "Blocks":
+        """The same with the neighbours under each component in turn, in blocks `times` as large."""
         order = _shuffled(len(place))
         search = functools.cache(lambda size: Search(process, place[order[:size]]))
 
         def near(targets: np.ndarray, sizes: list[int]) -> np.ndarray:
             return search(sizes[-1]).in_turn(place[None, targets], _DEPTH)[0]
 
-        return cls._of(_conditionals(place @ common_root(process, place), most, near))
+        return cls._of(_conditionals(place @ common_root(process, place), most, near, times))
 
     @classmethod
     def _of(cls, pairs: list[tuple[np.ndarray, np.ndarray]]) -> "Blocks":
-        rows = np.full((len(pairs), _GIVEN + _TARGETS), -1)
+        rows = np.full((len(pairs), max(len(given) + len(own) for given, own in pairs)), -1)
         is_target = np.zeros(rows.shape, bool)
         for block, (given, targets) in enumerate(pairs):
             rows[block, : len(given) + len(targets)] = np.r_[given, targets]
@@ -65,14 +65,14 @@ class Blocks(NamedTuple):
         return cls(rows, is_target)
 
 
-def _leaves(points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+def _leaves(points: np.ndarray, rows: np.ndarray, most: int) -> list[np.ndarray]:
     """Some rows in compact groups of nearly equal size, by halving along the widest column."""
-    if (count := -(-len(rows) // _TARGETS)) <= 1:
+    if (count := -(-len(rows) // most)) <= 1:
         return [rows]
     own = points[rows].round(9)  # so that rounding breaks no tie
     ranked = rows[np.argsort(own[:, np.ptp(own, axis=0).argmax()], kind="stable")]
     halves = np.split(ranked, [len(rows) * (count // 2) // count])
-    return [leaf for half in halves for leaf in _leaves(points, half)]
+    return [leaf for half in halves for leaf in _leaves(points, half, most)]
 
 
 @functools.lru_cache(2)
@@ -81,25 +81,28 @@ def _shuffled(count: int) -> np.ndarray:
 
 
 def _conditionals(
-    points: np.ndarray, most: int, near: Callable[[np.ndarray, list[int]], np.ndarray]
+    points: np.ndarray,
+    most: int,
+    near: Callable[[np.ndarray, list[int]], np.ndarray],
+    times: int = 1,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The given rows and the targets of each block.
 
     `near` lists places in the random order, best first, from the sizes of the samples so far.
     """
-    order, sizes = _shuffled(len(points)), [len(points)]
-    while sizes[0] > _GIVEN + _TARGETS:
-        sizes.insert(0, max(sizes[0] // _GROWTH, _GIVEN + _TARGETS))
+    order, sizes, size = _shuffled(len(points)), [len(points)], times * (_GIVEN + _TARGETS)
+    while sizes[0] > size:
+        sizes.insert(0, max(sizes[0] // _GROWTH, size))
     pairs, done = [(order[:0], order[: sizes[0]])], np.zeros(len(points), bool)
     done[order[: sizes[0]]] = True
     for level, ends in enumerate(itertools.pairwise(sizes), start=1):
-        leaves = _leaves(points, order[slice(*ends)])
+        leaves = _leaves(points, order[slice(*ends)], times * _TARGETS)
         share = min(max(most // (len(sizes) - level), 1), len(leaves))
         chosen, most = ((np.arange(share) + 0.5) * len(leaves) / share).astype(int), most - share
         for number, targets in enumerate(leaves):
             if number in chosen:
                 listed = order[near(targets, sizes[: level + 1])]
-                given = first_distinct(listed[None, done[listed]], _GIVEN, -1)
+                given = first_distinct(listed[None, done[listed]], times * _GIVEN, -1)
                 pairs.append((given[given >= 0], targets))
             done[targets] = True
     return pairs
