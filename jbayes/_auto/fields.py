@@ -115,9 +115,13 @@ def with_fields(fitter: Fitter, plain: Candidate, y: np.ndarray, *, as_known: bo
 
     Fields that are taken `as_known` need more support, since no interval allows for their error.
     """
-    if (bumps := _bumps(fitter, plain.process)) is None:
+    # Beyond a plane, bumps are too few to say more of f's variation than a local scale does.
+    is_coarse = as_known and plain.process.frame.axes > 2
+    if (is_coarse and "rough" in plain.process.parts) or not (
+        bumps := _bumps(fitter, plain.process)
+    ):
         return plain
-    may_scale = not as_known or _varies_within_bumps(fitter, plain, bumps)
+    may_scale = not as_known or (not is_coarse and _varies_within_bumps(fitter, plain, bumps))
     if not (spreads := _first_spreads(fitter, plain, bumps, may_scale)):
         return plain
     if _piles_up(y):
