@@ -11,12 +11,10 @@ from jbayes._solvers.nearby.latent import NearbyLatent
 from jbayes._solvers.process.posterior import ProcessPosterior, columns_of, place_of, process_of
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
-from jbayes.prior._components import COMPONENTS, SCALED, SEASONS
+from jbayes.prior._components import COMPONENTS, SCALED, SEASONS, SMOOTHNESS
 from jbayes.prior._directions import correlation, is_turned, metric
 from jbayes.prior._process import Points, Process
 
-# The components that have lengthscales.
-_MATERN = ("broad", "smooth", "rough")
 # Shares of the variance are measured on about this many rows at most.
 _MOST_ROWS = 400
 # Fields are described from about this many.
@@ -87,7 +85,7 @@ def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
 
 
 def _component(process: Process, name: str, captions: list[Caption]) -> str:
-    if name in _MATERN:
+    if name in SMOOTHNESS:
         return f"{name} variation, with {_lengths(process, name, captions)}"
     if name in SEASONS:
         own = process.frame.plain[process.clock]
@@ -166,7 +164,9 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     least = min(_MATTERS * total, variances["noise"] + variances.get("site", 0))
     listed = [name for name, value in variances.items() if value >= least or name == "noise"]
     lines = [f"{variances[k] / total:6.1%}  {_component(process, k, captions)}" for k in listed]
-    with_lengths = [k for k in _MATERN if k in listed] or [k for k in _MATERN if k in variances]
+    with_lengths = [k for k in SMOOTHNESS if k in listed] or [
+        k for k in SMOOTHNESS if k in variances
+    ]
     rates = np.reshape([np.diag(metric(process, k)) for k in with_lengths], (-1, len(reads)))
     shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
     remarks = _remarks(fit, X, captions)

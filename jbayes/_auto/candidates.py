@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbayes._auto.hyperpriors import hyperprior
+from jbayes._auto.thinning import thinned
 from jbayes._inference.search import maximise
 from jbayes._model.protocols import Derivatives
 from jbayes._runtime.trees import Array
@@ -15,6 +16,12 @@ from jbayes.prior._process import Process
 
 # Up to this many rows, searches end on the exact evidence.
 EXACT_ROWS = 500
+# With more, they end on one block for this many rows, within these limits.
+_ROWS_FOR_A_BLOCK, _BLOCKS = 160, (192, 640)
+# The gain in log posterior that is not worth a step at the end of a search on many rows.
+COARSELY = 0.5
+# A gain in log evidence of this much on a first sample settles a choice.
+DECISIVE = 15.0
 
 
 class Candidate(NamedTuple):
@@ -96,3 +103,14 @@ class Fitter(NamedTuple):
             np.nan_to_num(evidence, nan=-np.inf),
             bool(converged),
         )
+
+
+def block_count(whole: Sample) -> int:
+    """The number of blocks that a search on some rows ends on."""
+    return int(np.clip(len(whole.y) // _ROWS_FOR_A_BLOCK, *_BLOCKS))
+
+
+def fitter_under(process: Process, whole: Sample, most: int | None = None) -> Fitter:
+    """A fitter to a bounded sample of the rows, in blocks of neighbours under a process."""
+    fitter = Fitter.of(thinned(whole), Blocks.whole(np.arange(0)))
+    return fitter.under(process, most or block_count(whole))

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
-from jbayes._auto.candidates import Candidate, Fitter
+from jbayes._auto.candidates import DECISIVE, Candidate, Fitter
 from jbayes._auto.thinning import thinned
 from jbayes._runtime.trees import replace
 from jbayes._solvers.process.evidence import Sample
@@ -26,11 +27,13 @@ _FINEST = 16
 # The log evidence that a season must gain, and the gain that is not worth another step: on a line.
 _ON_A_LINE = 3.0, 0.1
 # The same over several columns, where any further component gains a little.
-_OTHERWISE = 30.0, 1.5
+_OTHERWISE = DECISIVE, 1.5
 # At most this many peaks are considered, and this many of them are fitted.
 _MOST_PEAKS, _MOST_TRIED = 32, 3
 # A frequency is a harmonic of another if their ratio is within this of a whole number.
 _HARMONIC = 0.06
+# Over at most so many axes, a peak must also show in y less the mean of so many neighbours.
+_FEW_AXES, _NEIGHBOURS = 4, 16
 
 
 class Wave(NamedTuple):
@@ -64,13 +67,26 @@ def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
     return [Wave(step * length / k, power[k]) for k in ranked[:_MOST_PEAKS]]
 
 
+def _local_means(others: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The mean y of each row's neighbours along the other axes, whatever their times."""
+    return y[KDTree(others).query(others, min(_NEIGHBOURS, len(y)))[1]].mean(axis=1)
+
+
 def strong_waves(series: Sample, frame: Frame) -> list[Wave]:
     """Those along the axis that has the strongest, without outliers. A turned plane has none."""
     series = series if frame.axes == 1 else thinned(series)
-    place, usual = np.asarray(series.rows.points.place), np.asarray(series.rows.known) < 1
+    usual = np.asarray(series.rows.known) < 1
+    place, y = np.asarray(series.rows.points.place)[usual], series.y[usual]
     clocks = range(0 if frame.axes == 2 else len(frame.plain))
-    each = [[w._replace(clock=k) for w in _peaks(place[usual, k], series.y[usual])] for k in clocks]
-    return max(filter(None, each), key=lambda waves: waves[0].variance, default=[])
+    each = {k: waves for k in clocks if (waves := _peaks(place[:, k], y))}
+    if not each:
+        return []
+    waves = each[clock := max(each, key=lambda k: each[k][0].variance)]
+    if 1 < frame.axes <= _FEW_AXES:
+        # A survey that returns to each place in turn has a cycle that is not one of f.
+        left = _peaks(place[:, clock], y - _local_means(np.delete(place, clock, axis=1), y))
+        waves = [w for w in waves if any(abs(w.period / k.period - 1) < _HARMONIC for k in left)]
+    return [wave._replace(clock=clock) for wave in waves]
 
 
 def _start(process: Process, name: str, wave: Wave, extent: float) -> Process:

@@ -44,9 +44,9 @@ class Earlier(NamedTuple):
 class Process(Prior):
     """A Gaussian process over the columns of an `Auto` term, and the noise about it.
 
-    f is a linear trend, plus Matérn components that are broad, smooth and rough, plus seasons. One
-    field multiplies all but the first two, and another the noise. Any part may be absent. `jb.fit`
-    learns it, and holds it if it is passed back as a prior.
+    f is a linear trend, plus Matérn components that are broad, steady, smooth and rough, plus
+    seasons. One field multiplies the last three, and another the noise. Any part may be absent.
+    `jb.fit` learns it, and holds it if it is passed back as a prior.
     """
 
     spans_terms: ClassVar[bool] = False
