@@ -72,6 +72,8 @@ def test_docstring_examples_give_what_they_show():
         ("co2", 1, "Forecast RMS error"),
         ("bayesian_optimisation", 1, "Thompson sampling: best error"),
         ("geotiff", 1, "filled.tif in EPSG:4326"),
+        ("space_time", 1, "a season along time with period 2"),
+        ("globe", 1, "Its mean is 17."),
         ("meuse", 1, "Mean log zinc over the area: 5."),
     ],
 )

@@ -164,9 +164,7 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     least = min(_MATTERS * total, variances["noise"] + variances.get("site", 0))
     listed = [name for name, value in variances.items() if value >= least or name == "noise"]
     lines = [f"{variances[k] / total:6.1%}  {_component(process, k, captions)}" for k in listed]
-    with_lengths = [k for k in SMOOTHNESS if k in listed] or [
-        k for k in SMOOTHNESS if k in variances
-    ]
+    with_lengths = SMOOTHNESS.keys() & listed or SMOOTHNESS.keys() & variances
     rates = np.reshape([np.diag(metric(process, k)) for k in with_lengths], (-1, len(reads)))
     shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
     remarks = _remarks(fit, X, captions)
