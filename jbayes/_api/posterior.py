@@ -288,10 +288,7 @@ class Posterior(Module):
     def update(
         self, X: Any, y: Any = None, *, std_error: Any = None, sample_weight: Any = None
     ) -> "Posterior":
-        """The posterior after more rows, with the basis and the hyperparameters held.
-
-        A default model that holds its rows is learned again once it would hold over 4,096.
-        """
+        """The posterior after more rows, with the basis and the hyperparameters held."""
         self._require_gaussian("update", "fit all the rows, with start= this fit")
         data = self._rows(X, y, sample_weight, std_error)
         add = functools.partial(_updated, columns=self._columns)

@@ -61,6 +61,9 @@ class Auto(Basis):
     def reads(self) -> tuple[int, ...]:
         return self.indices
 
+    def named_columns(self) -> list[Hashable]:
+        return [*super().named_columns(), *(self.sphere or ())]
+
     def bind(self, columns: Columns, position: int = 0) -> Basis:
         indices = columns.select(self.columns)
         if len(set(indices)) < len(indices):

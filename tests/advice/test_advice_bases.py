@@ -128,5 +128,15 @@ def test_a_likelihood_is_asked_what_it_knows():
         assert_allclose(np.exp(post.weights.mean), 3, rtol=1e-6)
 
 
+def test_naming_a_sphere():
+    table = pd.DataFrame({"lon": 40 * X, "lat": 40 * XY[:, 1], "day": X**2})
+    with refused("name two columns, as in ('lon', 'lat')"):
+        Auto(sphere="lon")
+    with refused("Name its longitude and its latitude"):
+        jb.fit(table, Y, Constant() + Auto(["lon", "lat"], sphere=("lon", "day")))
+    post = jb.fit(table, Y, Constant() + Auto(["lon", "lat"], sphere=("lon", "lat")))
+    assert_allclose(post.predict_mean(table), Y, atol=0.1)
+
+
 def test_every_error_was_met():
     assert unmet(*COVERS) == []

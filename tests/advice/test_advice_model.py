@@ -326,5 +326,16 @@ def test_work_is_made_smaller(monkeypatch):
     assert post.draw(0, 2)(x).shape == (2, 30)
 
 
+def test_a_sphere():
+    places, globe = X * [300, 80], Constant() + Auto(sphere=(0, 1))
+    y = np.cos(np.radians(places)).prod(axis=1)
+    with refused("Give sphere the longitude first, and both in degrees"):
+        jb.fit(places[:, ::-1], y, globe)
+    assert_allclose(jb.fit(places, y, globe).predict_mean(places), y, atol=0.05)
+    with refused("project the coordinates and leave sphere out"):
+        jb.fit(places, y, globe, prior=Matern())
+    assert_allclose(jb.fit(places, y, prior=Matern()).predict_mean(places), y, atol=0.05)
+
+
 def test_every_error_was_met():
     assert unmet(*COVERS) == []

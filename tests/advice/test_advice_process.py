@@ -99,12 +99,12 @@ def test_other_rows_and_too_many(post, monkeypatch, rng):
     with refused("loo needs those, or some of them"):
         post.loo(x, Y + 1)
     assert_allclose(post.loo(x[:5], Y[:5]).mean, post.loo(x, Y).mean[:5])
-    X = rng.random((5000, 3))
-    y = X.sum(axis=1) + rng.normal(0, 0.1, 5000)
-    monkeypatch.setattr(device, "memory_bytes", lambda: 2e9)
-    with refused("fit all the rows with prior left out"):
+    X = rng.random((2000, 3))
+    y = X.sum(axis=1) + rng.normal(0, 0.1, 2000)
+    monkeypatch.setattr(device, "memory_bytes", lambda: 4e8)
+    with refused("allow it more, or fit fewer rows"):
         jb.fit(X, y, prior=by_hand(3))
-    assert_allclose(jb.fit(X, y).predict_mean(X[:9]), X[:9].sum(axis=1), atol=0.1)
+    assert_allclose(jb.fit(X[:300], y[:300]).predict_mean(X[:9]), X[:9].sum(axis=1), atol=0.1)
     with refused("draw fewer at a time"):
         post.draw(0, 10**6)
     assert post.draw(0, 2)(x).shape == (2, 30)

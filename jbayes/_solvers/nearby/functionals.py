@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import scipy  # which loads `scipy.sparse` on first use
 
+from jbayes._runtime.threads import in_threads
 from jbayes._runtime.trees import Array, add_up
 from jbayes._solvers.nearby.blending import answered
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.posterior import Nearby
 from jbayes._solvers.nearby.shared import Shared
 from jbayes._solvers.process import waves
-from jbayes.prior._process import UNRESOLVED, Process
+from jbayes.prior._process import UNRESOLVED, Points, Process
 
 Sparse = Any  # a `scipy.sparse.csc_array`
 
@@ -39,12 +40,17 @@ def _of_function(process: Process, place: Array, weights: Sparse, finest: float)
         )
         return np.inner(sums, sums)
     every = process.at_places(place)
-    each = [
-        weights @ process.covariance(every, process.at_places(place[k])).values
-        for k in _chunks(len(place), _CHUNK)
-    ]
-    unresolved = (weights * (UNRESOLVED * process.variance(every))[None]) @ weights.T
-    return weights @ np.hstack(each).T + unresolved
+
+    def with_later(k: slice) -> Array:
+        """Against some places, from those and the later ones. Symmetry gives the rest."""
+        later, own = (Points(*(array[some] for array in every)) for some in (np.s_[k.start :], k))
+        values = process.covariance(later, own).values
+        values[:_CHUNK] /= 2
+        return weights[:, k.start :] @ values
+
+    each = in_threads(with_later, _chunks(len(place), _CHUNK), "adding up")
+    half = weights @ np.hstack(list(each)).T
+    return half + half.T + (weights * (UNRESOLVED * process.variance(every))[None]) @ weights.T
 
 
 def _of_errors(tree: Clusters, used: Array, weights: Sparse) -> Array:

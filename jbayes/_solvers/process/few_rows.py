@@ -34,7 +34,7 @@ class ExactLatent(ProcessLatent):
 
     @staticmethod
     def solve(model: Model, rows: Rows, outlying: Array, offset: Array) -> Solution:
-        require_room_for(len(rows.y), model.basis.size, "fit all the rows with prior left out")
+        require_room_for(len(rows.y), model.basis.size, "allow it more, or fit fewer rows")
         return solve(model, rows, outlying, offset)
 
     def at_rows(self) -> AtRows:
