@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from jbayes._auto.candidates import COARSELY, DECISIVE, Candidate, Fitter, block_count, fitter_under
+from jbayes._auto.candidates import (
+    COARSELY,
+    DEAR,
+    DECISIVE,
+    Candidate,
+    Fitter,
+    block_count,
+    fitter_under,
+)
 from jbayes._auto.seasons import Wave, with_seasons
 from jbayes._auto.starts import CLEAR, Starts
 from jbayes._data.order import numbered
@@ -17,8 +25,6 @@ _ON_THE_WAY = 1.5
 _ROUNDS, _BLOCKS_ON_THE_WAY = 2, 96
 # The last search has this many times the blocks of one in a plane, since it has more to learn.
 _MORE_BLOCKS = 1.5
-# Every component together must gain this much log evidence over a simpler start.
-_DEAR = 4.0
 # Where the mean leverage is below this, noise hides f from a few neighbours.
 _NOISY = 0.3
 # Blocks are then this many times as large.
@@ -29,7 +35,7 @@ _APART = {"rough": (-1.5, 0.5), "smooth": (-1.5, -0.3), "broad": (-0.5, 1.0)}
 _IN_A_PANEL = {
     "rough": (-1.5, 0.5, 0.0),
     "smooth": (-1.5, -0.3, 0.0),
-    "steady": (-1.5, -0.3, 4.0),
+    "further": (-1.5, -0.3, 4.0),
     "broad": (-0.5, 2.0, -1.0),
 }
 # Rows are a panel if those that differ along one axis alone come in sets of this mean size.
@@ -50,7 +56,7 @@ def _time_of_panel(place: np.ndarray, process: Process) -> int | None:
 def _every_component(plain: Process, place: np.ndarray) -> Process:
     """A start that parts one smooth component into several.
 
-    In a panel, a steady one can become each station's own level, and the broad one each day's.
+    In a panel, a further one can become each station's own level, and the broad one each day's.
     """
     smooth, time = plain.parts["smooth"], _time_of_panel(place, plain)
     changes, entries = (_APART, [0, 1]) if time is None else (_IN_A_PANEL, [0, 1, 2 + time])
@@ -98,4 +104,4 @@ def beyond_a_plane(series: Sample, starts: Starts, waves: list[Wave]) -> tuple[F
     rivals = [one for one in rivals if one.log_evidence > whole.log_evidence - DECISIVE]
     fitter = fitter.under(whole.process, int(_MORE_BLOCKS * block_count(series)), times)
     whole, *rivals = (fitter.fit([one.process], COARSELY, one.spreads) for one in (whole, *rivals))
-    return fitter, max([whole, *rivals], key=lambda one: one.log_evidence - _DEAR * (one is whole))
+    return fitter, max([whole, *rivals], key=lambda one: one.log_evidence - DEAR * (one is whole))

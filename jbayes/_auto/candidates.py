@@ -20,6 +20,8 @@ EXACT_ROWS = 500
 _ROWS_FOR_A_BLOCK, _BLOCKS = 160, (192, 640)
 # The gain in log posterior that is not worth a step at the end of a search on many rows.
 COARSELY = 0.5
+# A further component slows every prediction, so it must gain this much log evidence.
+DEAR = 4.0
 # A gain in log evidence of this much on a first sample settles a choice.
 DECISIVE = 15.0
 

@@ -6,15 +6,26 @@ Each part must earn its place by the evidence, so plain data gets one smooth com
 import numpy as np
 
 from jbayes._auto.beyond import beyond_a_plane
-from jbayes._auto.candidates import COARSELY, DECISIVE, EXACT_ROWS, Candidate, Fitter, fitter_under
+from jbayes._auto.candidates import (
+    COARSELY,
+    DEAR,
+    DECISIVE,
+    EXACT_ROWS,
+    Candidate,
+    Fitter,
+    fitter_under,
+)
 from jbayes._auto.seasons import strong_waves, with_seasons
 from jbayes._auto.starts import CLEAR, MANY_ROWS, ROUGHLY, Starts, smooth_start
 from jbayes._auto.thinning import coarsest_pooling
 from jbayes._solvers.process.evidence import Sample
+from jbayes.prior._components import SMOOTHNESS
 from jbayes.prior._process import Process
 
 # The gain in log posterior that is not worth a step at the end of a search.
 _TOLERANCE = 0.1
+# A component for the largest scales starts with this variance, and this share of the data's range.
+_VAST = 0.05, 0.15
 
 
 def one_smooth(sample: Sample, blank: Process) -> Candidate:
@@ -43,6 +54,16 @@ def _with_any_trend(fitter: Fitter, plain: Candidate, starts: Starts) -> Candida
     return sloped if sloped.log_evidence > plain.log_evidence + CLEAR else plain
 
 
+def _with_any_vast_scale(fitter: Fitter, found: Candidate) -> Candidate:
+    """Fine detail may take up all three components, and leave only the trend to fill a wide gap."""
+    parts, start = found.process.parts, np.log(np.multiply(_VAST, [1, fitter.extent]))
+    if "broad" not in parts or any(parts[k][1] > start[1] for k in SMOOTHNESS.keys() & parts):
+        return found
+    further = np.pad(start, (0, len(parts["broad"]) - len(start)))
+    wider = fitter.fit([found.process.with_parts(further=further)], COARSELY)
+    return wider if wider.log_evidence > found.log_evidence + DEAR else found
+
+
 def _and_its_rival(fitter: Fitter, starts: Starts, *, is_rough: bool) -> tuple[Candidate, Process]:
     """One smooth component unless that misses detail, even if f is smoother still.
 
@@ -67,7 +88,7 @@ def _on_many(series: Sample, starts: Starts, *, may_pool: bool) -> tuple[Fitter,
         found, rival = _and_its_rival(fitter, starts, is_rough=is_rough)
         finer = pooling and coarsest_pooling(series, rival)
         if not pooling or (finer and finer.cells <= pooling.cells):
-            return fitter, found
+            return fitter, _with_any_vast_scale(fitter, found)
         pooling = finer
 
 

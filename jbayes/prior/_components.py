@@ -178,7 +178,7 @@ def row_sums(weights: Array, values: Array) -> Array:
 
 
 # The Matérn smoothness ν of each component that has one.
-SMOOTHNESS = {"broad": 2.5, "steady": 2.5, "smooth": 2.5, "rough": 0.5}
+SMOOTHNESS = {"broad": 2.5, "further": 2.5, "smooth": 2.5, "rough": 0.5}
 # A series may have two seasons, such as a day and a week.
 SEASONS = ("season", "second_season")
 # The components by name. Fields scale those that are `SCALED`.

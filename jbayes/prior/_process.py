@@ -44,8 +44,8 @@ class Earlier(NamedTuple):
 class Process(Prior):
     """A Gaussian process over the columns of an `Auto` term, and the noise about it.
 
-    f is a linear trend, plus Matérn components that are broad, steady, smooth and rough, plus
-    seasons. One field multiplies the last three, and another the noise. Any part may be absent.
+    f is a linear trend, plus up to four Matérn components, plus seasons. One field multiplies the
+    smooth and rough components and the seasons, and another the noise. Any part may be absent.
     `jb.fit` learns it, and holds it if it is passed back as a prior.
     """
 
