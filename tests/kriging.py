@@ -6,6 +6,7 @@ import scipy.stats
 from scipy.spatial.distance import cdist
 
 from jbayes.prior._bumps import Bumps
+from jbayes.prior._coordinates import Coordinates
 from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
@@ -16,7 +17,8 @@ def frame_by_hand(centre, matrix, **options):
     """With no sphere, columns that are uncorrelated and uniform on the unit interval."""
     axes = len(centre)
     rates = matrix[: axes - bool(options)]
-    return Frame(centre, matrix, np.full(axes, 12**-0.5), np.eye(axes), rates, **options)
+    own = Coordinates(len(rates), **options)
+    return Frame(own, centre, matrix, np.full(axes, 12**-0.5), np.eye(axes), rates)
 
 
 def by_hand(columns, *names, doubt=0.1):

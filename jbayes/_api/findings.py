@@ -12,6 +12,7 @@ from jbayes._solvers.process.posterior import ProcessPosterior, columns_of, plac
 from jbayes._tables.captions import Caption
 from jbayes._tables.columns import Columns
 from jbayes.prior._components import COMPONENTS, SCALED, SEASONS, SMOOTHNESS
+from jbayes.prior._coordinates import Coordinates
 from jbayes.prior._directions import correlation, is_turned, metric
 from jbayes.prior._process import Points, Process
 
@@ -72,6 +73,12 @@ def _has_direction(process: Process, name: str, captions: list[Caption]) -> bool
     return abs(correlation(process, name)) > _TURNED and is_turned(process, name, covariance)
 
 
+def _along_columns(process: Process, name: str) -> np.ndarray:
+    """The lengthscales of a component. Factors are read last, and have none."""
+    coordinates = process.frame.coordinates
+    return np.diag(metric(process, name))[: coordinates.width - len(coordinates.factors)] ** -0.5
+
+
 def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
     if _has_direction(process, name, captions):
         rates, axes = np.linalg.eigh(metric(process, name))
@@ -80,7 +87,7 @@ def _lengths(process: Process, name: str, captions: list[Caption]) -> str:
             f"lengthscale {rates[0] ** -0.5:.4g} at {angle:.0f}° from {captions[0].name} towards "
             f"{captions[1].name}, and {rates[1] ** -0.5:.4g} across that"
         )
-    pairs = zip(np.diag(metric(process, name)) ** -0.5, captions, strict=True)
+    pairs = zip(_along_columns(process, name), captions, strict=False)
     return "lengthscale " + _listed([f"{_length(x, c)} along {c.name}" for x, c in pairs])
 
 
@@ -88,7 +95,7 @@ def _component(process: Process, name: str, captions: list[Caption]) -> str:
     if name in SMOOTHNESS:
         return f"{name} variation, with {_lengths(process, name, captions)}"
     if name in SEASONS:
-        own = process.frame.plain[process.clock]
+        own = process.frame.coordinates.plain[process.clock]
         period = np.exp(process.parts[name][1]) / abs(process.frame.rates[own, process.clock])
         memory = metric(process, name)[own, own] ** -0.5
         period, memory = (_length(float(value), captions[own]) for value in (period, memory))
@@ -129,13 +136,27 @@ def _on_the_family(y: Array) -> Iterator[str]:
         yield "y is positive and skewed. A log-normal likelihood would suit it, so fit log y."
 
 
-def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterator[str]:
-    process = process_of(fit.model)
-    if sphere := [captions[k].name for k in process.frame.sphere]:
+def _on_the_coordinates(own: Coordinates, captions: list[Caption]) -> Iterator[str]:
+    sphere, warped, factors = (
+        [str(captions[k].name) for k in some] for some in (own.sphere, own.warped, own.factors)
+    )
+    if sphere:
         yield (
             f"Distances are those on a globe, with longitude {sphere[0]} and latitude {sphere[1]}. "
             "Their lengthscales are in degrees, at the rows' median latitude."
         )
+    if warped:
+        yield (
+            f"Long tails are read on a log scale in {_listed(warped)}. "
+            "Their lengthscales are those at the median."
+        )
+    if factors:
+        yield f"The shape of the function may differ by {_listed(factors)}."
+
+
+def _remarks(fit: ProcessPosterior, X: Array, captions: list[Caption]) -> Iterator[str]:
+    process = process_of(fit.model)
+    yield from _on_the_coordinates(process.frame.coordinates, captions)
     for name in (name for name in _FIELDS if name in process.parts):
         yield _field(name, np.asarray(process.field(name, process.points(X))), X, captions)
     if isinstance(fit, NearbyLatent) and fit.solution.scale.power:
@@ -165,8 +186,7 @@ def findings(fit: ProcessPosterior, columns: Columns) -> Findings:
     listed = [name for name, value in variances.items() if value >= least or name == "noise"]
     lines = [f"{variances[k] / total:6.1%}  {_component(process, k, captions)}" for k in listed]
     with_lengths = SMOOTHNESS.keys() & listed or SMOOTHNESS.keys() & variances
-    rates = np.reshape([np.diag(metric(process, k)) for k in with_lengths], (-1, len(reads)))
-    shortest = (rates**-0.5).min(axis=0, initial=np.inf).tolist()
+    shortest = map(min, zip(*(_along_columns(process, k) for k in with_lengths), strict=True))
     remarks = _remarks(fit, X, captions)
-    lengthscales = {c.name: x for c, x in zip(captions, shortest, strict=True)}
+    lengthscales = {c.name: float(x) for c, x in zip(captions, shortest, strict=False)}
     return Findings(lines, list(remarks), lengthscales, fit.outliers.numbers)

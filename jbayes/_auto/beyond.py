@@ -48,7 +48,7 @@ _FEW_AXES = 4
 
 def _time_of_panel(place: np.ndarray, process: Process) -> int | None:
     """The axis along which the same stations are seen most often, if they are seen often."""
-    axes = range(len(process.frame.plain) * (process.frame.axes <= _FEW_AXES))
+    axes = range(len(process.frame.coordinates.plain) * (process.frame.axes <= _FEW_AXES))
     stations = [numbered(np.delete(place, k, axis=1).T).max() + 1 for k in axes]
     return int(np.argmin(stations)) if stations and _VISITS * min(stations) <= len(place) else None
 
@@ -74,13 +74,21 @@ def _sheared(process: Process) -> Process:
 
 
 def _without_idle_roughness(fitter: Fitter, whole: Candidate) -> Candidate:
-    """Over many columns a rough component can pass for noise, and would widen f's intervals."""
+    """Over many columns a rough component can pass for noise, and would widen f's intervals.
+
+    It must beat its absence, and then a smooth component in its place.
+    """
     if whole.determined()[whole.process.places["rough"]][0] > _SURE:
         return whole
     parts = dict(whole.process.parts)
-    parts["noise"] = np.logaddexp(parts["noise"], parts.pop("rough")[0] - 1)
-    simpler = fitter.fit([replace(whole.process, parts=parts)], _ON_THE_WAY)
-    return whole if whole.log_evidence > simpler.log_evidence + CLEAR else simpler
+    rough = parts.pop("rough")
+    parts["noise"] = np.logaddexp(parts["noise"], rough[0] - 1)
+    smooth = {"further": rough - np.eye(len(rough))[1]}
+    for rival in [parts] if "further" in parts else [parts, parts | smooth]:
+        found = fitter.fit([replace(whole.process, parts=rival)], _ON_THE_WAY)
+        if found.log_evidence + CLEAR >= whole.log_evidence:
+            return found
+    return whole
 
 
 def beyond_a_plane(series: Sample, starts: Starts, waves: list[Wave]) -> tuple[Fitter, Candidate]:

@@ -1,13 +1,14 @@
 """The default model: from rows to a learned process, and from that to a posterior at the rows."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jbayes._auto import learn, outliers, tails
 from jbayes._auto.candidates import Candidate
 from jbayes._auto.fields import with_fields
-from jbayes._auto.starts import Starts, stationary
+from jbayes._auto.framing import Framing, as_given, with_levels, with_warps
+from jbayes._auto.starts import Starts, smooth_with_trend, stationary
 from jbayes._auto.survey import has_usual_error
 from jbayes._auto.thinning import merged, thinned
 from jbayes._data.order import numbered
@@ -29,9 +30,11 @@ from jbayes._solvers.process.posterior import (
     process_of,
     with_process,
 )
+from jbayes._tables.columns import Columns
 from jbayes.basis import Auto, Basis
 from jbayes.basis._base import side_by_side
 from jbayes.prior import Isotropic
+from jbayes.prior._coordinates import Coordinates
 from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
@@ -39,6 +42,8 @@ from jbayes.prior._process import Process
 _SEARCHES_FOR_OUTLIERS = 3
 # The standard deviation of an outlier's error is this many times its residual.
 _DISTRUST = 10.0
+# Coordinates are chosen on this many rows.
+_ROWS_FOR_FRAMING = 400
 # The mean variance of the noise is taken over about this many rows at most.
 _ROWS_FOR_A_MEAN = 8192
 # Up to this many rows a process is held exactly: on a line or in a plane, and beyond those.
@@ -57,12 +62,9 @@ class Learned(NamedTuple):
     offset: np.ndarray
 
 
-def _blank(term: Auto, X: np.ndarray) -> Process:
+def _blank(framing: Framing, X: np.ndarray) -> Process:
     """A process with no parts, in the frame of some rows."""
-    frame, one = (
-        Frame.of(X[:, term.reads], tuple(map(term.reads.index, term.on_sphere))),
-        np.ones(()),
-    )
+    frame, one = Frame.of(X[:, framing.reads], framing.coordinates), np.ones(())
     return Process(frame, one, {}, None, np.zeros((0, 0)), one, np.inf * one)
 
 
@@ -85,21 +87,50 @@ def _sample(model: Model, rows: Rows, outlying: np.ndarray) -> tuple[Model, Samp
     return model, Sample(observed_of(model, rows, outlying), y / scale, flat, ridges)
 
 
+def _shifted(rows: Rows, offset: np.ndarray) -> Rows:
+    # Counts that average under 1 would favour noise over f, so only their ratios are learned from.
+    counts = rows.counts / min(float(rows.counts.mean()), 1)
+    return rows._replace(counts=counts, y=np.asarray(rows.y) - offset)
+
+
 def _unit_features(features: np.ndarray) -> np.ndarray:
     return features / np.sqrt((features**2).mean())
 
 
-def specify(basis: Basis, prior: Any, rows: Rows) -> tuple[Model, np.ndarray]:
+def specify(
+    basis: Basis, prior: Any, rows: Rows, coordinates: Coordinates | None = None
+) -> tuple[Model, np.ndarray]:
     """The model with a process in place of `Auto`'s prior, centred; and the offset of y."""
     terms = [replace(t, at_rows=True) if isinstance(t, Auto) else t for t in basis.terms]
     model = Model(side_by_side(terms), assign_priors(basis.terms, prior), np.zeros(()))
     if not isinstance(model.priors[place_of(model)], Process):
-        model = with_process(model, _blank(cast(Auto, terms[place_of(model)]), rows.X))
+        framing = Framing(basis, coordinates) if coordinates else as_given(basis, rows.X)
+        model = with_process(model, _blank(framing, rows.X))
     origin, _ = middle(
         rows._replace(counts=np.ones(len(rows.y)), X=np.nan_to_num(rows.X)), model.basis
     )
     # The median is near the bulk of y, even beside gross errors.
     return centred(model, origin), np.median(rows.y) * np.array(model.absorbs_offset())
+
+
+def best_framing(basis: Basis, prior: Any, rows: Rows, columns: Columns) -> Framing:
+    """Factors, and then warps, are kept if they raise the evidence of a simple process."""
+    usual = np.flatnonzero(~outliers.codes(np.asarray(rows.y)).astype(bool))
+    some = np.random.default_rng(0).permutation(usual)[:_ROWS_FOR_FRAMING]
+
+    def evidence(framing: Framing) -> float:
+        model, offset = specify(framing.basis, prior, rows, framing.coordinates)
+        sample = _sample(model, _shifted(rows, offset).take(some), np.zeros(len(some)))[1]
+        return smooth_with_trend(sample, process_of(model)).log_evidence
+
+    best, to_beat = as_given(basis, rows.X), None
+    with blas_on_one_thread(), np.errstate(all="ignore"):
+        for change in with_levels, with_warps:
+            if other := change(best, rows.X, columns):
+                to_beat = evidence(best) if to_beat is None else to_beat
+                if (found := evidence(other)) > to_beat:
+                    best, to_beat = other, found
+    return best
 
 
 def _without_outliers(model: Model, rows: Rows) -> tuple[Model, Sample, Starts, np.ndarray]:
@@ -133,9 +164,7 @@ def learn_process(model: Model, rows: Rows, offset: np.ndarray, *, plain: bool =
 
     A `plain` process is one smooth component with its errors, and has no outliers.
     """
-    # Counts that average under 1 would favour noise over f, so only their ratios are learned from.
-    counts, y = rows.counts / min(float(rows.counts.mean()), 1), np.asarray(rows.y)
-    shifted = rows._replace(counts=counts, y=y - offset)
+    shifted, y = _shifted(rows, offset), np.asarray(rows.y)
     with blas_on_one_thread(), np.errstate(all="ignore"):
         if plain:
             model, whole = _sample(model, shifted, outlying := np.zeros(len(rows.y)))

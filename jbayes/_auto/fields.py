@@ -46,7 +46,7 @@ def _bumps(fitter: Fitter, process: Process) -> Bumps | None:
     sites = np.asarray(fitter.sample.rows.points.place)[
         np.unique(fitter.sample.rows.sites, return_index=True)[1]
     ]
-    if len(process.frame.rates) > _MOST_COLUMNS:
+    if process.frame.coordinates.width > _MOST_COLUMNS:
         return None
     most = min(len(sites) // _SITES_FOR_A_BUMP, _MOST_BUMPS)
     counts = list(itertools.takewhile(most.__ge__, (_GROWTH**k for k in itertools.count(1))))

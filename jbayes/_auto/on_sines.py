@@ -31,7 +31,7 @@ def _is_plain(learned: Learned) -> bool:
     parts, axes = {name for name in process.parts if "term" not in name}, process.frame.axes
     if parts != {"smooth", "noise"} or learned.outlying.any() or axes > sines.MOST_COLUMNS:
         return False
-    if process.frame.sphere or np.isnan(learned.rows.X).any():
+    if not process.frame.coordinates.are_columns or np.isnan(learned.rows.X).any():
         return False
     if learned.found.is_uneven and form_for(learned.model, len(learned.rows.y)) is NearbyLatent:
         return False  # whose local scale follows the noise

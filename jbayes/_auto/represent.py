@@ -3,6 +3,7 @@
 from typing import Any
 
 from jbayes._auto import default
+from jbayes._auto.framing import without_factors
 from jbayes._auto.held import fit_held
 from jbayes._auto.on_basis import fit_sized
 from jbayes._auto.on_lattice import fit_markov, markov_aside
@@ -28,11 +29,13 @@ def fit_default(
         return fit_held(rows, basis, prior, noise)
     if markov_aside(basis, prior)[1]:
         return fit_markov(rows, basis, prior, noise, columns, **search)
-    may_learn = not in_trace() and is_open(basis, prior, noise)
+    if may_learn := not in_trace() and is_open(basis, prior, noise):
+        basis = without_factors(basis, columns)
     if not may_learn or (few := rows_for_a_process(basis, prior, rows)) is None:
         return fit_sized(rows, basis, prior, noise, columns, **search)
     basis, few = on_the_sphere(basis, few, columns)
-    model, offset = default.specify(basis, prior, few)
+    basis, coordinates = default.best_framing(basis, prior, few, columns)
+    model, offset = default.specify(basis, prior, few, coordinates)
     learned = default.learn_process(model, few, offset)
     dense = on_sines(learned, rows, basis, prior, columns)
     return dense or default.at_rows(learned, rows.missing())

@@ -52,10 +52,12 @@ def is_open(basis: Basis, prior: Any, noise: Any) -> bool:
 
 def _determine_a_process(basis: Basis, prior: Any, rows: Rows) -> bool:
     low, high = np.fmin.reduce(rows.X), np.fmax.reduce(rows.X)
-    if not all(low[index] < high[index] for index in basis.reads):
+    ((reads, sphere),) = ((t.reads, t.on_sphere) for t in basis.terms if isinstance(t, Auto))
+    varies = low < high
+    varies[list(sphere)] = varies[list(sphere)].any()  # a parallel or a meridian will do
+    if not varies[list(basis.reads)].all():
         return False
     model, offset = default.specify(basis, prior, rows)
-    (reads,) = (term.reads for term in basis.terms if isinstance(term, Auto))
     design, y = np.asarray(design_of(model, rows.X)), rows.y - offset
     flat, sites = design[:, model.directions()[0]], numbered(rows.X[:, reads].T).max() + 1
     count = flat.shape[1]

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from jbayes._auto.candidates import DECISIVE, Candidate, Fitter
 from jbayes._auto.thinning import thinned
 from jbayes._runtime.trees import replace
-from jbayes._solvers.process.evidence import Sample
+from jbayes._solvers.process.evidence import Sample, differentiate
 from jbayes.prior._components import SEASONS, shape_count
 from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
@@ -28,6 +28,8 @@ _FINEST = 16
 _ON_A_LINE = 3.0, 0.1
 # The same over several columns, where any further component gains a little.
 _OTHERWISE = DECISIVE, 1.5
+# It must also lose as much when its period is multiplied by this.
+_DETUNED = 1.3
 # At most this many peaks are considered, and this many of them are fitted.
 _MOST_PEAKS, _MOST_TRIED = 32, 3
 # A frequency is a harmonic of another if their ratio is within this of a whole number.
@@ -77,7 +79,8 @@ def strong_waves(series: Sample, frame: Frame) -> list[Wave]:
     series = series if frame.axes == 1 else thinned(series)
     usual = np.asarray(series.rows.known) < 1
     place, y = np.asarray(series.rows.points.place)[usual], series.y[usual]
-    clocks = range(0 if frame.axes == 2 else len(frame.plain))
+    plain = [] if frame.axes == 2 else frame.coordinates.plain
+    clocks = [axis for axis, k in enumerate(plain) if k not in frame.coordinates.warped]
     each = {k: waves for k in clocks if (waves := _peaks(place[:, k], y))}
     if not each:
         return []
@@ -99,6 +102,14 @@ def _start(process: Process, name: str, wave: Wave, extent: float) -> Process:
     return replace(process.with_parts(smooth=smooth, **{name: season}), clock=wave.clock)
 
 
+def _needs_its_period(fitter: Fitter, found: Candidate, name: str) -> bool:
+    """Over several columns a season may only be standing in for noise, or for another component."""
+    own = found.process.parts[name]
+    detuned = found.process.with_parts(**{name: own + np.log(_DETUNED) * np.eye(len(own))[1]})
+    at, off = (differentiate(p, fitter.sample, fitter.blocks) for p in (found.process, detuned))
+    return bool(at.value > off.value + DECISIVE)
+
+
 def with_seasons(fitter: Fitter, plain: Candidate, whole: Process, waves: list[Wave]) -> Candidate:
     """The candidate with each season that is clearly better. `whole` has every component."""
     best, base, names = plain, whole, list(SEASONS)
@@ -107,7 +118,8 @@ def with_seasons(fitter: Fitter, plain: Candidate, whole: Process, waves: list[W
         if not (waves and names):
             break
         found = fitter.fit([_start(base, names[0], wave := waves[0], fitter.extent)], tolerance)
-        if is_better := found.log_evidence > best.log_evidence + clear:
+        is_better = found.log_evidence > best.log_evidence + clear
+        if is_better := is_better and (is_line or _needs_its_period(fitter, found, names[0])):
             best, base, names = found, found.process, names[1:]
         elif not is_line:
             break

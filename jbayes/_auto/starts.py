@@ -57,7 +57,7 @@ def _errors(sample: Sample, variance: float) -> dict[str, np.ndarray]:
     return others | {"noise": np.log([own]), "site": np.log([variance / 2])}
 
 
-def _smooth_only(fitter: Fitter, blank: Process) -> Candidate:
+def _smooth_only(fitter: Fitter, blank: Process, **others: np.ndarray) -> Candidate:
     """One smooth component, from a long lengthscale and from one near the spacing of the sites."""
     rows, axes = fitter.sample.rows, blank.frame.axes
     sites = np.asarray(rows.points.place)[np.unique(rows.sites, return_index=True)[1]]
@@ -67,7 +67,7 @@ def _smooth_only(fitter: Fitter, blank: Process) -> Candidate:
         {"smooth": _component(0.8, length, blank.frame)} | _errors(fitter.sample, noise)
         for length, noise in starts
     )
-    return fitter.fit([replace(blank, parts=parts) for parts in each], ROUGHLY)
+    return fitter.fit([replace(blank, parts=parts | others) for parts in each], ROUGHLY)
 
 
 def _all_components(fitter: Fitter, smooth: Candidate) -> Candidate:
@@ -126,6 +126,12 @@ def smooth_start(sample: Sample, blank: Process) -> Starts:
     fitter = Fitter.of(sample, _blocks_for_starts(np.asarray(sample.rows.points.place)))
     smooth = _without_site(fitter, _smooth_only(fitter, blank))
     return Starts(smooth, smooth, smooth.process, fitter)
+
+
+def smooth_with_trend(sample: Sample, blank: Process) -> Candidate:
+    """The best process that is a trend and one smooth component, by the exact evidence."""
+    fitter = Fitter.of(sample, Blocks.whole(np.arange(len(sample.y))))
+    return _smooth_only(fitter, blank, trend=np.log([0.1]))
 
 
 def stationary(sample: Sample, blank: Process) -> Starts:

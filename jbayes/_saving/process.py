@@ -21,12 +21,18 @@ from jbayes.basis._base import side_by_side
 from jbayes.prior import Flat, Isotropic, Prior
 from jbayes.prior._bumps import Bumps
 from jbayes.prior._components import SCALED, SEASONS, SMOOTHNESS, shape_count
+from jbayes.prior._coordinates import Coordinates
 from jbayes.prior._frame import Frame
 from jbayes.prior._process import Process
 
 _FORMS: dict[str, type[ProcessLatent]] = {"exact": ExactLatent, "nearby": NearbyLatent}
 _NUMBERS = "scale", "inflation", "relief", "df"
 _OF_FRAME = "centre", "matrix", "spread", "correlation", "rates"
+
+
+def _write_coordinates(own: Coordinates, writer: Writer) -> Record:
+    marks = {"flagged": list(own.flagged), "levels": list(map(list, own.levels))}
+    return marks | {"warped": list(own.warped), "warps": writer.numbers(own.warps)}
 
 
 def _write_term(term: Basis, prior: Prior, writer: Writer) -> tuple[Record, Record]:
@@ -36,7 +42,7 @@ def _write_term(term: Basis, prior: Prior, writer: Writer) -> tuple[Record, Reco
     return parts.write_basis(term, writer), {
         "kind": "Process",
         "frame": {name: writer.numbers(getattr(prior.frame, name)) for name in _OF_FRAME},
-        "flagged": list(prior.frame.flagged),
+        "coordinates": _write_coordinates(prior.frame.coordinates, writer),
         "clock": prior.clock,
         **{name: writer.numbers(getattr(prior, name)) for name in names},
         "parts": {name: writer.numbers(prior.parts[name]) for name in prior.names},
@@ -63,14 +69,23 @@ def _read_bumps(record: Record, width: int, reader: Reader) -> Bumps:
     return Bumps(centres, reader.numbers(record["widths"], len(centres)))
 
 
+def _read_coordinates(record: Record, term: Auto, reader: Reader) -> Coordinates:
+    position = range(len(term.reads)).index
+    return Coordinates(
+        width=len(term.reads),
+        sphere=tuple(map(term.reads.index, term.on_sphere)),
+        flagged=tuple(map(position, record["flagged"])),
+        levels=tuple((position(k), float(code)) for k, code in record["levels"]),
+        warped=tuple(map(position, record["warped"])),
+        warps=reader.numbers(record["warps"], len(record["warped"]), 2),
+    )
+
+
 def _read_frame(record: Record, term: Auto, reader: Reader) -> Frame:
-    width, sphere = len(term.reads), tuple(map(term.reads.index, term.on_sphere))
-    flagged = tuple(map(range(width).index, record["flagged"]))
-    axes = width + len(flagged) + bool(sphere)
-    shapes = (axes,), (axes, axes), (axes,), (axes, axes), (width, axes)
+    own = _read_coordinates(record["coordinates"], term, reader)
+    shapes = (axes := own.axes,), (axes, axes), (axes,), (axes, axes), (own.width, axes)
     pairs = zip(_OF_FRAME, shapes, strict=True)
-    arrays = {name: reader.numbers(record["frame"][name], *shape) for name, shape in pairs}
-    return Frame(**arrays, sphere=sphere, flagged=flagged)
+    return Frame(own, *(reader.numbers(record["frame"][name], *shape) for name, shape in pairs))
 
 
 def _read_process(record: Record, term: Auto, reader: Reader) -> Process:
@@ -91,7 +106,7 @@ def _read_process(record: Record, term: Auto, reader: Reader) -> Process:
     uncertainty = record["uncertainty"]
     return Process(
         frame=frame,
-        clock=range(len(frame.plain) or 1).index(record["clock"]),
+        clock=range(len(frame.coordinates.plain) or 1).index(record["clock"]),
         parts=found,
         bumps=bumps,
         uncertainty=reader.numbers(

@@ -67,7 +67,7 @@ class Process(Prior):
         return f"Process({', '.join(self.names)})"
 
     def objection(self, term: Basis) -> str | None:
-        width = len(self.frame.rates)
+        width = self.frame.coordinates.width
         fits = isinstance(term, Auto) and len(term.reads) == width
         return None if fits else f"This Process needs an Auto term of {width} column(s)"
 

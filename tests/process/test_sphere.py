@@ -85,3 +85,11 @@ def test_a_sphere_that_was_not_asked_for_is_saved_passed_back_and_updated(tmp_pa
     assert_allclose(expected[:, 0], expected[:, 1])
     for other in jb.load(tmp_path / "fit"), again, half.update(array.where(array.lon >= 180)):
         assert_allclose(other.latent(where).mean, expected, 1e-6)
+
+
+def test_rows_may_all_lie_on_one_parallel(rng):
+    table = pd.DataFrame({"lon": rng.uniform(-180, 180, 300), "lat": 30.0})
+    post = jb.fit(table, (f := np.sin(np.radians(table.lon))) + rng.normal(0, 0.1, 300), GLOBE)
+    on, off = post.latent(table), post.latent(table.assign(lat=60.0))
+    assert np.std(on.mean - f) < 0.04
+    assert (off.std > 3 * on.std).all()

@@ -332,3 +332,30 @@ def test_labels_are_constants_under_jit():
     with jax.enable_x64(True):
         found = jax.jit(lambda post: post.predict(["g1", "new"]))(post)
     same(found, post.predict(["g1", "new"]))
+
+
+@pytest.mark.parametrize("rows", [400, pytest.param(2500, marks=pytest.mark.slow)])
+def test_every_question_has_the_variance_that_a_gap_adds(rows, rng):
+    X, where = rng.normal(size=(rows, 3)), np.array([[0.2, np.nan, 0.5], [0.2, 0.1, 0.5]])
+    post = jb.fit(X, np.sin(X[:, 0]) + X[:, 1] + X[:, 2] + rng.normal(0, 0.2, rows))
+    std = post.latent(where).std
+    assert std[0] > 0.7 > 10 * std[1]
+    assert_allclose(np.std(post.draw(jax.random.key(0), 2000)(where), axis=0), std, rtol=0.15)
+    assert_allclose(np.sqrt(np.diag(post.covariance(where))), std, rtol=0.05)
+    assert_allclose(post.average(where[:1]).std, std[0], rtol=0.05)
+
+
+@pytest.mark.parametrize("rows", [400, pytest.param(3000, marks=pytest.mark.slow)])
+def test_a_slope_may_differ_by_label(rows, rng, tmp_path):
+    table = pd.DataFrame({"a": rng.normal(size=rows), "b": rng.normal(size=rows)})
+    table["side"] = rng.choice(["up", "down"], rows)
+    f = np.where(table.side == "up", table.a, -table.a)
+    post = jb.fit(table, y := f + rng.normal(0, 0.2, rows))
+    assert np.std(post.predict_mean(table) - f) < 0.06
+    assert "The shape of the function may differ by side." in post.summary()
+    assert covered(post.latent(table.assign(side="new")), f).mean() > 0.85
+    post.save(tmp_path / "fit")
+    same(jb.load(tmp_path / "fit").predict(table), post.predict(table))
+    for basis in (post.basis, None):
+        same(jb.fit(table, y, basis, prior=post.prior).predict(table), post.predict(table), 1e-3)
+    same(jb.fit(table, y, post.basis).predict(table), post.predict(table))

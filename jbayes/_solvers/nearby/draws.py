@@ -10,7 +10,7 @@ import numpy as np
 
 from jbayes._runtime.backend import xp
 from jbayes._runtime.kernel import kernel
-from jbayes._runtime.trees import Array, to_numpy
+from jbayes._runtime.trees import Array, in_trace, to_numpy
 from jbayes._solvers.nearby.clusters import Clusters
 from jbayes._solvers.nearby.predict import Answers, Question, over_places
 from jbayes._solvers.process.posterior import ProcessPosterior, process_of
@@ -70,6 +70,8 @@ class Drawn(NamedTuple):
         def functions(found: Answers) -> Array:
             error = _prior_at(process, prior, found.place) - found.further
             error = xp.sqrt(found.scale)[:, None] * error + found.added @ weights.T
+            if in_trace() or found.doubt.any():
+                error += prior.scatter(found.place, found.doubt).T
             values = found.mean[:, None] + xp.sqrt(process.inflation) * error
             return (self.fit.offset + process.scale * values).T
 

@@ -47,7 +47,7 @@ class NearbyLatent(ProcessLatent):
         return process.inflation * process.scale**2
 
     def _in_units(self, found: Answers, *, noisy: bool = False, offset: bool = True) -> Array:
-        variance = found.scale * found.variance + (found.added**2).sum(axis=1)
+        variance = found.scale * found.variance + found.doubt + (found.added**2).sum(axis=1)
         variance = variance + found.noise if noisy else variance
         mean = (self.offset if offset else 0) + process_of(self.model).scale * found.mean
         return xp.stack([mean, self._square_unit * variance])
@@ -92,9 +92,10 @@ class NearbyLatent(ProcessLatent):
     def _of_sums(self, X: Array, shares: Array, sums: Array) -> Moments:
         model, found = to_numpy((self.model, self.solution))
         process, design = process_of(model), np.asarray(design_of(model, X))
-        place = process.frame.placed(columns_of(model, X))
+        place = process.frame.placed(columns := columns_of(model, X))
         with blas_on_one_thread():
             mean, joint = of_sums(process, found, place, design, shares, sums)
+        joint = joint + np.diag(np.bincount(sums, shares**2 * process.doubt(columns)))
         return process.scale * mean, np.asarray(self._square_unit) * joint
 
     def weighted_sum(self, sites: Sites, shares: Array) -> Moments:

@@ -37,7 +37,8 @@ class Leaves(NamedTuple):
 
 def _in_gaps(process: Process, columns: Array, root: Array, sites: KDTree) -> Array:
     """Places in the ranges of the columns that are far from every site."""
-    if columns.shape[1] > _MOST_COLUMNS:
+    coordinates = process.frame.coordinates
+    if coordinates.width > _MOST_COLUMNS or coordinates.levels or coordinates.warped:
         return np.zeros((0, len(root)))
     low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
     shares = np.random.default_rng(0).random((len(columns), len(low)))

@@ -33,6 +33,7 @@ class Answers(NamedTuple):
     mean: Array
     added: Array  # the loadings of its error on the other terms' weights
     further: Array  # the kriging of any columns that were added to the solution
+    doubt: Array  # the variance that is due to missing values
     variance: Array  # this and the rest are those of `Kriged`
     noise: Array
     scale: Array
@@ -50,10 +51,10 @@ def _answers(fit: ProcessPosterior, question: Question, X: Array) -> Answers:
         design = xp.subtract(*(design_of(model, end) for end in ends))
         step = xp.subtract(*(process.frame.placed(columns_of(model, end)) for end in ends))
     fitted, variance, noise, scale = blended(process, found, place, step)
-    variance = variance + process.doubt(columns) if step is None else variance
+    doubt = process.doubt(columns) * float(step is None)
     own, further = xp.split(fitted, [1 + len(found.beta)], axis=1)
     mean, added = found.with_other_terms(own, 0 * design if question.alone else design)
-    return Answers(place, mean, added, further, variance, noise, scale)
+    return Answers(place, mean, added, further, doubt, variance, noise, scale)
 
 
 def _in_blocks(function: Callable[[Array], Array], X: Array, wanted: Array, width: int) -> Array:

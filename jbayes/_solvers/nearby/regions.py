@@ -68,7 +68,7 @@ class Regions(NamedTuple):
             waiting += [(first + 1, own[along > cut - above]), (first, own[along < cut + below])]
 
 
-def _joined(levels: Sequence[tuple[np.ndarray, ...]]) -> Regions:
+def _joined(levels: Sequence[tuple[Array, ...]]) -> Regions:
     """The tree from the fields of each of its levels."""
     for (*_, outer, halves), (*_, inner, _) in reversed(list(itertools.pairwise(levels))):
         outer[halves > 0] = np.maximum(inner[::2], inner[1::2])
@@ -110,12 +110,8 @@ def _cuts(points: Array, box: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray
 
 def split(points: Array, most: int) -> tuple[Regions, np.ndarray]:
     """Boxes that each hold at most `most` of some points, and the box of each point."""
-    reach, found, levels, count = (
-        np.ptp(points, axis=0).max() or 1.0,
-        np.zeros(len(points), int),
-        [],
-        1,
-    )
+    reach, found, count = np.ptp(points, axis=0).max() or 1.0, np.zeros(len(points), int), 1
+    levels: list[tuple[Array, ...]] = []
     low, high = points.min(axis=0)[None] - reach, points.max(axis=0)[None] + reach
     own, box, points = np.arange(len(points)), found.copy(), points.T
     while len(low):

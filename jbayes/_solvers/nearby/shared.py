@@ -47,6 +47,7 @@ class Shared(NamedTuple):
             chosen.append(k := int(np.searchsorted(running, rng.random() * running[-1], "right")))
             cross = process.covariance(process.at_places(place[k : k + 1]), points).values[0]
             features[count] = (cross - features[:count, k] @ features[:count]) / np.sqrt(left[k])
+            features[count, k] = np.sqrt(left[k])  # with the detail that `cross` leaves unresolved
             left = (left - features[count] ** 2).clip(0)
         if not (count := len(chosen)):
             return cls.none(place.shape[1], columns)

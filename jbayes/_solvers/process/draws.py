@@ -15,6 +15,7 @@ from jbayes._runtime.trees import Array
 from jbayes._solvers.dense.routes import Route
 from jbayes._solvers.process.posterior import (
     ProcessPosterior,
+    columns_of,
     design_of,
     observed_of,
     points_of,
@@ -59,7 +60,10 @@ def _evaluate(
         cross, tangents = process.covariance(points, found.points)
         features = xp.hstack([cross, design_of(model, X), tangents(found.alpha[None, :, 0])])
         values = drawn.weights[:, : features.shape[1]] @ features.T
-        values += xp.sqrt(process.inflation) * drawn.prior.at(process, points)
+        own = drawn.prior.at(process, points)
+        if process.frame.may_have_gaps(columns := columns_of(model, X)):
+            own += drawn.prior.scatter(points.place, process.doubt(columns))
+        values += xp.sqrt(process.inflation) * own
         return (fit.offset + process.scale * values,)
 
     return route.assemble(at, arrays, 1, (len(drawn.weights),))

@@ -61,7 +61,10 @@ def _variance_of_sum(fit: ProcessPosterior, X: Array, shares: Array) -> Array:
     each = [loadings(fit, *_summed(with_rows, X, own, len(fit.rows.y))) for X, own in samples]
     (prior,) = _summed(with_others, samples[0][0], samples[0][1], len(other_shares))
     _, taken, added = (xp.vdot(a, b) for a, b in zip(each[0], each[-1], strict=True))
-    return process.inflation * process.scale**2 * xp.maximum(prior[0, 0] - taken + added, 0)
+    doubt = shares**2 @ process.doubt(columns_of(model, X))
+    return (
+        process.inflation * process.scale**2 * (xp.maximum(prior[0, 0] - taken + added, 0) + doubt)
+    )
 
 
 def _summed(

@@ -191,7 +191,8 @@ def _as_grid(fit: ProcessPosterior, sites: Sites) -> tuple[Axes, np.ndarray] | N
     is_few = count < max(_FEWEST_PLACES, _FEWEST_FOR_A_ROW * len(fit.rows.y))
     if is_few or in_trace() or not on_cpu() or worth_sharing(count, *sites.arrays):
         return None
-    if (process := process_of(fit.model)).frame.sphere or not SMOOTHNESS.keys() & process.parts:
+    process = process_of(fit.model)
+    if not (process.frame.coordinates.are_columns and SMOOTHNESS.keys() & process.parts):
         return None
     if len(reads) == 1:
         given, index = [np.broadcast_to(sites.column(reads[0]), sites.shape)], np.arange(count)

@@ -24,13 +24,15 @@ from jbayes._solvers.process.posterior import (
 )
 from jbayes.basis._base import unit_weights
 from jbayes.basis._sites import Sites
-from jbayes.prior._components import SEASONS, metric_root
+from jbayes.prior._components import SEASONS, SMOOTHNESS, metric_root
 from jbayes.prior._process import Points
 
 # A chunk of points has about this many covariances with the rows.
 ENTRIES = 1 << 17
 # The slope of a smooth process is a difference over this share of its shortest lengthscale.
 _SHORT_STEP = 2e-3
+# The bulk of a column spans at most this many of its standard deviations in the frame.
+_BULK = 8.0
 
 
 def over_sites(
@@ -138,16 +140,20 @@ def as_written(fit: ProcessPosterior) -> tuple[Array, Array]:
 def slope_step(fit: ProcessPosterior, column: int) -> Array:
     """The length along a column over which a slope is taken.
 
-    A rough process has no derivative, so its slope is that over the spacing of the rows.
+    A rough process has no derivative. Its slope is that over the spacing of the rows, were they on
+    a line or in a plane.
     """
     process, reads = process_of(fit.model), fit.model.basis.terms[place_of(fit.model)].reads
     extent = xp.nanmax(fit.rows.X[:, column]) - xp.nanmin(fit.rows.X[:, column])
     if column not in reads:
         return _SHORT_STEP * extent
-    if "rough" in process.parts:
-        return extent / len(fit.rows.y) ** (1 / len(reads))
     along = process.frame.rates[reads.index(column)]
-    rates = [xp.linalg.norm(along @ metric_root(process.parts["smooth"][1:], len(along)))]
+    if "rough" in process.parts:
+        bulk = _BULK / xp.linalg.norm(along)
+        extent = xp.where(extent > 0, xp.minimum(extent, bulk), bulk)
+        return extent / len(fit.rows.y) ** (1 / min(len(reads), 2))
+    roots = (metric_root(v[1:], len(along)) for k, v in process.parts.items() if k in SMOOTHNESS)
+    rates = [xp.linalg.norm(along @ root) for root in roots]
     periods = (xp.exp(process.parts[name][1]) for name in SEASONS if name in process.parts)
     rates += [8 * abs(along[process.clock]) / period for period in periods]
     return _SHORT_STEP / xp.max(xp.stack(rates))

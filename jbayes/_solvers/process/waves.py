@@ -97,15 +97,21 @@ class PriorFunctions(NamedTuple):
     slopes: Array  # of the trend: (count, d)
     waves: dict[str, Waves]
     heights: dict[str, Array]  # of the cosines and then the sines: (groups, functions, waves)
+    steps: Array  # independent of the rest, for `scatter`: (count, d)
 
     @classmethod
     def of(cls, process: Process, normals: list[Array], finest: Array | float) -> "PriorFunctions":
         """From the last of `normals_for`. Waves are densest at `finest` radians in the frame."""
         pairs = zip(_names(process), normals[1::2], strict=True)
         waves = {name: _waves(process, name, own, finest) for name, own in pairs}
-        return cls(
-            _slope_size(process) * normals[0], waves, dict(zip(waves, normals[2::2], strict=True))
-        )
+        heights = dict(zip(waves, normals[2::2], strict=True))
+        # Only the later digits of those normals count in `scatter`.
+        return cls(_slope_size(process) * normals[0], waves, heights, 1e4 * normals[0])
+
+    def scatter(self, place: Array, variance: Array) -> Array:
+        """Normal errors that are as good as independent from place to place: (count, places)."""
+        shares = (self.steps @ (place.T + np.pi)) % 1
+        return special.ndtri(shares.clip(1e-9, 1 - 1e-9)) * xp.sqrt(variance + 1e-300)[None]
 
     def at(self, process: Process, points: Points) -> Array:
         """Their values, as (count, points)."""
