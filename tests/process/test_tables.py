@@ -356,6 +356,7 @@ def test_a_slope_may_differ_by_label(rows, rng, tmp_path):
     assert covered(post.latent(table.assign(side="new")), f).mean() > 0.85
     post.save(tmp_path / "fit")
     same(jb.load(tmp_path / "fit").predict(table), post.predict(table))
-    for basis in (post.basis, None):
-        same(jb.fit(table, y, basis, prior=post.prior).predict(table), post.predict(table), 1e-3)
+    same(jb.fit(table, y, post.basis, prior=post.prior).predict(table), post.predict(table), 1e-3)
+    with pytest.raises(jb.InputError, match=r"needs post\.basis"):
+        jb.fit(table, y, prior=post.prior)
     same(jb.fit(table, y, post.basis).predict(table), post.predict(table))
