@@ -69,6 +69,8 @@ def as_given(basis: Basis, X: np.ndarray) -> Framing:
 def _warp(column: np.ndarray) -> tuple[float, float] | None:
     """The c and s that make asinh((x - c) / s) most nearly normal, if x is far from that."""
     column = column[~np.isnan(column)]
+    if len(np.unique(column)) < _QUANTILES:  # A few values, such as stations', have no tail.
+        return None
     scores = np.linspace(1, -1, _QUANTILES) * special.ndtri(0.5 / len(column))
     values = np.quantile(column, special.ndtr(scores), method="inverted_cdf")
 
