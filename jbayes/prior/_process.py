@@ -68,8 +68,9 @@ class Process(Prior):
 
     def objection(self, term: Basis) -> str | None:
         width = self.frame.coordinates.width
-        fits = isinstance(term, Auto) and len(term.reads) == width
-        return None if fits else f"This Process needs post.basis, whose Auto reads {width} column(s)"
+        if isinstance(term, Auto) and len(term.reads) == width:
+            return None
+        return f"This Process needs post.basis, whose Auto reads {width} column(s)"
 
     def log_variance(self, term: Basis) -> Array:
         return xp.zeros(0)
