@@ -18,8 +18,9 @@ from jbayes.prior._process import Process
 _FEWEST_CYCLES = 3
 # Its peak in the periodogram must be this many times the median of the frequencies about it.
 _PROMINENCE = 12
-# That median is over this many independent frequencies.
-_WINDOW = 31
+# That median is over this many independent frequencies. Among very many it will somewhere be low by
+# chance, so the median over this share of them all is its floor.
+_WINDOW, _WIDE_WINDOW = 31, 0.01
 # The periodogram has this many frequencies for each independent one, or about this many in all.
 _OVERSAMPLING, _LONGEST = 16, 1 << 21
 # The series is put on an even grid of at most this many points for each row.
@@ -58,7 +59,8 @@ def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
     finer = int(np.clip(_LONGEST // len(even), 2, _OVERSAMPLING))
     taper, length = np.hanning(len(even)), finer * len(even)
     power = 2 * abs(np.fft.rfft(even * taper, length) / taper.sum()) ** 2
-    usual = ndimage.median_filter(power[::finer], _WINDOW).repeat(finer)
+    windows = {_WINDOW, max(_WINDOW, int(_WIDE_WINDOW * len(independent := power[::finer])))}
+    usual = np.max([ndimage.median_filter(independent, k) for k in windows], axis=0).repeat(finer)
     cycles = np.arange(len(power)) / finer
     is_peak = power == ndimage.maximum_filter1d(power, 2 * finer + 1)
     prominence = max(
