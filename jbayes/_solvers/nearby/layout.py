@@ -28,6 +28,8 @@ _IN_REACH = 0.85
 _IN_GROUP = 0.45
 # Beyond a plane it has this many sites; or, beside a shared part, this many.
 _SITES, _SITES_IF_SHARED = 256, 160
+# A globe with no further column is a surface, and needs no more of them than a plane.
+_SITES_ON_A_GLOBE = _CLUSTERS
 # That part is always taken over more axes than this, where few rows are truly near.
 _FEW_AXES = 4
 # Over few, it must leave at most this share of the variance of f, in this many groups.
@@ -107,7 +109,9 @@ def _leverage(process: Process, tree: Clusters, groups: Groups, shared: Shared) 
 
 def _in_leaves(process: Process, sites: BySite) -> Arranged:
     root, count = common_root(process, sites.place), len(sites.place)
-    found = leaves.among(process, sites.given, sites.place, root, min(_SITES, count))
+    is_globe = len(process.frame.sphere) == process.frame.coordinates.width
+    most = _SITES_ON_A_GLOBE if is_globe else _SITES
+    found = leaves.among(process, sites.given, sites.place, root, min(most, count))
     sites, boxes = sites.in_order(found.order), found.regions.in_order()
     tree, boxes = (
         Clusters.singly(root, sites.place, sites.error),
@@ -118,11 +122,11 @@ def _in_leaves(process: Process, sites: BySite) -> Arranged:
         layout = Layout(tree, root, found.regions, found.near[:, :size])
         return sites, layout, Groups.of(tree, layout.near[boxes], found.spans[boxes]), shared
 
-    alone = arranged(_SITES, Shared.none(len(root), sites.columns))
-    if count <= _SITES:
+    alone = arranged(most, Shared.none(len(root), sites.columns))
+    if count <= most:
         return alone
     shared = Shared.among(process, sites.place, sites.error, sites.columns)
-    both = arranged(_SITES_IF_SHARED, shared)
+    both = arranged(min(_SITES_IF_SHARED, most), shared)
     if process.frame.axes > _FEW_AXES:
         return both
     without, within = (_leverage(process, tree, *one[2:]) for one in (alone, both))
