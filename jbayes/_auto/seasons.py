@@ -18,9 +18,10 @@ from jbayes.prior._process import Process
 _FEWEST_CYCLES = 3
 # Its peak in the periodogram must be this many times the median of the frequencies about it.
 _PROMINENCE = 12
-# That median is over this many independent frequencies. Among very many it will somewhere be low by
-# chance, so the median over this share of them all is its floor.
-_WINDOW, _WIDE_WINDOW = 31, 0.01
+# That median is over this many independent frequencies.
+_WINDOW = 31
+# In a long series it can be low by chance. So it is at least the median over this share of them.
+_WIDE_SHARE = 0.01
 # The periodogram has this many frequencies for each independent one, or about this many in all.
 _OVERSAMPLING, _LONGEST = 16, 1 << 21
 # The series is put on an even grid of at most this many points for each row.
@@ -47,6 +48,12 @@ class Wave(NamedTuple):
     clock: int = 0  # the axis that it runs along
 
 
+def _background(power: np.ndarray) -> np.ndarray:
+    """The level that a peak must stand out from, at each independent frequency."""
+    level, wide = ndimage.median_filter(power, _WINDOW), int(_WIDE_SHARE * len(power))
+    return np.maximum(level, ndimage.median_filter(power, wide)) if wide > _WINDOW else level
+
+
 def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
     """The waves that stand out, strongest first."""
     sites, place = np.unique(x, return_inverse=True)
@@ -59,8 +66,7 @@ def _peaks(x: np.ndarray, y: np.ndarray) -> list[Wave]:
     finer = int(np.clip(_LONGEST // len(even), 2, _OVERSAMPLING))
     taper, length = np.hanning(len(even)), finer * len(even)
     power = 2 * abs(np.fft.rfft(even * taper, length) / taper.sum()) ** 2
-    windows = {_WINDOW, max(_WINDOW, int(_WIDE_WINDOW * len(independent := power[::finer])))}
-    usual = np.max([ndimage.median_filter(independent, k) for k in windows], axis=0).repeat(finer)
+    usual = _background(power[::finer]).repeat(finer)
     cycles = np.arange(len(power)) / finer
     is_peak = power == ndimage.maximum_filter1d(power, 2 * finer + 1)
     prominence = max(

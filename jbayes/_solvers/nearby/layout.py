@@ -28,8 +28,6 @@ _IN_REACH = 0.85
 _IN_GROUP = 0.45
 # Beyond a plane it has this many sites; or, beside a shared part, this many.
 _SITES, _SITES_IF_SHARED = 256, 160
-# A globe with no further column is a surface, and needs no more of them than a plane.
-_SITES_ON_A_GLOBE = _CLUSTERS
 # That part is always taken over more axes than this, where few rows are truly near.
 _FEW_AXES = 4
 # Over few, it must leave at most this share of the variance of f, in this many groups.
@@ -109,8 +107,9 @@ def _leverage(process: Process, tree: Clusters, groups: Groups, shared: Shared) 
 
 def _in_leaves(process: Process, sites: BySite) -> Arranged:
     root, count = common_root(process, sites.place), len(sites.place)
-    is_globe = len(process.frame.sphere) == process.frame.coordinates.width
-    most = _SITES_ON_A_GLOBE if is_globe else _SITES
+    # A sphere with no further column is a surface, and needs no more neighbours than a plane.
+    is_surface = len(process.frame.sphere) == process.frame.coordinates.width
+    most = _CLUSTERS if is_surface else _SITES
     found = leaves.among(process, sites.given, sites.place, root, min(most, count))
     sites, boxes = sites.in_order(found.order), found.regions.in_order()
     tree, boxes = (
